@@ -6,6 +6,7 @@ mod bundle;
 mod elf;
 pub mod isa;
 mod linkage;
+mod name;
 mod pe;
 mod region;
 mod truncation;
@@ -17,6 +18,7 @@ use anyhow::{Context, Result};
 
 pub use bundle::{Bundle, CodeObject, Packing, read_bundles};
 pub use linkage::{Format, Linkage, SymbolVersion};
+pub use name::{is_library_name, is_native_name};
 pub use region::{Region, Spool};
 pub use truncation::Scan;
 

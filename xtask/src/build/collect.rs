@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use crate::binary::Linkage;
+use crate::binary::{Linkage, is_library_name};
 use crate::matrix::Pattern;
 use crate::record::{self, Record};
 use crate::rocm::Os;
@@ -22,14 +22,6 @@ const CHECKSUM_SUFFIX: &str = ".sha256";
 pub struct Found {
     pub name: String,
     pub path: PathBuf,
-}
-
-/// `.so`, `.so.1.2` or `.dll`.
-pub fn is_library_name(name: &str) -> bool {
-    let name = name.to_lowercase();
-    name.ends_with(".dll")
-        || name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.').ends_with(".so")
-            && !name.ends_with('.')
 }
 
 /// Every file under `folder`, at any depth and in a fixed order, but for repositories and virtual environments.

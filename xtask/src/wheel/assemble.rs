@@ -10,8 +10,7 @@ use zip::ZipArchive;
 use super::libraries::Library;
 use super::write::{Member, Packer};
 use super::{PlatformTag, WheelName, sbom};
-use crate::binary::{Format, Linkage};
-use crate::build::collect::is_library_name;
+use crate::binary::{Format, Linkage, is_native_name};
 use crate::plan::Plan;
 use crate::record;
 use crate::rocm::Os;
@@ -21,10 +20,6 @@ use crate::support::ui;
 
 pub fn member_names(archive: &ZipArchive<impl Read + Seek>) -> Result<Vec<String>> {
     Ok(archive.file_names().map(|name| name.map(String::from)).collect::<Result<_, _>>()?)
-}
-
-pub fn is_native(name: &str) -> bool {
-    is_library_name(name) || name.ends_with(".pyd")
 }
 
 /// Compresses the libraries, largest first so that no core is left with a big one at the end.
@@ -76,7 +71,7 @@ pub fn assemble(
         .iter()
         .filter(|it| !it.ends_with('/') && !rewritten.contains(it) && !ours.contains(&it.to_lowercase()))
     {
-        if is_native(member) {
+        if is_native_name(member) {
             let (linkage, is_extension) = read_native(&mut archive, member, &plan.places.staging())?;
             if (linkage.format == Format::Pe) != (os == Os::Windows) {
                 ensure!(

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use zip::ZipArchive;
 
 use super::{Options, WheelName, backend};
+use crate::binary::is_native_name;
 use crate::build::source::{GIT_LOCATING, Manifest, Snapshot};
 use crate::engine::{Access, Downloads, Job, Mount};
 use crate::matrix::Subfolder;
@@ -141,5 +142,5 @@ fn depends_on_compiled_sources(wheel: &Path) -> Result<bool> {
     let archive = ZipArchive::new(fs_err::File::open(wheel)?)?;
     let names = super::assemble::member_names(&archive)?;
     Ok(WheelName::of(wheel)?.platform != "any"
-        || names.iter().any(|name| is_compiled(name) || super::assemble::is_native(name)))
+        || names.iter().any(|name| is_compiled(name) || is_native_name(name)))
 }

@@ -22,13 +22,19 @@ impl WheelName {
     pub fn of(path: &Path) -> Result<Self> {
         let name = file_name(path);
         let parts: Vec<&str> = name.strip_suffix(".whl").unwrap_or_default().split('-').collect();
-        let [distribution, version, ref build @ .., python, abi, platform] = parts[..] else {
-            bail!("{name} is not named like a wheel (NAME-VERSION-PYTHON-ABI-PLATFORM.whl)");
+        let (distribution, version, build, python, abi, platform) = match parts[..] {
+            [distribution, version, python, abi, platform] => {
+                (distribution, version, None, python, abi, platform)
+            }
+            [distribution, version, build, python, abi, platform] => {
+                (distribution, version, Some(build), python, abi, platform)
+            }
+            _ => bail!("{name} is not named like a wheel (NAME-VERSION-PYTHON-ABI-PLATFORM.whl)"),
         };
         Ok(Self {
             distribution: distribution.to_owned(),
             version: version.to_owned(),
-            build: build.first().map(|build| (*build).to_owned()),
+            build: build.map(str::to_owned),
             python: python.to_owned(),
             abi: abi.to_owned(),
             platform: platform.to_owned(),
@@ -63,5 +69,20 @@ impl fmt::Display for WheelName {
         let Self { distribution, version, build, python, abi, platform } = self;
         let build = build.as_ref().map(|build| format!("-{build}")).unwrap_or_default();
         write!(f, "{distribution}-{version}{build}-{python}-{abi}-{platform}.whl")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_has_five_parts_or_six_and_loses_none() {
+        for name in ["a-1-py3-none-any.whl", "a-1-2b-py3-none-any.whl"] {
+            assert_eq!(WheelName::of(Path::new(name)).unwrap().to_string(), name);
+        }
+        for name in ["a-1-py3-any.whl", "a-b-1-2-py3-none-any.whl", "a-1-py3-none-any.zip"] {
+            assert!(WheelName::of(Path::new(name)).is_err(), "{name}");
+        }
     }
 }

@@ -9,7 +9,10 @@ use bytesize::ByteSize;
 use sha2::{Digest, Sha256};
 use zip::ZipArchive;
 
-use crate::binary::{Binary, Depth, Format, Region, Spool, printable, workers};
+use super::WheelName;
+use crate::binary::{
+    Binary, Depth, Format, Region, Spool, is_library_name, is_native_name, printable, workers,
+};
 use crate::record;
 use crate::rocm::Os;
 use crate::support::{files, interrupt};
@@ -85,7 +88,7 @@ impl Wheel {
         depth: Depth,
         wanted: &(dyn Fn(&str) -> bool + Sync),
     ) -> Result<Self> {
-        let cause = match crate::build::collect::is_library_name(&file_name) {
+        let cause = match is_library_name(&file_name) {
             true => "it is a library, not a wheel; `hipwheel inspect` reads one",
             false => "it is truncated, or is no zip archive",
         };
@@ -150,23 +153,21 @@ impl Wheel {
         }
     }
 
-    /// The platform tags in the file's name, which are what installers go by. Empty if it is no wheel's name.
+    /// Installers go by the file's name, whatever its letter case.
+    fn name(&self) -> Option<WheelName> {
+        WheelName::of(Path::new(&self.file_name.to_lowercase())).ok()
+    }
+
+    /// The platform tags in the file's name. Empty if it is no wheel's name.
     pub fn platforms(&self) -> Vec<String> {
-        let lower = self.file_name.to_lowercase();
-        let parts: Vec<&str> = lower.strip_suffix(".whl").unwrap_or_default().split('-').collect();
-        match parts[..] {
-            [_, _, _, _, tags] | [_, _, _, _, _, tags] => tags.split('.').map(str::to_owned).collect(),
-            _ => Vec::new(),
-        }
+        self.name().iter().flat_map(|name| name.platform.split('.')).map(str::to_owned).collect()
     }
 
     /// By its tag, or else by the names of its libraries.
     pub fn os(&self) -> Os {
-        let platforms = self.platforms();
         let has_dll = || self.members.iter().any(|member| member.path.ends_with(".dll"));
-        let windows = platforms.iter().any(|tag| tag.starts_with("win"))
-            || (!platforms.iter().any(|tag| tag.contains("linux")) && has_dll());
-        if windows { Os::Windows } else { Os::Linux }
+        let tagged = self.name().and_then(|name| name.os());
+        tagged.unwrap_or_else(|| if has_dll() { Os::Windows } else { Os::Linux })
     }
 }
 
@@ -231,20 +232,14 @@ impl Entry {
         }
     }
 
-    fn has_library_name(&self) -> bool {
-        let lower = self.path.to_lowercase();
-        let unversioned = lower.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
-        unversioned.ends_with(".so") || lower.ends_with(".dll") || lower.ends_with(".pyd")
-    }
-
     /// Whether this is host code. Object files and loose GPU code objects are ELF too.
     fn is_native(&self, head: &[u8]) -> bool {
         match Format::of(head) {
             Some(Format::Elf) if matches!(head.get(18..20), Some([224 | 190, 0])) => false,
             Some(Format::Elf) => {
-                self.has_library_name() || matches!(head.get(16..18), Some([2 | 3, 0] | [0, 2 | 3]))
+                is_native_name(&self.path) || matches!(head.get(16..18), Some([2 | 3, 0] | [0, 2 | 3]))
             }
-            _ => self.has_library_name() && !self.is_link && !self.is_linker_script(head),
+            _ => is_native_name(&self.path) && !self.is_link && !self.is_linker_script(head),
         }
     }
 

@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::git;
-use crate::build::collect::is_library_name;
+use crate::binary::is_library_name;
 use crate::plan::Plan;
 use crate::rocm::Backend;
 use crate::support::files::{self, slashed};

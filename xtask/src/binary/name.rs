@@ -1,0 +1,14 @@
+//! What a file's name says of its kind, in any letter case.
+
+/// `.so`, `.so.1.2` or `.dll`.
+pub fn is_library_name(name: &str) -> bool {
+    let name = name.to_lowercase();
+    name.ends_with(".dll")
+        || name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.').ends_with(".so")
+            && !name.ends_with('.')
+}
+
+/// A library, or an extension module for Windows.
+pub fn is_native_name(name: &str) -> bool {
+    is_library_name(name) || name.to_lowercase().ends_with(".pyd")
+}
