@@ -4,6 +4,9 @@ import base64
 import hashlib
 import http.server
 import re
+import select
+import socket
+import ssl
 import threading
 import time
 import urllib.parse
@@ -23,9 +26,14 @@ class Request(NamedTuple):
 class FileServer(http.server.ThreadingHTTPServer):
     """Serves `files`, by name. Each request for one takes the next of `faults`: a function of the handler."""
 
-    def __init__(self, files=(), login=None):
+    def __init__(self, files=(), login=None, certificate=None):
         super().__init__(("127.0.0.1", 0), Handler)
         self.files, self.login = dict(files), login
+        self.scheme = "https" if certificate else "http"
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            certificate.configure_cert(context)
+            self.socket = context.wrap_socket(self.socket, server_side=True)
         self.faults, self.requests = [], []
         self.closing = threading.Event()
 
@@ -43,7 +51,7 @@ class FileServer(http.server.ThreadingHTTPServer):
 
     def url(self, path=""):
         login = f"{self.login}@" if self.login else ""
-        return f"http://{login}127.0.0.1:{self.server_port}/{path}"
+        return f"{self.scheme}://{login}127.0.0.1:{self.server_port}/{path}"
 
     def projects_asked_for(self):
         return {
@@ -59,10 +67,26 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
-    def do_GET(self):
+    def note(self):
         headers = {name.lower(): value for name, value in self.headers.items()}
         self.request_seen = Request(self.path, headers, time.monotonic())
         self.server.requests.append(self.request_seen)
+        return headers
+
+    def do_CONNECT(self):
+        """A tunnel to that port on loopback, whichever host is named."""
+        self.note()
+        with socket.create_connection(("127.0.0.1", int(self.path.rpartition(":")[2]))) as far:
+            self.reply(200, headers={"Content-Length": None})
+            other = {self.connection: far, far: self.connection}
+            while True:
+                ready = select.select(list(other), [], [])[0][0]
+                if not (data := ready.recv(1 << 16)):
+                    return
+                other[ready].sendall(data)
+
+    def do_GET(self):
+        headers = self.note()
         login = self.server.login
         if login and headers.get("authorization") != f"Basic {base64.b64encode(login.encode()).decode()}":
             return self.reply(401, headers={"WWW-Authenticate": "Basic"})

@@ -9,6 +9,7 @@ import time
 import zipfile
 
 import pytest
+import trustme
 from fileserver import FileServer, corrupt, drop_after, stall_after, status
 from support import wait_until
 
@@ -209,6 +210,7 @@ def test_credentials_reach_their_own_server_and_nothing_else(download, server):
     assert "hunter" not in printed
     assert offsets(server) == [0, 30_000]
     assert not any("authorization" in request.headers for request in server.requests)
+    assert not any("hunter4" in str(request.headers) for request in server.requests)
     assert download.cached() == {NAME: CONTENT}
 
 
@@ -226,6 +228,48 @@ def test_the_proxy_is_used_unless_no_proxy_says_otherwise(download, server):
         download.gets(server.url(f"{NAME}?again"), http_proxy=proxy.url(), no_proxy="127.0.0.1")
     assert [request.path for request in proxy.requests] == [server.url(NAME)]
     assert len(server.requests) == 1
+
+
+@pytest.fixture
+def authority(tmp_path):
+    """A certificate authority, and the variables that make it the only trusted one."""
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
+    return authority, {"SSL_CERT_FILE": tmp_path / "authority.pem", "SSL_CERT_DIR": None}
+
+
+def test_https_is_resumed_through_a_proxy(download, authority):
+    issuer, trusting = authority
+    with (
+        FileServer({NAME: CONTENT}, certificate=issuer.issue_cert("127.0.0.1")) as secure,
+        FileServer() as proxy,
+    ):
+        secure.faults = [drop_after(30_000)]
+        download.gets(secure.url(NAME), https_proxy=proxy.url(), **trusting)
+    assert offsets(secure) == [0, 30_000]
+    assert [request.path for request in proxy.requests] == [f"127.0.0.1:{secure.server_port}"] * 2
+    assert download.cached() == {NAME: CONTENT}
+
+
+@pytest.mark.parametrize("wrong", ["issuer", "name"])
+def test_a_certificate_that_is_not_trusted_is_not_retried(download, authority, wrong):
+    issuer, trusting = authority
+    certificate = trustme.CA().issue_cert("127.0.0.1") if wrong == "issuer" else issuer.issue_cert("a.example")
+    with FileServer({NAME: CONTENT}, certificate=certificate) as secure:
+        printed = download.fails(secure.url(NAME), **trusting)
+    assert "SSL_CERT_FILE" in printed
+    assert "trying again" not in printed
+    assert not secure.requests
+
+
+def test_https_is_never_redirected_to_http(download, server, authority):
+    issuer, trusting = authority
+    with FileServer({NAME: b""}, certificate=issuer.issue_cert("127.0.0.1")) as secure:
+        secure.faults = [status(302, {"Location": server.url(f"{NAME}?key=hunter2")})]
+        printed = download.fails(secure.url(NAME), **trusting)
+    assert "from https to http" in printed
+    assert "hunter2" not in printed
+    assert (len(secure.requests), server.requests) == (1, [])
 
 
 def test_a_file_larger_than_the_disk_is_refused_at_once(download, server):

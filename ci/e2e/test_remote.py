@@ -7,6 +7,7 @@ import threading
 import time
 
 import pytest
+import trustme
 from caching import EVERY_UNIT, Cached
 from support import free_port, serving
 
@@ -26,7 +27,9 @@ http {{
   scgi_temp_path {folder}/body;
   uwsgi_temp_path {folder}/body;
   server {{
-    listen 127.0.0.1:{port};
+    listen 127.0.0.1:{port} ssl;
+    ssl_certificate {folder}/server.pem;
+    ssl_certificate_key {folder}/server.pem;
     root {folder};
     client_max_body_size 0;
     dav_methods PUT;
@@ -37,13 +40,14 @@ http {{
 
 
 class Remote:
-    """nginx, filled by one build."""
+    """nginx over TLS, filled by one build."""
 
     def __init__(self, folder, port):
         self.folder, self.files = folder, folder / "cache"
         self.project = Cached(folder / "project")
         self.env = {
-            "HIPWHEEL_REMOTE_CACHE": f"http://127.0.0.1:{port}/cache",
+            "HIPWHEEL_REMOTE_CACHE": f"https://127.0.0.1:{port}/cache",
+            "SSL_CERT_FILE": folder / "authority.pem",
             "HIPWHEEL_REMOTE_CACHE_TOKEN": TOKEN,
         }
         self.first = self.project.build(env=self.env)
@@ -67,9 +71,12 @@ class Remote:
 
 
 @pytest.fixture(scope="module")
-def remote(tmp_path_factory):
+def remote(sid, tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("nginx"), free_port()
     (folder / "cache").mkdir()
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(folder / "authority.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(folder / "server.pem")
     (folder / "nginx.conf").write_text(NGINX.format(folder=folder, port=port, token=TOKEN))
     nginx = shutil.which("nginx") or "/usr/sbin/nginx"
     with serving([nginx, "-e", folder / "error.log", "-c", folder / "nginx.conf"], port):
@@ -110,6 +117,12 @@ def test_a_wrong_token(remote):
     build = remote.build(_TOKEN="wrong-t0ken")
     remote.assert_one_warning_and_a_local_compile(build, "401")
     assert "wrong-t0ken" not in build.stderr
+
+
+def test_a_server_whose_certificate_is_not_trusted_never_sees_the_token(remote):
+    address = remote.env["HIPWHEEL_REMOTE_CACHE"].replace("127.0.0.1", "localhost")
+    remote.assert_one_warning_and_a_local_compile(remote.build(**{"": address}), "certificate")
+    assert remote.methods() == set()
 
 
 def test_a_dead_server(remote):

@@ -3,6 +3,7 @@
 pub mod actions;
 pub mod error;
 pub mod files;
+pub mod http;
 pub mod interrupt;
 pub mod places;
 pub mod process;

@@ -16,7 +16,7 @@ use reqwest::header::{CONTENT_RANGE, ETAG, HeaderName, IF_RANGE, LAST_MODIFIED, 
 use super::Options;
 use crate::matrix::archive::{ArchiveUrl, anonymous};
 use crate::support::files::{self, fingerprint};
-use crate::support::{interrupt, places, ui};
+use crate::support::{http, interrupt, places, ui};
 use crate::usage;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
@@ -122,11 +122,9 @@ impl<'a> Transfer<'a> {
     fn new(archive: &'a ArchiveUrl, folder: &Path) -> Result<Self> {
         let silence = setting("HIPWHEEL_DOWNLOAD_TIMEOUT", "a whole number of seconds above 0")?;
         let retries = setting("HIPWHEEL_DOWNLOAD_RETRIES", "a whole number")?.unwrap_or(5);
-        let client = Client::builder()
-            .user_agent(concat!("hipwheel/", env!("CARGO_PKG_VERSION")))
+        let client = http::client()
             // The limit holds for each `read`, so a body may take any time while it keeps coming.
             .timeout(Duration::from_secs(silence.map_or(30, NonZeroU32::get).into()))
-            .https_only(archive.url.scheme() == "https")
             .build()?;
         fs_err::create_dir_all(folder)?;
         let (partial, validator) = (folder.join(".partial"), folder.join(".validator"));
@@ -178,7 +176,16 @@ impl<'a> Transfer<'a> {
             Err(error) if error.is_redirect() || error.is_builder() => {
                 return Err(error.without_url().into());
             }
-            Err(error) => return Ok(Setback::of(error.without_url())),
+            Err(error) => {
+                let error = anyhow!(error.without_url());
+                let cause = error.root_cause().to_string();
+                ensure!(
+                    !cause.starts_with("invalid peer certificate"),
+                    "{cause}\nhint: check the address and this machine's clock; if your network has a certificate \
+                     authority of its own, set SSL_CERT_FILE to its certificate"
+                );
+                return Ok(Setback::of(error));
+            }
         };
         let header = |name: HeaderName| response.headers().get(name).and_then(|value| value.to_str().ok());
         let answer = format!("the server answered {}", response.status());

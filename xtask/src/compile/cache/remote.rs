@@ -13,7 +13,7 @@ use reqwest::{Method, StatusCode, Url};
 use super::entry::{self, FORMAT, Name};
 use super::variable;
 use crate::compile::pool::Pool;
-use crate::support::{interrupt, ui};
+use crate::support::{http, interrupt, ui};
 use crate::usage;
 
 const ADDRESS: &str = "HIPWHEEL_REMOTE_CACHE";
@@ -122,9 +122,7 @@ impl Remote {
     }
 
     fn request(&self, method: Method, name: &Name, size: u64) -> Result<RequestBuilder> {
-        let client = self.client.get_or_init(|| {
-            Client::builder().user_agent(concat!("hipwheel/", env!("CARGO_PKG_VERSION"))).build()
-        });
+        let client = self.client.get_or_init(|| http::client().build());
         let client = client.as_ref().map_err(|error| anyhow!("{error}"))?;
         let allowance = Duration::from_secs(size.min(name.kind.limit()) / SLOWEST_BYTES_PER_SECOND);
         let request = client.request(method, self.url(name)).timeout(self.timeout + allowance);
