@@ -13,7 +13,7 @@ const EXCERPT: usize = 12;
 /// What to look for, the cause, and the remedy. The full disk comes first.
 const CAUSES: [(&[&str], &str, &str); 4] = [
     (
-        &["No space left on device", "Disk quota exceeded"],
+        &["No space left on device", "Disk quota exceeded", "not enough space on the disk"],
         "the disk is full",
         "free some space; `.hipwheel/` is safe to delete",
     ),
@@ -25,6 +25,7 @@ const CAUSES: [(&[&str], &str, &str); 4] = [
             "[code=137]",
             "out of memory",
             "Cannot allocate memory",
+            "out of heap space",
         ],
         "the compiler was killed, most likely for lack of memory",
         "lower --jobs",
@@ -58,9 +59,17 @@ impl Failure {
     pub fn new(step: &'static str, output: &str, copy: &str, source: &Path, log: &Path) -> Self {
         let lines: Vec<&str> = output.lines().collect();
         let is_error = |line: &&str| {
-            ["error:", "error :", ": error ", "CMake Error", "undefined reference", "Error:"]
-                .iter()
-                .any(|mark| line.contains(mark))
+            [
+                "error:",
+                "error :",
+                ": error ",
+                ": fatal error ",
+                "CMake Error",
+                "undefined reference",
+                "Error:",
+            ]
+            .iter()
+            .any(|mark| line.contains(mark))
         };
         let first = lines.iter().position(is_error);
         let is_next_step = |line: &&&str| {
@@ -75,13 +84,18 @@ impl Failure {
             None => lines[lines.len().saturating_sub(EXCERPT)..].iter().collect(),
         };
         let folder = source.display().to_string();
+        // CMake hands Microsoft's compiler its files with backslashes.
+        let backslashed = copy.replace('/', "\\");
         let named = CAUSES.iter().find(|(marks, ..)| marks.iter().any(|mark| output.contains(mark)));
         // CMake ignores a failed write, and fails later on the empty file.
         let no_room = files::free_space(log).is_some_and(|free| free < FULL_BELOW);
         let cause = if no_room { Some(&CAUSES[0]) } else { named };
         Self {
             step,
-            excerpt: shown.iter().map(|line| line.replace(copy, &folder)).collect(),
+            excerpt: shown
+                .iter()
+                .map(|line| line.replace(if line.contains(copy) { copy } else { &backslashed }, &folder))
+                .collect(),
             source: source.to_owned(),
             cause: cause.map(|&(_, cause, remedy)| (cause, remedy)),
             log: log.to_owned(),
@@ -124,6 +138,24 @@ mod tests {
             explain(output),
             "the build failed\n    /me/k/a.hip:3:1: error: no\n      3 | x\nfull log: x.log"
         );
+    }
+
+    #[test]
+    fn reads_microsofts_compiler() {
+        let output = [
+            r"FAILED: CMakeFiles/k.dir/a.cpp.obj",
+            r"cl /nologo -c D:\k\.hipwheel\src\a.cpp",
+            r"D:\k\.hipwheel\src\a.cpp(1): fatal error C1083: Cannot open include file",
+            r"ninja: build stopped: subcommand failed.",
+        ];
+        let failure = Failure::new(
+            "the build",
+            &output.join("\n"),
+            "D:/k/.hipwheel/src",
+            Path::new(r"D:\k"),
+            Path::new("x"),
+        );
+        assert_eq!(failure.excerpt, [r"D:\k\a.cpp(1): fatal error C1083: Cannot open include file"]);
     }
 
     #[test]
