@@ -31,7 +31,8 @@ pub fn main() -> ExitCode {
         let result = compile::launcher::main(std::env::args_os().skip(2).collect());
         return result.unwrap_or_else(|error| support::error::report(&error));
     }
-    let cli = cli::Cli::parse();
+    // Windows' shells leave `dist/*.whl` for the program to expand.
+    let cli = cli::Cli::parse_from(wild::args_os());
     support::interrupt::install();
     let result = commands::run(cli);
     support::interrupt::exit_if_requested();

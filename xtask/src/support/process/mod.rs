@@ -1,109 +1,22 @@
 //! Long-running children: streamed, interruptible, and gone when hipwheel is.
 
-use std::io::{BufRead, BufReader, PipeReader, PipeWriter, Write};
+mod group;
+
+use std::io::{BufRead, BufReader, PipeWriter, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
+pub use group::{Group, detach};
+
 use super::{actions, interrupt, text, ui};
 
 const POLL: Duration = Duration::from_millis(50);
-/// How long a child may take to tidy up after SIGTERM before it is killed.
-const GRACE: Duration = Duration::from_secs(10);
 /// How long a finished child's pipe may stay open and silent. A daemon that it started may hold it for ever.
 const LINGER: Duration = Duration::from_secs(5);
-const WATCHDOG: &str = r#"read -r _; kill -s TERM -- "-$0"; exec cat <&1 >/dev/null"#;
-
-/// A child and all its descendants. Dropping it stops them.
-pub struct Group {
-    pub child: Child,
-    /// A shell that stops the group when its stdin closes, which also covers a `kill -9` of hipwheel.
-    watchdog: Option<Child>,
-    _cleanup: interrupt::Cleanup,
-}
-
-impl Group {
-    pub fn spawn(command: Command) -> Result<Self> {
-        Self::spawn_into(command, None)
-    }
-
-    /// The watchdog drains `output` once hipwheel is gone, or SIGPIPE would end the child before it had
-    /// stopped its own children.
-    fn spawn_into(mut command: Command, output: Option<PipeReader>) -> Result<Self> {
-        let cleanup = interrupt::Cleanup::pending();
-        interrupt::check()?;
-        detach(&mut command);
-        let program = command.get_program().to_string_lossy().into_owned();
-        let child = command.spawn().with_context(|| format!("cannot run `{program}`"))?;
-        // It holds the child's ends of the pipes.
-        drop(command);
-        let mut group = Self { child, watchdog: None, _cleanup: cleanup };
-        if cfg!(unix) {
-            let mut watchdog = Command::new("/bin/sh");
-            watchdog.args(["-c", WATCHDOG, &group.child.id().to_string()]);
-            watchdog
-                .stdin(Stdio::piped())
-                .stdout(output.map_or(Stdio::null(), Stdio::from))
-                .stderr(Stdio::null());
-            group.watchdog = Some(detach(&mut watchdog).spawn().context("cannot run `/bin/sh`")?);
-        }
-        Ok(group)
-    }
-
-    /// Waits for the child, or for an interrupt.
-    pub fn wait(&mut self) -> Result<ExitStatus> {
-        let mut pause = Duration::from_millis(1);
-        loop {
-            interrupt::check()?;
-            if let Some(status) = self.child.try_wait()? {
-                return Ok(status);
-            }
-            std::thread::sleep(pause);
-            pause = POLL.min(pause * 2);
-        }
-    }
-
-    #[cfg(unix)]
-    fn stop(&mut self, force: bool) {
-        use rustix::process::{Pid, Signal, kill_process_group};
-        let _ =
-            kill_process_group(Pid::from_child(&self.child), if force { Signal::KILL } else { Signal::TERM });
-    }
-
-    #[cfg(windows)]
-    fn stop(&mut self, _force: bool) {
-        let _ = Command::new("taskkill").args(["/F", "/T", "/PID", &self.child.id().to_string()]).output();
-        let _ = self.child.kill();
-    }
-}
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        if matches!(self.child.try_wait(), Ok(None)) {
-            self.stop(false);
-            let deadline = Instant::now() + GRACE;
-            while matches!(self.child.try_wait(), Ok(None)) && Instant::now() < deadline {
-                std::thread::sleep(POLL);
-            }
-            self.stop(true);
-            let _ = self.child.wait();
-        }
-        if let Some(watchdog) = &mut self.watchdog {
-            let _ = watchdog.kill();
-            let _ = watchdog.wait();
-        }
-    }
-}
-
-/// Gives the child a process group of its own, out of reach of the terminal's Ctrl-C.
-pub fn detach(command: &mut Command) -> &mut Command {
-    #[cfg(unix)]
-    std::os::unix::process::CommandExt::process_group(command, 0);
-    command
-}
 
 /// Runs `command`, handing `on_line` each line of its stderr and, unless that goes to `data`, its stdout.
 fn stream(
