@@ -12,6 +12,8 @@
 
 #if !defined(_WIN32)
 #define NIBBLE_API __attribute__((visibility("default")))
+#elif defined(__HIP_DEVICE_COMPILE__)
+#define NIBBLE_API /* A GPU has no DLLs, and clang warns of each mention of one. */
 #elif defined(nibble_EXPORTS)
 #define NIBBLE_API __declspec(dllexport)
 #else
