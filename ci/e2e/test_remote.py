@@ -93,6 +93,26 @@ def test_a_laptop_reuses_what_ci_compiled_and_keeps_it(remote, tmp_path):
     assert set(laptop.rebuild().reasons("reused")) == EVERY_UNIT
 
 
+def test_what_the_server_lacks_is_uploaded_from_the_local_cache(remote):
+    remote.build()
+    whole = {path.name for path in remote.files.iterdir()}
+    for kind in ("unit", "object"):
+        next(remote.files.glob(f"*.{kind}")).unlink()
+    assert set(remote.project.rebuild(env=remote.env).reasons("reused")) == EVERY_UNIT
+    assert {path.name for path in remote.files.iterdir()} == whole
+    (remote.folder / "access.log").write_text("")
+    remote.project.rebuild(env=remote.env)
+    assert remote.methods() == {"GET"}
+
+
+@pytest.mark.parametrize("kind", ["unit", "object"])
+def test_a_damaged_file_costs_one_compile_and_is_replaced(remote, kind):
+    next(remote.files.glob(f"*.{kind}")).write_bytes(b"")
+    build = remote.build()
+    assert (len(build.compiled), build.stderr.count("warning"), build.digests) == (1, 1, remote.first.digests)
+    assert not remote.build().compiled
+
+
 def test_read_only_uploads_nothing_and_offline_asks_nothing(remote):
     build = remote.build("--arch", "gfx90a,gfx942", _READ_ONLY="True")
     assert build.compiled == {"scale.hip gfx942", "scale.hip host"}
@@ -135,6 +155,12 @@ def stall(handler, _files):
     time.sleep(3)
 
 
+def dawdle(handler, _files):
+    """Within the timeout, every time."""
+    time.sleep(2.4)
+    handler.send_error(404)
+
+
 def drip(handler, _files):
     handler.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 999999\r\n\r\n")
     while True:
@@ -166,6 +192,7 @@ def swapping(kind):
     ("answer", "cause"),
     [
         (stall, "did not answer in time"),
+        (dawdle, "too slowly"),
         (drip, "timed out"),
         (login_page, "damaged"),
         (swapping(".unit"), "does not match its name"),
@@ -178,9 +205,16 @@ def test_a_slow_or_lying_server(remote, answer, cause):
             with contextlib.suppress(ConnectionError):
                 answer(self, remote.files)
 
+        def do_PUT(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            time.sleep(2.4 if answer is dawdle else 0)
+            reply(self, b"")
+
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         address = f"http://127.0.0.1:{server.server_port}"
-        build = remote.build(**{"": address, "_TIMEOUT": "1" if answer in (stall, drip) else "30"})
+        build = remote.build(
+            **{"": address, "_TIMEOUT": {stall: "1", drip: "1", dawdle: "3"}.get(answer, "30")}
+        )
         server.shutdown()
     remote.assert_one_warning_and_a_local_compile(build, cause)

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::Store;
 use super::entry::{self, FORMAT, Kind, Name, Variant};
 use crate::support::files;
+use crate::support::text::join;
 
 /// The first member. Every other one is named as in the store.
 const HEADER: &str = "hipwheel-cache.json";
@@ -54,10 +55,9 @@ pub fn export(store: &Store, path: &Path, only: Option<&BTreeSet<Name>>) -> Resu
         for key in &keys {
             let mut variants: Vec<Variant> = store.value(key).unwrap_or_default();
             for Variant { object, .. } in &variants {
-                let checked = |name: &Name, it: &[u8]| entry::unpack_object(name, it).map(|_| it.to_vec());
                 if wanted(object)
                     && !written.contains(object)
-                    && let Some(packed) = store.read(object, checked).sound()
+                    && let Some(packed) = store.packed_object(object)
                 {
                     append(&mut archive, &object.to_string(), &packed)?;
                     written.insert(object.clone());
@@ -102,6 +102,11 @@ pub fn import(store: &Store, paths: &[PathBuf]) -> Result<Imported> {
             faults.push(format!("{error:#}"));
         }
         imported.faults.extend(faults.iter().map(|fault| format!("{}: {fault}", path.display())));
+    }
+    if imported.bundles == 0 && imported.faults.is_empty() {
+        imported
+            .faults
+            .push(format!("there is no .tar.gz in {}", join(paths.iter().map(|it| it.display()), " or ")));
     }
     store.prune(store.limit)?;
     Ok(imported)
@@ -196,6 +201,13 @@ mod tests {
         assert_eq!((imported.bundles, imported.faults), (1, vec![]));
         assert_eq!(to.value(&fixture.key), Some(vec![variant("a", b"a"), variant("b", b"b")]));
         assert_eq!(to.stats().objects, 2);
+    }
+
+    #[test]
+    fn a_folder_with_no_bundle_is_a_fault() {
+        let fixture = Fixture::new();
+        let faults = import(&fixture.store("to", &[]), &[fixture.path("")]).unwrap().faults;
+        assert!(faults.concat().starts_with("there is no .tar.gz in"), "{faults:?}");
     }
 
     #[test]

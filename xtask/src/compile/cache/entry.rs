@@ -107,10 +107,17 @@ pub struct Variant {
     pub milliseconds: u64,
 }
 
+impl Variant {
+    /// Whether both hold under the same conditions.
+    pub fn serves_like(&self, other: &Self) -> bool {
+        self.inputs == other.inputs && self.place == other.place
+    }
+}
+
 /// `newer`, then what it does not replace of `older`.
 pub fn merge(mut newer: Vec<Variant>, older: Vec<Variant>) -> Vec<Variant> {
     for variant in older {
-        if !newer.iter().any(|it| it.inputs == variant.inputs && it.place == variant.place) {
+        if !newer.iter().any(|it| it.serves_like(&variant)) {
             newer.push(variant);
         }
     }

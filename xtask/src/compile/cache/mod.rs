@@ -5,10 +5,10 @@ pub mod bundle;
 pub mod entry;
 mod remote;
 mod store;
+mod upload;
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, Once, mpsc};
-use std::thread::JoinHandle;
+use std::sync::{Arc, Mutex, Once};
 
 use anyhow::Result;
 use serde::de::DeserializeOwned;
@@ -17,13 +17,8 @@ use serde::{Deserialize, Serialize};
 use self::entry::{Kind, Name, Variant};
 use self::remote::Remote;
 pub use self::store::{Found, Store, parse_size};
+use self::upload::{Upload, Uploader};
 use crate::support::ui;
-
-/// Compiles wait once this many results are queued for upload, which bounds the memory they take.
-const QUEUED_UPLOADS: usize = 64;
-
-/// A unit's object, then its entry: in that order, no reader finds an entry whose object is still to come.
-type Upload = [(Name, Vec<u8>); 2];
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -35,7 +30,7 @@ pub enum Origin {
 pub struct Cache {
     store: Store,
     remote: Option<Arc<Remote>>,
-    uploader: Mutex<Option<(mpsc::SyncSender<Upload>, JoinHandle<()>)>>,
+    uploader: Mutex<Option<Uploader>>,
     grew: AtomicBool,
     warning: Once,
 }
@@ -82,17 +77,23 @@ impl Cache {
     pub fn insert(&self, key: &Name, variant: Variant, content: &[u8]) {
         let object = (Name::of(Kind::Object, content), entry::pack_object(content));
         let unit = (key.clone(), entry::pack(key, &self.store.merged(key, vec![variant])));
-        let upload = [object, unit];
-        upload.iter().for_each(|(name, packed)| self.keep(name, packed));
+        let files = [object, unit];
+        files.iter().for_each(|(name, packed)| self.keep(name, packed));
+        self.upload(Upload::Compiled(files));
+    }
+
+    /// Gives the server a local hit, unless it has that already.
+    pub fn share(&self, key: &Name, object: &Name) {
+        self.upload(Upload::Reused { key: key.clone(), object: object.clone() });
+    }
+
+    fn upload(&self, upload: Upload) {
         if let Some(remote) = self.remote.as_ref().filter(|remote| remote.is_writing()) {
-            let mut uploader = self.uploader.lock().unwrap();
-            let (queue, _) = uploader.get_or_insert_with(|| {
-                let (queue, uploads) = mpsc::sync_channel::<Upload>(QUEUED_UPLOADS);
-                let remote = Arc::clone(remote);
-                let work = move || uploads.into_iter().flatten().for_each(|(name, it)| remote.put(&name, it));
-                (queue, std::thread::spawn(work))
-            });
-            let _ = queue.send(upload);
+            self.uploader
+                .lock()
+                .unwrap()
+                .get_or_insert_with(|| Uploader::start(remote, &self.store))
+                .add(upload);
         }
     }
 
@@ -107,9 +108,8 @@ impl Cache {
 
     /// Waits for the uploads, and holds the folder to its limit.
     pub fn settle(&self) {
-        if let Some((queue, uploader)) = self.uploader.lock().unwrap().take() {
-            drop(queue);
-            let _ = uploader.join();
+        if let Some(uploader) = self.uploader.lock().unwrap().take() {
+            uploader.finish();
         }
         if self.grew.swap(false, SeqCst) {
             self.tolerate(self.store.prune(self.store.limit).map(drop));

@@ -1,14 +1,14 @@
-//! A cache on any server that answers GET and PUT. Whatever goes wrong there costs one warning and no more
-//! than one timeout: after a fault, this run leaves the server alone.
+//! A cache on any server that answers GET and PUT. Whatever goes wrong there costs one warning, and about one
+//! timeout: a server that fails or stays slow is left alone for the rest of the run.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Once, OnceLock};
-use std::time::Duration;
+use std::sync::{Mutex, Once, OnceLock};
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
-use reqwest::blocking::{Client, RequestBuilder, Response};
+use anyhow::{Result, anyhow, bail, ensure};
+use reqwest::blocking::{Client, Response};
 use reqwest::header::{AUTHORIZATION, HeaderValue};
-use reqwest::{Method, StatusCode, Url};
+use reqwest::{StatusCode, Url};
 
 use super::entry::{self, FORMAT, Name};
 use super::variable;
@@ -24,7 +24,9 @@ const TIMEOUT: &str = "HIPWHEEL_REMOTE_CACHE_TIMEOUT";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A transfer gets one more second for each of these.
 const SLOWEST_BYTES_PER_SECOND: u64 = 256 << 10;
-const CONNECTIONS: usize = 8;
+/// An answer is late once it has taken this part of the timeout.
+const PROMPT: f64 = 0.2;
+pub const CONNECTIONS: usize = 8;
 
 pub struct Remote {
     base: Url,
@@ -33,9 +35,38 @@ pub struct Remote {
     /// Made on first use, since loading the system's certificates takes longer than a warm build should wait.
     client: OnceLock<reqwest::Result<Client>>,
     connections: Pool,
-    reading: AtomicBool,
-    writing: AtomicBool,
+    reading: Direction,
+    writing: Direction,
     warning: Once,
+}
+
+struct Direction {
+    open: AtomicBool,
+    delay: Mutex<Delay>,
+}
+
+impl Direction {
+    fn new(open: bool) -> Self {
+        Self { open: AtomicBool::new(open), delay: Mutex::default() }
+    }
+}
+
+/// The time lost to late answers since the last prompt one. Requests that overlap lose it only once.
+#[derive(Default)]
+struct Delay {
+    total: Duration,
+    counted_until: Option<Instant>,
+}
+
+impl Delay {
+    fn add(&mut self, due: Instant, answered: Instant) -> Duration {
+        self.total = match answered <= due {
+            true => Duration::ZERO,
+            false => self.total + answered.duration_since(self.counted_until.map_or(due, |it| it.max(due))),
+        };
+        self.counted_until = self.counted_until.max(Some(answered));
+        self.total
+    }
 }
 
 impl Remote {
@@ -74,14 +105,14 @@ impl Remote {
             timeout,
             client: OnceLock::new(),
             connections: Pool::new(CONNECTIONS),
-            reading: AtomicBool::new(true),
-            writing: AtomicBool::new(!read_only),
+            reading: Direction::new(true),
+            writing: Direction::new(!read_only),
             warning: Once::new(),
         }))
     }
 
     pub fn is_writing(&self) -> bool {
-        self.writing.load(SeqCst) && !interrupt::requested()
+        self.writing.open.load(SeqCst) && !interrupt::requested()
     }
 
     /// Fetches a file of about `size` bytes, and gives it only if `unpack` accepts it.
@@ -91,45 +122,78 @@ impl Remote {
         size: u64,
         unpack: impl FnOnce(&Name, &[u8]) -> Result<T>,
     ) -> Option<(T, Vec<u8>)> {
+        let body = |response| {
+            entry::read_limited(response, name.kind.limit())
+                .map_err(|error| anyhow!("its answer broke off: {}", error.root_cause()))
+        };
+        let packed = self.read(name, size, body)??;
+        // One damaged file says nothing of the others, and only an upload can mend it.
+        let value = unpack(name, &packed).inspect_err(|error| {
+            let remedy = if self.is_writing() { "and replacing it" } else { "(delete it there)" };
+            self.warn(&format!("it sent a damaged v{FORMAT}-{name}: {error:#}; compiling here {remedy}"));
+        });
+        Some((value.ok()?, packed))
+    }
+
+    /// Asks with GET, which every server has, and hangs up before the body.
+    pub fn lacks(&self, name: &Name) -> bool {
+        self.read(name, 0, |_| Ok(())) == Some(None)
+    }
+
+    /// `None` where the server is out of use, and `Some(None)` where it has no such file.
+    fn read<T>(&self, name: &Name, size: u64, body: impl FnOnce(Response) -> Result<T>) -> Option<Option<T>> {
         let _connection = self.connections.acquire(None)?;
-        if !self.reading.load(SeqCst) {
+        if !self.reading.open.load(SeqCst) {
             return None;
         }
-        let attempt = || {
-            let response = send(self.request(Method::GET, name, size)?)?;
-            if response.status() == StatusCode::NOT_FOUND {
-                return Ok(None);
-            }
-            let packed = entry::read_limited(accepted(response)?, name.kind.limit())
-                .map_err(|error| anyhow!("its answer broke off: {}", error.root_cause()))?;
-            let value = unpack(name, &packed).with_context(|| format!("it sent a damaged {name}"))?;
-            Ok(Some((value, packed)))
+        let answer = |response: Response| match response.status() {
+            StatusCode::NOT_FOUND => Ok(None),
+            _ => body(accepted(response)?).map(Some),
         };
-        attempt().unwrap_or_else(|error| {
-            self.reading.store(false, SeqCst);
-            self.give_up(&error, "compiling here instead");
-            None
-        })
+        let give_up = |error: &anyhow::Error| {
+            [&self.reading, &self.writing].iter().for_each(|direction| direction.open.store(false, SeqCst));
+            self.warn(&format!("{error:#}; compiling here instead"));
+        };
+        self.exchange(name, size, None, answer).inspect_err(give_up).ok()
     }
 
     pub fn put(&self, name: &Name, packed: Vec<u8>) {
-        if self.is_writing() {
-            let request = self.request(Method::PUT, name, packed.len() as u64);
-            if let Err(error) = request.and_then(|request| accepted(send(request.body(packed))?)) {
-                self.give_up(&error, &format!("uploading nothing more (set {READ_ONLY}=1 to only read)"));
-            }
+        if self.is_writing()
+            && let Err(error) = self.exchange(name, packed.len() as u64, Some(packed), accepted)
+        {
+            self.writing.open.store(false, SeqCst);
+            self.warn(&format!("{error:#}; uploading nothing more (set {READ_ONLY}=1 to only read)"));
         }
     }
 
-    fn request(&self, method: Method, name: &Name, size: u64) -> Result<RequestBuilder> {
+    /// A PUT of `upload`, or else a GET, of about `size` bytes.
+    fn exchange<T>(
+        &self,
+        name: &Name,
+        size: u64,
+        upload: Option<Vec<u8>>,
+        answer: impl FnOnce(Response) -> Result<T>,
+    ) -> Result<T> {
         let client = self.client.get_or_init(|| http::client().build());
         let client = client.as_ref().map_err(|error| anyhow!("{error}"))?;
+        let (direction, mut request) = match upload {
+            Some(packed) => (&self.writing, client.put(self.url(name)).body(packed)),
+            None => (&self.reading, client.get(self.url(name))),
+        };
+        if let Some(value) = &self.authorization {
+            request = request.header(AUTHORIZATION, value);
+        }
         let allowance = Duration::from_secs(size.min(name.kind.limit()) / SLOWEST_BYTES_PER_SECOND);
-        let request = client.request(method, self.url(name)).timeout(self.timeout + allowance);
-        Ok(match &self.authorization {
-            Some(value) => request.header(AUTHORIZATION, value),
-            None => request,
-        })
+        let due = Instant::now() + self.timeout.mul_f64(PROMPT) + allowance;
+        let response =
+            request.timeout(self.timeout + allowance).send().map_err(|error| match error.is_timeout() {
+                true => anyhow!("it did not answer in time ({TIMEOUT} sets the seconds)"),
+                false => anyhow!("{}", anyhow::Error::new(error.without_url()).root_cause()),
+            })?;
+        let value = answer(response)?;
+        let delay = direction.delay.lock().unwrap().add(due, Instant::now());
+        ensure!(delay <= self.timeout, "it answers too slowly ({TIMEOUT} sets the seconds)");
+        Ok(value)
     }
 
     /// Names are flat, because WebDAV servers do not make folders on a PUT.
@@ -139,20 +203,12 @@ impl Remote {
         url
     }
 
-    fn give_up(&self, error: &anyhow::Error, consequence: &str) {
-        self.writing.store(false, SeqCst);
+    fn warn(&self, fault: &str) {
         self.warning.call_once(|| {
             let server = self.base.origin().ascii_serialization();
-            ui::warn(format_args!("the remote cache at {server} failed: {error:#}; {consequence}"));
+            ui::warn(format_args!("the remote cache at {server} failed: {fault}"));
         });
     }
-}
-
-fn send(request: RequestBuilder) -> Result<Response> {
-    request.send().map_err(|error| match error.is_timeout() {
-        true => anyhow!("it did not answer in time ({TIMEOUT} sets the seconds)"),
-        false => anyhow!("{}", anyhow::Error::new(error.without_url()).root_cause()),
-    })
 }
 
 fn accepted(response: Response) -> Result<Response> {
@@ -185,6 +241,15 @@ mod tests {
             let url = remote(&[(ADDRESS, address)]).unwrap().unwrap().url(&name);
             assert_eq!(url.as_str(), format!("{before}v1-{name}{after}"));
         }
+    }
+
+    #[test]
+    fn late_answers_add_up_once_until_a_prompt_one() {
+        let (start, mut delay) = (Instant::now(), Delay::default());
+        let at = |seconds| start + Duration::from_secs(seconds);
+        let totals = [(1, 4), (1, 4), (2, 5), (60, 62), (70, 69), (80, 81)]
+            .map(|(due, answered)| delay.add(at(due), at(answered)).as_secs());
+        assert_eq!(totals, [3, 3, 4, 6, 0, 1]);
     }
 
     #[test]

@@ -17,6 +17,7 @@ const DEFAULT_LIMIT: ByteSize = ByteSize::gib(5);
 /// A temporary file of this age belongs to a process that was killed.
 const ABANDONED: Duration = Duration::from_secs(3600);
 
+#[derive(Clone)]
 pub struct Store {
     root: PathBuf,
     pub limit: u64,
@@ -112,6 +113,11 @@ impl Store {
 
     pub fn value<T: DeserializeOwned>(&self, name: &Name) -> Option<T> {
         self.read(name, entry::unpack).sound()
+    }
+
+    /// A sound object, as it is stored.
+    pub fn packed_object(&self, name: &Name) -> Option<Vec<u8>> {
+        self.read(name, |name, packed| entry::unpack_object(name, packed).map(|_| packed.to_vec())).sound()
     }
 
     /// The variants of `key`, with `newer` in front.

@@ -178,7 +178,14 @@ impl<'a> Server<'a> {
             }
             Request::Abandon(object) => self.pool.abandon(&object),
             Request::Insert { key, variant } => cache()?.insert(&key, variant, payload),
-            Request::Report(report) => self.reports.lock().unwrap().push((report, held.span.take())),
+            Request::Report(report) => {
+                if let (Outcome::Reused { origin: Origin::Local, .. }, [key, object]) =
+                    (&report.outcome, &report.entries[..])
+                {
+                    cache()?.share(key, object);
+                }
+                self.reports.lock().unwrap().push((report, held.span.take()));
+            }
         }
         connection.send(&(), &[])
     }
