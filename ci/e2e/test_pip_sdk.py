@@ -33,12 +33,16 @@ def home(tmp_path):
 
 
 @pytest.fixture
-def env(home, public):
+def env(home, public, tmp_path):
+    (tmp_path / "links").mkdir()
+    name, content = sdk_wheels.wheel("rocm", RELEASE, {})
+    (tmp_path / "links" / name).write_bytes(content)
     index = public.url("simple/")
     return {
         "HIPWHEEL_HOME": str(home),
         "PIP_INDEX_URL": index,
         "PIP_EXTRA_INDEX_URL": index,
+        "PIP_FIND_LINKS": str(tmp_path / "links"),
         "PIP_CONFIG_FILE": os.devnull,
     }
 

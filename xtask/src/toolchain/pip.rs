@@ -204,8 +204,14 @@ impl<'a> Installer<'a> {
         let mut job = Downloads::of_caller().allow(&self.environment, job.args(["--"]).args(requirements));
         if let Some(index) = index {
             // Variables keep a password off the command line. pip ignores an empty one, so the caller's extra
-            // indices, where anyone could publish a newer `rocm`, are replaced by the same index.
-            let only = [("PIP_INDEX_URL", index), ("PIP_EXTRA_INDEX_URL", index), ("PIP_NO_INDEX", "0")];
+            // indices, where anyone could publish a newer `rocm`, are replaced by the same index, and the
+            // caller's links by a folder that holds no package.
+            let only = [
+                ("PIP_INDEX_URL", index),
+                ("PIP_EXTRA_INDEX_URL", index),
+                ("PIP_NO_INDEX", "0"),
+                ("PIP_FIND_LINKS", "."),
+            ];
             job = job.with(&Variables::from(only.map(|(name, value)| (name.to_owned(), value.to_owned()))));
         }
         self.log.require(&format!("downloading {what}"), self.environment.command(&job))?;
