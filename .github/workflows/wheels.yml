@@ -100,6 +100,9 @@ jobs:
       run: hipwheel plan --all --os Linux
     - name: Plan Windows
       run: hipwheel plan --all --os Windows
+    - name: Check the tag
+      if: github.ref_type == 'tag'
+      run: hipwheel check-tag "$GITHUB_REF_NAME" --source
 
   build-linux-rocm-6_4_4:
     name: build linux-rocm-6.4.4

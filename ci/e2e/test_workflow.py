@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import pytest
 from runner import Job, Replay, evaluate, load
@@ -24,7 +25,7 @@ def varied(project):
     project.matrix["targets"] = [
         hip | {"name": "a.b", "shards": 3, "runs-on": ["self-hosted", "linux"]},
         {"name": "a_b", "os": "Linux", "rocm": "7.2", "image": "sdk:7.2", "shards": 2},
-        cpu,
+        cpu | {"runs-on": {"group": "big ones", "labels": "x64"}},
         {"name": "win", "os": "Windows", "rocm": "7.2", "host": True, "runs-on": "windows-latest"},
         hip | {"name": "local", "release": False},
     ]
@@ -32,6 +33,9 @@ def varied(project):
     project.matrix["workflow"] = {
         "install": "echo 'a: b' # c\n\npipx install ./tools/hipwheel.whl",
         "runs-on": {"Linux": "ubuntu-22.04"},
+        "tool-runs-on": {"group": "old"},
+        "setup": "git lfs pull",
+        "timeout-minutes": 600,
         "branches": ["main", "release/**"],
         "tags": ["*", "!nightly"],
         "environment": "yes: no",
@@ -61,7 +65,9 @@ def test_each_setting_arrives_as_it_was_typed(varied):
     assert jobs["publish"]["environment"] == settings["environment"]
     assert jobs["publish"]["steps"][-1]["with"] == {"repository-url": settings["repository-url"]}
     assert {name: job["runs-on"] for name, job in jobs.items()} == {
-        **dict.fromkeys(["tool-linux", "plan", "build-cpu", "wheel-linux"], "ubuntu-22.04"),
+        **dict.fromkeys(["plan", "wheel-linux"], "ubuntu-22.04"),
+        "tool-linux": {"group": "old"},
+        "build-cpu": {"group": "big ones", "labels": ["x64"]},
         **dict.fromkeys(["shard-a_b", "build-a_b"], ["self-hosted", "linux"]),
         **dict.fromkeys(["shard-a_b_", "build-a_b_"], "ubuntu-22.04"),
         **dict.fromkeys(["tool-windows", "wheel-windows"], "windows-2022"),
@@ -69,6 +75,9 @@ def test_each_setting_arrives_as_it_was_typed(varied):
         "test-linux": ["self-hosted", "x64"],
         "publish": "ubuntu-24.04",
     }
+    assert {job["timeout-minutes"] for job in jobs.values()} == {600}
+    for name, job in jobs.items():
+        assert (settings["setup"] in scripts(job)) == name.startswith(("shard", "build", "wheel", "test"))
     assert jobs["shard-a_b"]["strategy"]["matrix"] == {"shard": [1, 2, 3]}
     planned = json.loads(varied("plan", "--json", "--target", "a.b").stdout)["targets"][0]
     assert (planned["shards"], planned["runs_on"]) == (3, ["self-hosted", "linux"])
@@ -84,9 +93,32 @@ def test_jobs_get_only_the_rights_and_secrets_that_they_need(varied):
         for step in job["steps"]:
             script = step.get("run", "")
             assert "${{" not in script
-            assert ("secrets." in str(step)) == bool(re.match("hipwheel (build|wheel|test) ", script))
+            assert ("secrets." in str(step)) == bool(re.match("git lfs|hipwheel (build|wheel|test) ", script))
             if "sudo" in script:
                 assert step["if"] == "runner.environment == 'github-hosted'"
+
+
+@pytest.mark.parametrize(
+    ("usual", "of_a_target", "of_the_tool"),
+    [
+        ({}, "ubuntu-22.04", "ubuntu-22.04"),
+        ({}, "ubuntu-latest", "ubuntu-24.04"),
+        ("ubuntu-latest", "ubuntu-24.04", "ubuntu-24.04"),
+        ("my-rhel-8", "ubuntu-22.04", "my-rhel-8"),
+    ],
+)
+def test_the_tool_is_built_on_the_oldest_ubuntu_that_runs_it(project, usual, of_a_target, of_the_tool):
+    project.matrix["workflow"]["runs-on"] = usual
+    project.matrix["targets"][0]["runs-on"] = of_a_target
+    project("workflow")
+    assert load(project.path / FILE)["jobs"]["tool-linux"]["runs-on"] == of_the_tool
+
+
+def test_a_hosted_runner_is_known_to_have_no_sdk(project):
+    project.matrix["targets"] = [{"os": "Linux", "rocm": "7.2", "host": True}]
+    assert "GitHub's runners have none" in project("workflow").stderr
+    project.matrix["targets"][0]["runs-on"] = "self-hosted"
+    assert "warning" not in project("workflow").stderr
 
 
 def test_disk_is_freed_only_before_a_large_toolchain():
@@ -156,6 +188,26 @@ def test_a_persons_own_workflow_is_left_alone(project):
     assert "publish" not in workflow["jobs"]
 
 
+def test_a_renamed_workflow_takes_the_place_of_the_old_one(project):
+    project("workflow")
+    old = (project.path / FILE).read_bytes()
+    project.matrix["workflow"]["name"] = "release"
+    assert "Removed" in project("workflow").stderr
+    assert [path.name for path in (project.path / FILE).parent.iterdir()] == ["release.yml"]
+    (project.path / FILE).write_bytes(old)
+    assert "both would run" in project("workflow", "--check", code=1).stderr
+
+
+def test_another_matrixs_workflow_is_replaced_only_once_that_matrix_is_gone(project, hipwheel):
+    project("workflow")
+    shutil.copy(project.path / "matrix.yaml", project.path / "other.yaml")
+    other = ["workflow", "--matrix", project.path / "other.yaml"]
+    assert "is the workflow of matrix.yaml" in hipwheel(*other, code=1).stderr
+    (project.path / "matrix.yaml").unlink()
+    hipwheel(*other)
+    hipwheel(*other, "--check")
+
+
 def test_a_matrix_of_another_name_in_a_subfolder(project, hipwheel):
     top = project.path.parent
     (top / ".git").mkdir()
@@ -179,6 +231,14 @@ HIP = {"os": "Linux", "rocm": "7.2", "architectures": ["gfx90a", "gfx942"]}
         ({"workflow": {"instal": "x"}}, "did you mean `install`"),
         ({"workflow": {"install": "x", "secrets": ["a}}b"]}}, "not the name of a variable"),
         ({"workflow": {"install": "x", "tags": []}}, "nothing is ever published"),
+        ({"workflow": {"install": "x", "tags": ["!v0*"]}}, "only exclude"),
+        ({"workflow": {"install": "x", "secrets": ["1A"]}}, "starts with a digit"),
+        ({"workflow": {"install": "x", "repository-url": "index.example"}}, "the whole URL"),
+        (
+            {"workflow": {"runs-on": "windows-2025"}, "targets": [HIP | {"os": "Windows"}]},
+            "{Windows: RUNNER}",
+        ),
+        ({"targets": [HIP | {"runs-on": {"grup": "x"}}]}, "did you mean `group`"),
         ({"workflow": {"runs-on": {"macOS": "x"}}}, "not a supported OS"),
         ({"targets": [HIP | {"runs-on": []}]}, "a list of labels"),
         ({"targets": [HIP | {"release": False}]}, "no target for release"),
@@ -205,3 +265,12 @@ def test_check_tag_holds_every_wheel_to_the_tag(project):
     assert f"{wheels[1]} has version 1.0" in project("check-tag", "v1.0rc1", *wheels, code=1).stderr
     assert "names no version" in project("check-tag", "latest", wheels[0], code=1).stderr
     project("check-tag", "v1.0", "pyproject.toml", code=2)
+
+
+def test_check_tag_needs_no_wheel_where_the_source_states_the_version(project):
+    project("check-tag", "v1.0", code=2)
+    project("check-tag", "v1.0", "--source")
+    project.write("pyproject.toml", '\ufeff[project]\r\nversion = "1.1"\r\n')
+    assert "pyproject.toml has version 1.1" in project("check-tag", "v1.0", "--source", code=1).stderr
+    project.write("pyproject.toml", '[project]\ndynamic = ["version"]\n')
+    assert "states no version" in project("check-tag", "v1.0", "--source").stderr

@@ -81,7 +81,10 @@ def test_a_tag_uses_no_earlier_cache_survives_a_lost_shard_and_publishes_the_sam
 
 
 def test_a_tag_of_another_version_gives_no_wheel(on_main, replay):
-    release = replay("refs/tags/v1.1")
+    release = replay("refs/tags/v1.1").run()
+    assert {name for name, job in release.jobs.items() if job.result != "skipped"} == {"tool-linux", "plan"}
+    assert "the tag `v1.1` names version 1.1" in release.jobs["plan"].log
+    # A version that only the backend knows gets this far.
     release.artifacts = {name: it for name, it in on_main.artifacts.items() if name != "wheel-linux"}
     job = release.job("wheel-linux")
     assert job.result == "failure" and "the tag `v1.1` names version 1.1" in job.log

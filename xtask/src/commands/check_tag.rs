@@ -5,19 +5,29 @@ use anyhow::Result;
 
 use crate::cli::Global;
 use crate::github::tag;
+use crate::plan::Selection;
 use crate::usage;
 use crate::wheel::WheelName;
 
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Examples:\n  hipwheel check-tag v1.2.0 dist/*.whl")]
+#[command(
+    after_help = "Examples:\n  hipwheel check-tag v1.2.0 dist/*.whl\n  hipwheel check-tag v1.2.0 --source"
+)]
 pub struct Args {
     /// Such as v1.2.0 or nibble-1.2.0rc1
     tag: String,
-    #[arg(required = true, value_name = "WHEEL", value_parser = super::existing_file)]
+    #[arg(required_unless_present = "source", value_name = "WHEEL", value_parser = super::existing_file)]
     wheels: Vec<PathBuf>,
+    /// Check the version that pyproject.toml states, if it states one
+    #[arg(long)]
+    source: bool,
 }
 
 pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
+    if args.source {
+        let plan = super::load_plan(global, &Selection { optional: true, ..Selection::default() })?;
+        tag::check_source(&args.tag, &plan)?;
+    }
     for wheel in &args.wheels {
         tag::check(&args.tag, &WheelName::of(wheel).map_err(|error| usage!("{error}"))?)?;
     }

@@ -1,8 +1,12 @@
 //! A release's tag names the version of its wheels.
 
+use std::fmt::Display;
+
 use anyhow::{Context, Result, ensure};
 use pep440_rs::Version;
 
+use crate::plan::Plan;
+use crate::support::ui;
 use crate::wheel::WheelName;
 
 /// The version that a tag ends with: `v1.0`, `1.0`, `nibble-v1.0` and `python/1.0` all name 1.0.
@@ -13,14 +17,31 @@ fn version_in(tag: &str) -> Option<Version> {
     std::iter::once(tag).chain(rests).find(starts_one)?.parse().ok()
 }
 
-/// Versions compare as an index compares them, so `v1.0.0-rc.1` matches `1.0rc1`.
 pub fn check(tag: &str, wheel: &WheelName) -> Result<()> {
-    let built: Version = wheel.version.parse().with_context(|| format!("{wheel} has no valid version"))?;
+    compare(tag, &wheel.version, wheel)
+}
+
+/// Before any build. A version that pyproject.toml leaves to the backend has to wait for the wheel.
+pub fn check_source(tag: &str, plan: &Plan) -> Result<()> {
+    let file = plan.project().wheel.source.under(&plan.source()).join("pyproject.toml");
+    let table = std::fs::read_to_string(&file).ok().and_then(|text| text.parse::<toml::Table>().ok());
+    match table.as_ref().and_then(|table| table.get("project")?.get("version")?.as_str()) {
+        Some(version) => compare(tag, version, &file.display()),
+        None => {
+            ui::status("Skipped", format_args!("the tag's check: {} states no version", file.display()));
+            Ok(())
+        }
+    }
+}
+
+/// Versions compare as an index compares them, so `v1.0.0-rc.1` matches `1.0rc1`.
+fn compare(tag: &str, version: &str, holder: &dyn Display) -> Result<()> {
+    let built: Version = version.parse().with_context(|| format!("{holder} has no valid version"))?;
     let tagged = version_in(tag)
         .with_context(|| format!("the tag `{tag}` names no version\nhint: tag this release as v{built}"))?;
     ensure!(
         tagged == built,
-        "the tag `{tag}` names version {tagged}, and {wheel} has version {built}\n\
+        "the tag `{tag}` names version {tagged}, and {holder} has version {built}\n\
          hint: change the project's version and tag that commit, or tag this one as v{built}"
     );
     Ok(())

@@ -72,6 +72,15 @@ fn one_or_many(item: Schema) -> Schema {
     json_schema!({"type": ["array", "string"], "items": item})
 }
 
+fn runner() -> Schema {
+    json_schema!({
+        "type": ["array", "object", "string"],
+        "items": text(&["ubuntu-24.04", "self-hosted"]),
+        "properties": {"group": text(&[]), "labels": one_or_many(text(&[]))},
+        "additionalProperties": false,
+    })
+}
+
 macro_rules! described {
     ($($type:ty => $schema:expr,)*) => {$(
         impl JsonSchema for $type {
@@ -101,13 +110,11 @@ described! {
     Reason => text(&[]),
     Literal => text(&[]),
     List => one_or_many(text(&[])),
-    Runner => one_or_many(text(&["ubuntu-24.04", "self-hosted"])),
-    Runners => json_schema!({
-        "type": ["array", "object", "string"],
-        "items": text(&[]),
-        "propertyNames": one_of([Os::Linux, Os::Windows]),
-        "additionalProperties": one_or_many(text(&[])),
-    }),
+    Runner => runner(),
+    Runners => json_schema!({"anyOf": [
+        runner(),
+        {"type": "object", "propertyNames": one_of([Os::Linux, Os::Windows]), "additionalProperties": runner()},
+    ]}),
 }
 
 impl<T: JsonSchema> JsonSchema for Words<T> {

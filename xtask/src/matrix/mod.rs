@@ -3,6 +3,7 @@
 pub mod archive;
 mod audit;
 mod json_schema;
+mod runner;
 mod schema;
 mod values;
 mod workflow;
@@ -17,9 +18,10 @@ use serde::Deserialize;
 
 pub use audit::{AuditSettings, Waiver};
 pub use json_schema::json_schema;
+pub use runner::{Runner, Runners};
 pub use schema::*;
 pub use values::{List, Name, Pattern, Size, Subfolder, Words};
-pub use workflow::{Literal, Runner, Runners, WorkflowSettings};
+pub use workflow::{Literal, WorkflowSettings};
 use yaml::Position;
 
 use crate::support::places::Places;

@@ -1,17 +1,16 @@
-//! The matrix's `workflow` key, and `runs-on`. docs/github-actions.md describes them.
+//! The matrix's `workflow` key. docs/github-actions.md describes it.
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::num::NonZeroU32;
 use std::ops::Deref;
 use std::str::FromStr;
 
 use schemars::JsonSchema;
-use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
-use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
+use super::Runners;
 use super::values::{Name, Words};
-use crate::rocm::Os;
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default, rename_all = "kebab-case", expecting = "the keys of `workflow`")]
@@ -22,6 +21,12 @@ pub struct WorkflowSettings {
     pub name: Name,
     /// The runners of every job that does not name its own.
     pub runs_on: Runners,
+    /// The runners that build hipwheel itself. On Linux, no other runner may have an older glibc.
+    pub tool_runs_on: Runners,
+    /// A bash command, run beside the matrix before each job builds, packages or tests.
+    pub setup: Option<Literal>,
+    /// How long a job may run, in place of GitHub's 360 minutes.
+    pub timeout_minutes: Option<NonZeroU32>,
     /// A push to one of these branches starts a run.
     pub branches: Words<Literal>,
     /// A push of one of these tags starts a release.
@@ -36,7 +41,7 @@ pub struct WorkflowSettings {
     pub repository_url: Option<Literal>,
     /// Variables set for every job.
     pub env: BTreeMap<String, Literal>,
-    /// Repository secrets that the build, wheel and test commands get as variables.
+    /// Repository secrets that `setup` and the build, wheel and test commands get as variables.
     pub secrets: Words<String>,
 }
 
@@ -47,6 +52,9 @@ impl Default for WorkflowSettings {
             install: None,
             name: "wheels".parse().expect("a fixed name"),
             runs_on: Runners::default(),
+            tool_runs_on: Runners::default(),
+            setup: None,
+            timeout_minutes: None,
             branches: Words(vec![literal("main")]),
             tags: Words(vec![literal("v*")]),
             pull_requests: true,
@@ -93,79 +101,3 @@ impl fmt::Display for Literal {
 }
 
 crate::serde_as_text!(Literal, "text");
-
-/// The labels that a runner must all have; at least one.
-#[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Runner(Vec<Literal>);
-
-impl Deref for Runner {
-    type Target = [Literal];
-
-    fn deref(&self) -> &[Literal] {
-        &self.0
-    }
-}
-
-impl<'de> Deserialize<'de> for Runner {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Labels)
-    }
-}
-
-struct Labels;
-
-impl<'de> Visitor<'de> for Labels {
-    type Value = Runner;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a runner's label, or a list of labels")
-    }
-
-    /// A label may hold a space, but never a comma.
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Runner, E> {
-        text.split(',').map(str::parse).collect::<Result<_, _>>().map(Runner).map_err(E::custom)
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, labels: A) -> Result<Runner, A::Error> {
-        let labels = Vec::deserialize(SeqAccessDeserializer::new(labels))?;
-        if labels.is_empty() { Err(de::Error::invalid_length(0, &self)) } else { Ok(Runner(labels)) }
-    }
-}
-
-/// A runner for each OS. Labels alone stand for Linux.
-#[derive(Debug, Clone, Default)]
-pub struct Runners(BTreeMap<Os, Runner>);
-
-impl Runners {
-    pub fn of(&self, os: Os) -> Option<&Runner> {
-        self.0.get(&os)
-    }
-}
-
-impl<'de> Deserialize<'de> for Runners {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(ByOs).map(Self)
-    }
-}
-
-struct ByOs;
-
-impl<'de> Visitor<'de> for ByOs {
-    type Value = BTreeMap<Os, Runner>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a Linux runner's labels, or {Linux: LABELS, Windows: LABELS}")
-    }
-
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
-        Ok([(Os::Linux, Labels.visit_str(text)?)].into())
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, labels: A) -> Result<Self::Value, A::Error> {
-        Ok([(Os::Linux, Labels.visit_seq(labels)?)].into())
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, runners: A) -> Result<Self::Value, A::Error> {
-        BTreeMap::deserialize(MapAccessDeserializer::new(runners))
-    }
-}

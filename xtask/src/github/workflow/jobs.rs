@@ -14,6 +14,7 @@ use crate::rocm::Os;
 
 const HOSTED_LINUX: &str = "ubuntu-24.04";
 const HOSTED_WINDOWS: &str = "windows-2022";
+const A_TAG: &str = "github.ref_type == 'tag'";
 
 pub struct Jobs<'a> {
     plan: &'a Plan,
@@ -56,10 +57,11 @@ impl<'a> Jobs<'a> {
     /// A job that starts with the checkout. Its id comes from its name, and is unique.
     fn job(&self, name: String, os: Os, runner: Option<&Runner>, needs: Vec<String>) -> Job {
         let hosted = if os == Os::Windows { HOSTED_WINDOWS } else { HOSTED_LINUX };
-        let runs_on = match runner.or(self.settings.runs_on.of(os)).map(|labels| &labels[..]) {
+        let runs_on = match runner.or(self.settings.runs_on.of(os)) {
             None => hosted.into(),
-            Some([only]) => only.to_string().into(),
-            Some(labels) => labels.iter().map(ToString::to_string).collect(),
+            Some(runner) => runner
+                .only_label()
+                .map_or_else(|| serde_yaml::to_value(runner).expect("plain data serialises"), Value::from),
         };
         let mut id = name.to_lowercase().replace(' ', "-").replace('.', "_");
         while self.made.iter().any(|job| job.id == id) {
@@ -70,15 +72,23 @@ impl<'a> Jobs<'a> {
         Job { id, name, needs, runs_on, permissions, steps, ..Job::default() }
     }
 
-    /// A job that can run hipwheel, and get `toolchain`'s SDK if it is given one.
+    /// A job that can run the project's own code, and get `toolchain`'s SDK if it is given one.
     fn worker(&self, job: Job, os: Os, toolchain: Option<&Target>) -> Job {
         let prepare = toolchain.map(steps::prepare_runner).unwrap_or_default();
-        Job { steps: [job.steps, steps::fetch_tool(os).into(), prepare].concat(), ..job }
+        let setup = self
+            .settings
+            .setup
+            .iter()
+            .map(|script| self.with_secrets(Step::run("Set up", script.to_string())));
+        Job { steps: [job.steps, steps::fetch_tool(os).into(), prepare, setup.collect()].concat(), ..job }
     }
 
     /// A command that runs the project's own code, and so gets its secrets.
     fn work(&self, name: &str, arguments: &str) -> Step {
-        let step = Step::run(name, format!("{} {arguments} --with-deps", self.hipwheel));
+        self.with_secrets(Step::run(name, format!("{} {arguments} --with-deps", self.hipwheel)))
+    }
+
+    fn with_secrets(&self, step: Step) -> Step {
         self.settings.secrets.iter().fold(step, |step, name| step.env(name, &format!("secrets.{name}")))
     }
 
@@ -93,24 +103,49 @@ impl<'a> Jobs<'a> {
             conditions.extend(vital.map(|id| format!("needs.{id}.result == 'success'")));
         }
         job.condition = (!conditions.is_empty()).then(|| format!("${{{{ {} }}}}", conditions.join(" && ")));
+        job.timeout_minutes = self.settings.timeout_minutes;
         let id = job.id.clone();
         self.made.push(job);
         id
     }
 
     fn tool(&mut self, os: Os, install: &str) {
-        let mut job = self.job(format!("tool {os}"), os, None, Vec::new());
+        let runner =
+            self.settings.tool_runs_on.of(os).or_else(|| self.oldest_ubuntu().filter(|_| os == Os::Linux));
+        let mut job = self.job(format!("tool {os}"), os, runner, Vec::new());
         job.steps.push(Step::run("Install hipwheel", install));
         job.steps.extend(steps::share_tool(os));
         self.add(job);
     }
 
+    /// A program starts only on a glibc as new as the one that it was built on. Of other runners than
+    /// GitHub's, the age is not known.
+    fn oldest_ubuntu(&self) -> Option<&'a Runner> {
+        fn release(label: &str) -> Option<&str> {
+            let is_release =
+                |it: &&str| *it == "latest" || it.chars().all(|c| c.is_ascii_digit() || c == '.');
+            label.strip_prefix("ubuntu-").filter(is_release)
+        }
+        let usual =
+            release(self.settings.runs_on.of(Os::Linux).map_or(Some(HOSTED_LINUX), Runner::only_label)?)?;
+        let named = self.plan.targets.iter().filter_map(|target| target.runs_on.as_ref());
+        let named = named.chain(self.plan.project().test.runs_on.of(Os::Linux));
+        let dated = named.filter_map(|runner| Some((release(runner.only_label()?)?, runner)));
+        dated
+            .filter(|(release, _)| *release < usual)
+            .min_by_key(|(release, _)| *release)
+            .map(|(_, runner)| runner)
+    }
+
     fn plan(&mut self, host: Os, platforms: &BTreeSet<Os>) {
         let (hipwheel, tool) = (&self.hipwheel, format!("tool-{}", slug(host)));
-        let mut job = self.worker(self.job("plan".to_owned(), host, None, vec![tool]), host, None);
+        let mut job = self.job("plan".to_owned(), host, None, vec![tool]);
+        job.steps.extend(steps::fetch_tool(host));
         job.steps.push(Step::run("Check that this file is current", format!("{hipwheel} workflow --check")));
         let plan = |os| Step::run(&format!("Plan {os}"), format!("{hipwheel} plan --all --os {os}"));
         job.steps.extend(platforms.iter().map(plan));
+        let check_tag = format!("{hipwheel} check-tag \"$GITHUB_REF_NAME\" --source");
+        job.steps.push(Step::run("Check the tag", check_tag).when(A_TAG));
         self.add(job);
     }
 
@@ -177,8 +212,7 @@ impl<'a> Jobs<'a> {
             download_each("the libraries", &format!("libraries-{}@*", slug(os)), &temporary("libraries")),
             self.work("Package", &format!("wheel --all --os {os} --libs {}", temporary_word("libraries"))),
             Step::run("Audit", format!("{hipwheel} audit dist/*.whl --all --os {os}")),
-            Step::run("Check the tag", "hipwheel check-tag \"$GITHUB_REF_NAME\" dist/*.whl")
-                .when("github.ref_type == 'tag'"),
+            Step::run("Check the tag", "hipwheel check-tag \"$GITHUB_REF_NAME\" dist/*.whl").when(A_TAG),
             upload("the wheel", &format!("wheel-{}", slug(os)), &self.dist()),
         ]);
         self.add(job);

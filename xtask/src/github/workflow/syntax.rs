@@ -65,6 +65,8 @@ pub struct Job {
     #[serde(rename = "if", skip_serializing_if = "Option::is_none")]
     pub condition: Option<String>,
     pub runs_on: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout_minutes: Option<std::num::NonZeroU32>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub continue_on_error: bool,
     #[serde(skip_serializing_if = "Mapping::is_empty")]
