@@ -83,6 +83,23 @@ def test_a_compile_error_is_shown_at_its_line_with_the_command_that_repeats_it(s
     assert "::error" not in again.stderr and "::group" not in again.stderr
 
 
+def test_each_error_is_annotated_and_the_command_has_the_variables_that_are_no_secret(step):
+    step.project.matrix["project"]["pass-env"] = ["STRICT", "LOGIN", "UNSET"]
+    step.project.matrix["workflow"] = {"env": {"STRICT": "a b"}}
+    step.project.write("answer.cpp", "int a = one;\n\nint b = two;\n")
+    failed = step("build", "--target", "cpu", code=1, STRICT="a b", LOGIN="hunter2")
+    assert [where["line"] for where, _ in failed.errors] == ["1", "3"]
+    assert "reproduce: STRICT='a b' hipwheel build " in failed.stderr
+    assert "--target cpu\n# with the same LOGIN\n" in failed.stderr
+    assert "hunter2" not in failed.stderr + failed.summary
+
+
+def test_a_toolchain_that_cannot_be_had_gives_a_command_too(step, tmp_path):
+    failed = step("build", "--offline", code=1, HIPWHEEL_HOME=tmp_path / "empty")
+    assert re.search("^reproduce: hipwheel build .* --target hip$", failed.stderr, re.MULTILINE)
+    assert "is an image" in step("build", "--image-digest", "sha256:" + "0" * 64, code=2).stderr
+
+
 def test_a_cmake_error_is_shown_at_its_line_without_secrets(step):
     step.project.matrix["project"]["pass-env"] = ["MY_TOKEN"]
     step.project.write("CMakeLists.txt", 'project(x NONE)\n\nmessage(FATAL_ERROR "got $ENV{MY_TOKEN}")\n')

@@ -1,5 +1,6 @@
 //! Turns a failed step's output into its first real error and, where it is a known one, the cause.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
@@ -48,6 +49,8 @@ pub struct Failure {
     pub step: &'static str,
     /// From the first error on, with the paths of the user's own source folder.
     pub excerpt: Vec<String>,
+    /// The first line of each error after the first, likewise.
+    pub further: Vec<String>,
     /// That folder. CMake names files from there.
     pub source: PathBuf,
     cause: Option<(&'static str, &'static str)>,
@@ -86,16 +89,19 @@ impl Failure {
         let folder = source.display().to_string();
         // CMake hands Microsoft's compiler its files with backslashes.
         let backslashed = copy.replace('/', "\\");
+        let own_path =
+            |line: &&str| line.replace(if line.contains(copy) { copy } else { &backslashed }, &folder);
+        // Each architecture's pass repeats an error.
+        let mut seen = HashSet::new();
+        let errors = lines.iter().filter(|line| is_error(line) && seen.insert(**line));
         let named = CAUSES.iter().find(|(marks, ..)| marks.iter().any(|mark| output.contains(mark)));
         // CMake ignores a failed write, and fails later on the empty file.
         let no_room = files::free_space(log).is_some_and(|free| free < FULL_BELOW);
         let cause = if no_room { Some(&CAUSES[0]) } else { named };
         Self {
             step,
-            excerpt: shown
-                .iter()
-                .map(|line| line.replace(if line.contains(copy) { copy } else { &backslashed }, &folder))
-                .collect(),
+            excerpt: shown.into_iter().map(own_path).collect(),
+            further: errors.skip(1).map(own_path).collect(),
             source: source.to_owned(),
             cause: cause.map(|&(_, cause, remedy)| (cause, remedy)),
             log: log.to_owned(),

@@ -26,8 +26,8 @@ use workspace::Workspace;
 use crate::compile::{self, Session, Shard, Summary};
 use crate::plan::{Plan, Target};
 use crate::record::Record;
-use crate::support::ui;
-use crate::toolchain;
+use crate::support::{actions, ui};
+use crate::{toolchain, usage};
 
 #[derive(Debug, Clone, Default, clap::Args)]
 #[group(id = "build")]
@@ -62,6 +62,13 @@ pub fn build(
 ) -> Result<Vec<Built>> {
     shard.map_or(Ok(()), |shard| shard.check(&plan.targets))?;
     plan.targets.iter().try_for_each(|target| toolchain::check(target, &options.toolchain))?;
+    if options.toolchain.image_digest.is_some()
+        && plan.targets.iter().all(|it| it.toolchain.image().is_none())
+    {
+        return Err(usage!(
+            "--image-digest is for a target whose toolchain is an image, and none is selected"
+        ));
+    }
     snapshot.require(plan, "project/cmake-source", &plan.project().cmake_source, &["CMakeLists.txt"])?;
     let session = &Session::start(&options.compile, options.toolchain.offline)?;
     let mut claims = Claims::default();
@@ -71,9 +78,15 @@ pub fn build(
             ui::status("Skipped", format_args!("{}: shard {shard} has no architecture of it", target.name));
             return Ok(Built::new(target, Vec::new(), Summary::default()));
         }
-        let ready =
-            toolchain::prepare(target, &plan.places, &options.toolchain).context(target.name.clone())?;
-        let again = Reproduction::new(plan, target, options, &ready);
+        let again = |ready| Reproduction::new(plan, target, options, ready);
+        let ready = toolchain::prepare(target, &plan.places, &options.toolchain);
+        // At a terminal, the same command would only bury the hint on how to get the toolchain.
+        let ready = if actions::active() {
+            ready.with_context(|| again(None))
+        } else {
+            ready.context(target.name.clone())
+        }?;
+        let again = again(Some(&ready));
         let workspace = Workspace::new(&plan.places, &target.name, snapshot);
         Build { plan, target, snapshot, options, session, shard, ready, workspace }
             .run(&mut claims)

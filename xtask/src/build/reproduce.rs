@@ -1,5 +1,6 @@
 //! The one command that repeats a failed build on another machine.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use super::Options;
@@ -17,7 +18,8 @@ pub struct Reproduction {
 }
 
 impl Reproduction {
-    pub fn new(plan: &Plan, target: &Target, options: &Options, ready: &Ready) -> Self {
+    /// There is no `ready` where getting the toolchain is what failed.
+    pub fn new(plan: &Plan, target: &Target, options: &Options, ready: Option<&Ready>) -> Self {
         let through_cargo = std::env::var("CARGO_PKG_NAME").is_ok_and(|name| name == env!("CARGO_PKG_NAME"));
         let listed = plan.listed_target(&target.name).filter(|listed| listed.rocm == target.rocm);
         let flags = [
@@ -33,12 +35,43 @@ impl Reproduction {
             ("--engine", options.toolchain.engine.map(|engine| engine.to_string())),
             (
                 "--image-digest",
-                ready.provenance.digest.clone().filter(|_| target.toolchain.image().is_some()),
+                ready
+                    .map_or(&options.toolchain.image_digest, |ready| &ready.provenance.digest)
+                    .clone()
+                    .filter(|_| target.toolchain.image().is_some()),
             ),
         ];
         let flags = flags.iter().filter_map(|(flag, value)| Some([*flag, value.as_deref()?])).flatten();
         let program = if through_cargo { "cargo xtask" } else { "hipwheel" };
-        Self { target: target.name.clone(), command: format!("{program} build {}", shell_words::join(flags)) }
+        let command = format!("{program} build {}", join(flags.map(quote), " "));
+        Self { target: target.name.clone(), command: with_variables(plan, command) }
+    }
+}
+
+/// Adds the caller's variables that the build saw. Any may be a secret, so a value is shown only where the
+/// matrix itself gives it; the others are named. No way to set one suits all of Windows' shells.
+fn with_variables(plan: &Plan, command: String) -> String {
+    const EPOCH: &str = "SOURCE_DATE_EPOCH";
+    let names: BTreeSet<&str> = plan.project().pass_env.iter().map(String::as_str).chain([EPOCH]).collect();
+    let is_public = |(name, value): &(&str, String)| {
+        let stated = plan.file.matrix.workflow.env.get(*name).is_some_and(|stated| **stated == *value);
+        cfg!(unix) && (stated || *name == EPOCH)
+    };
+    let set = names.into_iter().filter_map(|name| Some((name, std::env::var(name).ok()?)));
+    let (shown, named): (Vec<_>, Vec<_>) = set.partition(is_public);
+    let line =
+        join(shown.iter().map(|(name, value)| format!("{name}={}", quote(value))).chain([command]), " ");
+    match named.is_empty() {
+        true => line,
+        false => format!("{line}\n# with the same {}", join(named.iter().map(|(name, _)| name), ", ")),
+    }
+}
+
+/// On Windows with double quotes, which cmd, PowerShell and bash all read.
+fn quote(word: &str) -> String {
+    match shell_words::quote(word) {
+        quoted if cfg!(windows) && quoted != word => format!("\"{word}\""),
+        quoted => quoted.into_owned(),
     }
 }
 

@@ -69,11 +69,19 @@ pub fn error(error: &anyhow::Error) {
     if !actions::active() {
         return;
     }
-    let properties = match error.downcast_ref::<Failure>() {
+    let failure = error.downcast_ref::<Failure>();
+    let properties = match failure {
         Some(failure) => locate(failure.excerpt.iter().map(String::as_str), &failure.source),
         None => locate(error.root_cause().to_string().lines().take(1), Path::new(".")),
     };
     actions::issue("error", &properties, &format!("{error:#}"));
+    let Some(Failure { further, source, .. }) = failure else { return };
+    let placed = further.iter().map(|line| (locate([line.as_str()].into_iter(), source), line));
+    for (properties, line) in
+        placed.filter(|(found, _)| !found.is_empty() && *found != properties).take(KEPT - 1)
+    {
+        actions::issue("error", &properties, line);
+    }
 }
 
 /// The audit's findings that no waiver covers.
