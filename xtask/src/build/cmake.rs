@@ -109,6 +109,10 @@ impl<'a> CMake<'a> {
                 .map(|(real, name)| format!("-ffile-prefix-map={real}={INSIDE}/{name}"));
             ["C", "CXX", "HIP"].into_iter().for_each(|language| cmake.add_flags(language, map.clone()));
         }
+        if cfg!(windows) {
+            // Microsoft's linker and LLVM's both read this, and then write a hash in place of the time.
+            cmake.variable("_LINK_".to_owned()).push_str(" /Brepro");
+        }
         if environment.is_host() && cfg!(unix) {
             // A container has no view of the user's repository either.
             let above = workspace.copy.parent().map(|folder| environment.path(folder)).unwrap_or_default();
@@ -126,11 +130,10 @@ impl<'a> CMake<'a> {
 
     /// Through the variable that CMake adds to its defaults, unless the matrix has replaced those.
     pub fn add_flags(&mut self, language: &str, flags: impl IntoIterator<Item = String>) {
-        let variable = format!("{language}FLAGS");
-        let passed = std::env::var(&variable).ok().filter(|_| self.project.pass_env.contains(&variable));
-        let value = match self.definitions.get_mut(&format!("CMAKE_{language}_FLAGS")) {
-            Some(value) => value,
-            None => self.variables.entry(variable).or_insert(passed.unwrap_or_default()),
+        let definition = format!("CMAKE_{language}_FLAGS");
+        let value = match self.definitions.contains_key(&definition) {
+            true => self.definitions.entry(definition).or_default(),
+            false => self.variable(format!("{language}FLAGS")),
         };
         for flag in flags {
             // Double quotes are the ones that CMake, sh and cmd all read.
@@ -143,6 +146,12 @@ impl<'a> CMake<'a> {
                 .trim_start()
                 .to_owned();
         }
+    }
+
+    /// A variable to add to. It starts as the matrix sets it, or lets it through.
+    fn variable(&mut self, name: String) -> &mut String {
+        let passed = std::env::var(&name).ok().filter(|_| self.project.pass_env.contains(&name));
+        self.variables.entry(name).or_insert(passed.unwrap_or_default())
     }
 
     /// Any command, in the build folder and with the build's variables.
