@@ -64,8 +64,8 @@ impl Build<'_> {
 
         let cmake = self.cmake(&environment, &sdk);
         let run = |jobs| {
-            self.write_scripts(scripts, &cmake, &environment, jobs)?;
-            attend(environment.command(&self.job(&cmake, &environment, scripts, command)))
+            let variables = self.write_scripts(scripts, &cmake, &environment, jobs)?;
+            attend(environment.command(&self.job(&cmake, &environment, scripts, command).with(&variables)))
         };
         self.session.run(&self.plan.project().package, target, &workspace.build, None, run).0
     }
@@ -98,22 +98,33 @@ impl Build<'_> {
     }
 
     /// `configure` adds its arguments to CMake's. Those of `build` go to Ninja in place of the matrix's targets.
+    /// Gives the variables that they need.
     fn write_scripts(
         &self,
         folder: &Path,
         cmake: &CMake,
         environment: &Environment,
         jobs: usize,
-    ) -> Result<()> {
+    ) -> Result<Variables> {
         let configure = line(&cmake.configure().arguments);
         let build = line(&cmake.compile(jobs, &self.plan.project().cmake_targets).arguments);
         let tree = line(&[environment.path(&self.workspace.build)]);
+        let mut variables = Variables::new();
         let scripts = if cfg!(windows) {
+            // cmd reads a script in the console's code page, so whatever may not be ASCII comes in a variable.
+            variables.extend([
+                ("HIPWHEEL_CONFIGURE_LINE".into(), configure),
+                ("HIPWHEEL_BUILD_LINE".into(), build),
+            ]);
             let steps = format!(
-                "@setlocal\r\n@cd /d {tree}\r\n@if not exist build.ninja call configure || exit /b\r\n\
-                 @if \"%~1\"==\"\" ({build}) else (ninja -j {jobs} %*)\r\n"
+                "@echo off\nsetlocal\ncd /d \"%HIPWHEEL_BUILD%\"\nif exist build.ninja goto configured\n\
+                 %HIPWHEEL_CONFIGURE_LINE%\nif errorlevel 1 exit /b 1\n:configured\n\
+                 if \"%~1\"==\"\" goto usual\nninja -j {jobs} %*\nexit /b %errorlevel%\n:usual\n%HIPWHEEL_BUILD_LINE%\n"
             );
-            [("configure.cmd", format!("@{configure} %*\r\n")), ("build.cmd", steps)]
+            [
+                ("configure.cmd", "@%HIPWHEEL_CONFIGURE_LINE% %*\r\n".into()),
+                ("build.cmd", steps.replace('\n', "\r\n")),
+            ]
         } else {
             let steps = format!(
                 "#!/bin/sh -e\ncd {tree}\n[ -f build.ninja ] || {configure}\n\
@@ -126,7 +137,7 @@ impl Build<'_> {
             #[cfg(unix)]
             fs_err::set_permissions(folder.join(name), std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
         }
-        Ok(())
+        Ok(variables)
     }
 }
 
@@ -142,10 +153,7 @@ fn interactive_shell(environment: &Environment) -> &'static [&'static str] {
 /// Arguments as a line of one of this system's scripts.
 fn line(arguments: &[String]) -> String {
     if cfg!(windows) {
-        return join(
-            arguments.iter().map(|it| format!("\"{}\"", it.replace('"', "\"\"").replace('%', "%%"))),
-            " ",
-        );
+        return join(arguments.iter().map(|it| format!("\"{}\"", it.replace('"', "\"\""))), " ");
     }
     shell_words::join(arguments)
 }
