@@ -58,7 +58,10 @@ impl Sdk {
             (None, _) => environment.variable("CXX").unwrap_or("c++".to_owned()),
         };
         let option = (!msvc::is_cl(&compiler)).then_some("--version");
-        let banner = environment.ask([compiler.as_str()].into_iter().chain(option)).unwrap_or_default();
+        // As CMake reads it: a path, which may hold spaces, or else a command such as `ccache g++`.
+        let readings = [vec![compiler.as_str()], compiler.split_whitespace().collect()];
+        let ask = |words: Vec<&str>| environment.ask(words.into_iter().chain(option));
+        let banner = readings.into_iter().find_map(ask).unwrap_or_default();
         // nvcc gives its version only after a few lines about itself.
         let has_version =
             |line: &&str| line.as_bytes().windows(3).any(|it| matches!(it, [b'0'..=b'9', b'.', b'0'..=b'9']));
