@@ -47,6 +47,8 @@ jobs:
           persist-credentials: false
       - name: Build hipwheel
         run: cargo build --locked
+      - name: Lint what is only compiled here
+        run: cargo clippy --locked --all-targets -- -D warnings
       # The runner's variables would steer the tool under test.
       - name: Test hipwheel
         run: env -u GITHUB_ACTIONS -u RUNNER_OS cargo test --locked

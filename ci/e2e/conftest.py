@@ -1,8 +1,12 @@
 import fcntl
 import os
+import shutil
 
 import pytest
+import sdk_wheels
+from fileserver import FileServer
 from support import Project, Root, checkout, run_hipwheel
+from wine import TOOLSETS, Wine
 
 
 @pytest.fixture(scope="session")
@@ -58,3 +62,20 @@ def default_run(run_folder):
 def default_wheel(default_run):
     (wheel,) = (default_run / "dist").iterdir()
     return wheel
+
+
+@pytest.fixture(scope="module")
+def wine(tmp_path_factory):
+    prefix = tmp_path_factory.mktemp("wine")
+    with Wine(prefix).running() as wine:
+        wine.install_visual_studio(TOOLSETS)
+        yield wine
+    shutil.rmtree(prefix, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def windows_tools(tmp_path_factory):
+    """An index that has Windows' CMake and Ninja."""
+    tools = sdk_wheels.build_tools(tmp_path_factory.mktemp("public"), "--platform=win_amd64")
+    with FileServer(tools) as server:
+        yield server

@@ -254,7 +254,9 @@ def test_https_is_resumed_through_a_proxy(download, authority):
 @pytest.mark.parametrize("wrong", ["issuer", "name"])
 def test_a_certificate_that_is_not_trusted_is_not_retried(download, authority, wrong):
     issuer, trusting = authority
-    certificate = trustme.CA().issue_cert("127.0.0.1") if wrong == "issuer" else issuer.issue_cert("a.example")
+    certificate = (
+        trustme.CA().issue_cert("127.0.0.1") if wrong == "issuer" else issuer.issue_cert("a.example")
+    )
     with FileServer({NAME: CONTENT}, certificate=certificate) as secure:
         printed = download.fails(secure.url(NAME), **trusting)
     assert "SSL_CERT_FILE" in printed

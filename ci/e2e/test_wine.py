@@ -1,69 +1,20 @@
 """The Windows build of hipwheel under Wine, with Windows' Python, CMake and Ninja, and bitsandbytes' DLLs."""
 
 import json
-import shutil
-import zipfile
+import os
 
 import pytest
 import sdk_wheels
 from fileserver import FileServer
-from support import FIXTURES, REPO, Project, members
-from wheels import bitsandbytes
-from wine import Wine, dos, unix
+from support import REPO, members, processes_with, run, wait_until
+from wine import ROCM_72, TOOLSETS, WindowsProject, dll, dos, unix
 
 pytestmark = pytest.mark.full
 
-ROCM_72 = ["gfx1100", "gfx1101", "gfx1102", "gfx1150", "gfx1151", "gfx1200", "gfx1201"]
-TOOLSETS = ["14.44.1", "14.38.2"]
-
-
-@pytest.fixture(scope="module")
-def wine(tmp_path_factory):
-    prefix = tmp_path_factory.mktemp("wine")
-    with Wine(prefix).running() as wine:
-        wine.install_visual_studio(TOOLSETS)
-        yield wine
-    shutil.rmtree(prefix, ignore_errors=True)
-
-
-@pytest.fixture(scope="module")
-def public(tmp_path_factory):
-    tools = sdk_wheels.build_tools(tmp_path_factory.mktemp("public"), "--platform=win_amd64")
-    with FileServer(tools) as server:
-        yield server
-
-
-def dll(suffix):
-    with zipfile.ZipFile(bitsandbytes("Windows")) as wheel:
-        return wheel.read(f"bitsandbytes/libbitsandbytes_{suffix}.dll")
-
-
-class WindowsProject(Project):
-    def __init__(self, folder, wine, public):
-        super().__init__(folder / "my projé")
-        shutil.copy(FIXTURES / "wine/CMakeLists.txt", self.path)
-        self.wine, self.home = wine, folder / "my homé"
-        self.output = self.path / "output/Windows/X64"
-        self.env = {"HIPWHEEL_HOME": dos(self.home) + "\\", "PIP_INDEX_URL": public.url("simple/")}
-        self.matrix["project"] = {"package": "tiny"}
-        self.matrix["architectures"] = [{"add": ROCM_72}]
-
-    def __call__(self, *arguments, env=None, **options):
-        self.save()
-        return self.wine.hipwheel(*arguments, cwd=self.path, env=self.env | (env or {}), **options)
-
-    def put(self, name, content):
-        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-        (self.path / name).write_bytes(content)
-
-    def given(self):
-        (noted,) = self.path.glob(".hipwheel/targets/*/build/given.txt")
-        return dict(line.split("=", 1) for line in noted.read_text().splitlines())
-
 
 @pytest.fixture
-def project(tmp_path, wine, public):
-    return WindowsProject(tmp_path, wine, public)
+def project(tmp_path, wine, windows_tools):
+    return WindowsProject(tmp_path, wine, windows_tools)
 
 
 def test_the_shipped_targets_are_planned_as_on_linux(wine, hipwheel):
@@ -93,7 +44,7 @@ def test_real_dlls_are_collected_packed_inspected_and_audited(project, hipwheel,
     assert held["tiny/libtiny_rocm72.dll"] == ROCM_72
     assert len(held["tiny/libtiny_rocm714.dll"]) == 22
 
-    project("audit", "--no-matrix", dos(wheel))
+    project("audit", "--no-matrix", "dist\\*.whl")
     project.matrix["architectures"].append({"add": ["gfx942"]})
     findings = json.loads(project("audit", "--all", "--json", dos(wheel), code=1).stdout)["findings"]
     assert any(it["rule"] == "missing-architecture" and "gfx942" in it["message"] for it in findings)
@@ -154,3 +105,32 @@ def test_a_pip_sdk_is_installed_and_handed_to_cmake(project, wine):
     given = project.given()
     assert {name: given[name] for name in expected} == expected
     assert TOOLSETS[0] in given["INCLUDE"]
+
+
+def test_the_shell_has_the_targets_own_commands(project):
+    project.matrix["targets"] = [{"os": "Windows", "backend": "cpu", "default": True}]
+    project.matrix["project"]["cmake"] = {"CMAKE_C_COMPILER": "thé & (more)"}
+    project.put("ready/libtiny_cpu.bin", dll("cpu"))
+    project("shell", "--", "build")
+    assert project.given()["CMAKE_C_COMPILER"] == "thé & (more)"
+    assert list(project.path.glob(".hipwheel/targets/*/build/bin/libtiny_cpu.dll"))
+    assert not project.output.exists()
+    project("shell", "--", "configure", "-DCMAKE_HIP_COMPILER=two words")
+    assert project.given()["CMAKE_HIP_COMPILER"] == "two words"
+    project("shell", "--", "python", "-c", "raise SystemExit(7)", code=7)
+
+
+def test_no_child_outlives_a_killed_run(project):
+    marker = f"sleeper-{os.getpid()}"
+    project.matrix["targets"] = [{"os": "Windows", "backend": "cpu", "default": True}]
+    project.append(
+        "CMakeLists.txt", f'execute_process(COMMAND python -c "import time; time.sleep(600)" {marker})'
+    )
+    with project.start("build") as running:
+        wait_until(lambda: processes_with(marker), "the configure", seconds=300)
+        running.kill()
+    wait_until(lambda: not processes_with(marker), "the children to end", seconds=30)
+
+
+def test_the_rust_tests_pass(wine):
+    run([REPO / "ci/cargo-windows", "test"], env=wine.env, input="")

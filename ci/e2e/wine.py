@@ -1,14 +1,20 @@
 """Runs hipwheel's Windows build under Wine."""
 
 import contextlib
+import shutil
 import subprocess
+import zipfile
 from pathlib import Path
 
-from support import FIXTURES, REPO, environment, run
+from support import FIXTURES, REPO, Project, environment, run
+from wheels import bitsandbytes
 
 EXE = REPO / "target/windows/x86_64-pc-windows-gnu/debug/hipwheel.exe"
 PYTHON = REPO / "target/ci/windows-python"
+ZIG = REPO / "target/ci/windows-zig/ziglang/zig.exe"
 GCC = "x86_64-w64-mingw32-gcc"
+ROCM_72 = ["gfx1100", "gfx1101", "gfx1102", "gfx1150", "gfx1151", "gfx1200", "gfx1201"]
+TOOLSETS = ["14.44.1", "14.38.2"]
 
 
 def dos(path):
@@ -83,3 +89,37 @@ class Wine:
         for software in (r"HKLM\SOFTWARE", r"HKLM\SOFTWARE\Wow6432Node"):
             key = rf"{software}\Microsoft\Windows Kits\Installed Roots"
             self.run("reg", "add", key, "/v", "KitsRoot10", "/d", f"C:/{kits}", "/f")
+
+
+def dll(suffix):
+    with zipfile.ZipFile(bitsandbytes("Windows")) as wheel:
+        return wheel.read(f"bitsandbytes/libbitsandbytes_{suffix}.dll")
+
+
+class WindowsProject(Project):
+    def __init__(self, folder, wine, public):
+        super().__init__(folder / "my projé")
+        shutil.copy(FIXTURES / "wine/CMakeLists.txt", self.path)
+        self.wine, self.home = wine, folder / "my homé"
+        self.output = self.path / "output/Windows/X64"
+        self.env = {"HIPWHEEL_HOME": dos(self.home) + "\\", "PIP_INDEX_URL": public.url("simple/")}
+        self.matrix["project"] = {"package": "tiny"}
+        self.matrix["architectures"] = [{"add": ROCM_72}]
+
+    def __call__(self, *arguments, env=None, **options):
+        self.save()
+        return self.wine.hipwheel(*arguments, cwd=self.path, env=self.env | (env or {}), **options)
+
+    def start(self, *arguments):
+        self.save()
+        quiet = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.DEVNULL)
+        env = environment(self.wine.env | self.env)
+        return subprocess.Popen(["wine", EXE, *arguments], cwd=self.path, env=env, **quiet)
+
+    def put(self, name, content):
+        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.path / name).write_bytes(content)
+
+    def given(self):
+        (noted,) = self.path.glob(".hipwheel/targets/*/build/given.txt")
+        return dict(line.split("=", 1) for line in noted.read_text().splitlines())
