@@ -214,6 +214,39 @@ def test_credentials_reach_their_own_server_and_nothing_else(download, server):
     assert download.cached() == {NAME: CONTENT}
 
 
+@pytest.mark.parametrize(
+    "entry",
+    [
+        "machine localhost login me password hunter2\n",
+        "\ufeff# The mirror.\r\nmachine LocalHost\r\n\tlogin me\r\n\tpassword hunter2\r\n",
+    ],
+    ids=["plain", "as Notepad saves it"],
+)
+def test_a_password_from_netrc_reaches_its_own_server_alone(download, server, tmp_path, entry):
+    (tmp_path / ".netrc").write_bytes(f"{entry}default login any password hunter3\n".encode())
+    with FileServer({NAME: b""}, login="me:hunter2") as private:
+        private.faults = [status(302, {"Location": server.url(NAME)})]
+        url = private.url(NAME).replace("me:hunter2@127.0.0.1", "localhost")
+        assert "hunter" not in download.gets(url, HOME=tmp_path, NETRC=None)
+    download.gets(server.url(NAME), HOME=tmp_path, NETRC=None)
+    assert ["authorization" in request.headers for request in server.requests] == [False, False]
+
+
+def test_the_urls_own_password_comes_before_netrc(download, tmp_path):
+    (tmp_path / "netrc").write_text("machine 127.0.0.1 login me password outdated\n")
+    with FileServer({NAME: CONTENT}, login="me:hunter2") as private:
+        bare = private.url(NAME).replace("me:hunter2@", "")
+        assert "~/.netrc" in download.fails(bare, NETRC=tmp_path / "netrc")
+        download.gets(private.url(NAME), NETRC=tmp_path / "netrc")
+
+
+def test_a_malformed_netrc_is_named_and_not_quoted(download, server, tmp_path):
+    (tmp_path / "netrc").write_text("machine other.example login me password two hunter2\n")
+    printed = download.gets(server.url(NAME), NETRC=tmp_path / "netrc")
+    assert f"without a password: {tmp_path / 'netrc'} is not made of" in printed
+    assert "hunter2" not in printed
+
+
 def test_a_redirect_loop_ends(download, server):
     server.faults = [status(302, {"Location": f"/{NAME}?key=hunter2"})] * 30
     printed = download.fails(server.url(NAME))

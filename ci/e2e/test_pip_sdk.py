@@ -116,6 +116,18 @@ def test_the_real_compiler_inside_wheels_gives_a_tested_wheel(way, sid, project,
     assert "Installing" not in refused
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("way", ["files", "index"])
+def test_the_password_may_come_from_netrc(way, project, env, tmp_path):
+    (tmp_path / "netrc").write_text("machine 127.0.0.1 login me password hunter2\n")
+    with FileServer(sdk_wheels.packages(RELEASE)) as amd:
+        without_compiler(project, way, amd)
+        amd.login = LOGIN
+        project("build", env=env, code=1)
+        project("build", env=env | {"NETRC": tmp_path / "netrc"})
+    assert project.record("*_cpu.so")["toolchain"]["kind"] == "pip"
+
+
 @pytest.mark.parametrize("way", ["files", pytest.param("index", marks=pytest.mark.full)])
 def test_offline_installs_from_the_download_cache(way, project, home, public, env):
     with FileServer(sdk_wheels.packages(RELEASE)) as amd:

@@ -70,7 +70,11 @@ impl Downloads {
 
     /// Lets `job` download, in an environment that has [`Downloads::mounts`].
     pub fn allow(&self, environment: &Environment, job: Job) -> Job {
-        if environment.is_host() { job.passing(PLAIN).passing(PATHS) } else { self.allow_contained(job) }
+        match environment.is_host() {
+            // A netrc file holds the passwords of other servers too, so no container gets it.
+            true => job.passing(PLAIN).passing(PATHS).passing(["NETRC"]),
+            false => self.allow_contained(job),
+        }
     }
 
     pub fn allow_contained(&self, job: Job) -> Job {

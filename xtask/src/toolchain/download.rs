@@ -13,7 +13,7 @@ use reqwest::StatusCode;
 use reqwest::blocking::{Client, Response};
 use reqwest::header::{CONTENT_RANGE, ETAG, HeaderName, IF_RANGE, LAST_MODIFIED, RANGE, RETRY_AFTER};
 
-use super::Options;
+use super::{Options, login};
 use crate::matrix::archive::{ArchiveUrl, anonymous};
 use crate::support::files::{self, fingerprint};
 use crate::support::{http, interrupt, places, ui};
@@ -112,6 +112,7 @@ impl Setback {
 struct Transfer<'a> {
     archive: &'a ArchiveUrl,
     client: Client,
+    login: Option<netrc::Authenticator>,
     retries: u32,
     partial: PathBuf,
     /// Holds the ETag or date of the file that `partial` is the start of.
@@ -126,9 +127,14 @@ impl<'a> Transfer<'a> {
             // The limit holds for each `read`, so a body may take any time while it keeps coming.
             .timeout(Duration::from_secs(silence.map_or(30, NonZeroU32::get).into()))
             .build()?;
+        // A public file needs none.
+        let login = login::of(&archive.url).unwrap_or_else(|fault| {
+            ui::warn(format_args!("downloading without a password: {fault:#}"));
+            None
+        });
         fs_err::create_dir_all(folder)?;
         let (partial, validator) = (folder.join(".partial"), folder.join(".validator"));
-        Ok(Self { archive, client, retries, partial, validator })
+        Ok(Self { archive, client, login, retries, partial, validator })
     }
 
     fn discard(&self) -> Result<()> {
@@ -165,6 +171,9 @@ impl<'a> Transfer<'a> {
         interrupt::check()?;
         let offset = self.received();
         let mut request = self.client.get(self.archive.url.clone());
+        if let Some(entry) = &self.login {
+            request = request.basic_auth(&entry.login, Some(&entry.password));
+        }
         if offset > 0 {
             request = request.header(RANGE, format!("bytes={offset}-"));
             if let Some(validator) = std::fs::read(&self.validator).ok().filter(|it| !it.is_empty()) {
@@ -209,7 +218,7 @@ impl<'a> Transfer<'a> {
                 Ok(Some(Setback { cause: anyhow!(answer), pause }))
             }
             status if [401, 403, 407].contains(&status.as_u16()) => {
-                bail!("{answer}\nhint: check the user and password in the URL, or in the proxy's")
+                bail!("{answer}\nhint: check the user and password in the URL or in ~/.netrc, or the proxy's")
             }
             _ => bail!("{answer}\nhint: check the URL, and that this ROCm release was published there"),
         }

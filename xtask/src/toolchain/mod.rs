@@ -4,6 +4,7 @@ pub mod debian;
 mod download;
 mod hip;
 mod image;
+mod login;
 pub mod msvc;
 pub mod packages;
 pub mod pip;
