@@ -14,7 +14,7 @@ use crate::support::files::{self, file_name};
 use crate::support::places::{self, Places};
 use crate::support::text::{did_you_mean, join};
 use crate::support::{process, ui};
-use crate::toolchain::debian;
+use crate::toolchain::{conda, debian};
 use crate::usage;
 
 /// What the names of the images that hipwheel derives start with.
@@ -126,7 +126,11 @@ fn of_kind(kind: Kind, checkout: Option<&Places>) -> Result<Vec<Item>> {
             });
             trees.chain(own(&LEFT_BY_RUNS)).collect()
         }
-        Kind::Roots => shared(debian::roots_folder()?, "").chain(shared(home.join("sdks"), "sdk-")).collect(),
+        Kind::Roots => {
+            let folders =
+                [(debian::roots_folder()?, ""), (home.join("sdks"), "sdk-"), (conda::folder()?, "conda-")];
+            folders.into_iter().flat_map(|(parent, lock_prefix)| shared(parent, lock_prefix)).collect()
+        }
         Kind::Downloads => shared(home.join("downloads"), "download-").chain(own(&["wheelhouse"])).collect(),
         Kind::Images => {
             let runtimes = [engine::Kind::Docker, engine::Kind::Podman].into_iter().flat_map(Runtime::probe);

@@ -1,5 +1,6 @@
 //! Gets a target's SDK onto this machine, and finds out what is in it.
 
+pub mod conda;
 pub mod debian;
 mod download;
 mod hip;
@@ -7,6 +8,7 @@ mod image;
 mod login;
 pub mod msvc;
 pub mod packages;
+pub mod patchelf;
 pub mod pip;
 pub mod python;
 mod sdk;

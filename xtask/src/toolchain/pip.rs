@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::{Options, download, python};
 use crate::engine::{Access, Base, Downloads, Environment, Job};
 use crate::matrix::archive::{ArchiveUrl, anonymous, parse_url};
-use crate::matrix::{Pip, Size, Variables};
+use crate::matrix::{List, Pip, Size, Variables};
 use crate::support::files::{self, Partial, file_name, fingerprint, slashed};
 use crate::support::process::Log;
 use crate::support::text::join;
@@ -47,6 +47,10 @@ impl Installed {
             let mut paths = found.root.iter().chain([&found.venv.python]);
             found.format == FORMAT && found.folder == folder && paths.all(|path| Path::new(path).exists())
         }))
+    }
+
+    pub fn python(&self) -> &str {
+        &self.venv.python
     }
 
     /// Adds the programs that the machine lacks, and leaves it its own Python.
@@ -91,6 +95,12 @@ fn tools(wanted: &Pip) -> Vec<String> {
 /// CMake and Ninja alone, for a machine that lacks them.
 pub fn prepare_tools(log: PathBuf, options: &Options) -> Result<Installed> {
     install_once(&Pip::default(), "CMake and Ninja", ByteSize::mb(300), log, options)
+}
+
+/// One Python package that hipwheel itself runs.
+pub(super) fn prepare_program(requirement: &str, log: PathBuf, options: &Options) -> Result<Installed> {
+    let wanted = Pip { tools: Some(List(vec![requirement.to_owned()])), ..Pip::default() };
+    install_once(&wanted, requirement, ByteSize::mb(300), log, options)
 }
 
 pub fn prepare(wanted: &Pip, disk: Option<Size>, log: PathBuf, options: &Options) -> Result<Installed> {
