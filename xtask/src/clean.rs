@@ -10,6 +10,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::engine::{self, Runtime};
+use crate::support::error::Hint;
 use crate::support::files::{self, file_name};
 use crate::support::places::{self, Places};
 use crate::support::text::{did_you_mean, join};
@@ -87,11 +88,8 @@ pub fn find(checkout: Option<&Places>, words: &[String]) -> Result<Vec<Item>> {
     if let Some(word) = words.iter().find(is_unknown) {
         let known =
             items.iter().map(|item| item.name.as_str()).chain(Kind::ALL.iter().map(|kind| kind.word()));
-        return Err(usage!(
-            "nothing is named `{word}`{}\nhint: use {}, or a name that `hipwheel clean` lists",
-            did_you_mean(word, known),
-            join(Kind::ALL, ", ")
-        ));
+        return Err(usage!("nothing is named `{word}`{}", did_you_mean(word, known))
+            .hint(format!("use {}, or a name that `hipwheel clean` lists", join(Kind::ALL, ", "))));
     }
     items.retain(|item| words.is_empty() || words.iter().any(|word| means(word, item)));
     items.par_iter_mut().for_each(Item::measure);

@@ -1,6 +1,7 @@
 //! The implementation of the `hipwheel` command. It is a library so that tests and fuzz targets can reach
 //! it; the command line, not this crate's items, is the stable interface.
 
+pub mod artifact;
 pub mod audit;
 pub mod binary;
 pub mod build;
@@ -14,8 +15,9 @@ pub mod github;
 pub mod init;
 pub mod matrix;
 pub mod plan;
-pub mod record;
+pub mod python;
 pub mod rocm;
+pub mod source;
 pub mod support;
 pub mod testing;
 pub mod toolchain;
@@ -25,26 +27,40 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+use support::error::Fault;
+
 pub fn main() -> ExitCode {
     #[cfg(target_os = "linux")]
     if std::env::args_os().nth(1).is_some_and(|first| first == compile::LAUNCH) {
         let result = compile::launcher::main(std::env::args_os().skip(2).collect());
-        return result.unwrap_or_else(|error| support::error::report(&error));
+        return result.unwrap_or_else(|error| Fault::of(&error).report());
     }
     // Windows' shells leave `dist/*.whl` for the program to expand.
-    let cli = cli::Cli::parse_from(wild::args_os());
+    let cli = match cli::Cli::try_parse_from(wild::args_os()) {
+        Ok(cli) => cli,
+        Err(wrong) if wrong.use_stderr() => wrong.exit(),
+        Err(help) => {
+            support::ui::result(help.render().ansi().to_string().trim_end());
+            return support::ui::check_results_arrived()
+                .map_or_else(|error| fail(&error), |()| ExitCode::SUCCESS);
+        }
+    };
     support::interrupt::install();
     let result = commands::run(cli);
     support::interrupt::exit_if_requested();
-    result.unwrap_or_else(|error| fail(&error))
+    result
+        .and_then(|code| support::ui::check_results_arrived().map(|()| code))
+        .unwrap_or_else(|error| fail(&error))
 }
 
 fn fail(error: &anyhow::Error) -> ExitCode {
-    let code = support::error::report(error);
+    let mut fault = Fault::of(error);
+    fault.hint = fault.hint.or_else(|| Some(error.downcast_ref::<build::Failure>()?.remedy()?.to_owned()));
+    let code = fault.report();
     if let Some(again) = error.downcast_ref::<build::Reproduction>() {
         support::ui::note(format_args!("reproduce: {}", again.command));
     }
-    github::annotate::error(error);
-    github::summary::failed(error);
+    github::annotate::error(error, &fault);
+    github::summary::failed(error, &fault);
     code
 }

@@ -1,67 +1,13 @@
 //! What the audit reports, as plain data and as text.
 
 use std::fmt;
-use std::str::FromStr;
 
 use serde::Serialize;
 
 use crate::binary::printable;
-use crate::support::text::counted;
-use crate::support::text::{did_you_mean, join};
+use crate::matrix::Rule;
+use crate::support::text::{counted, join};
 use crate::support::ui;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Rule {
-    Unreadable,
-    NoDeviceCode,
-    MissingArchitecture,
-    MissingLibrary,
-    SuffixMismatch,
-    DppFloatTruncation,
-    PlatformTag,
-    Runpath,
-    Record,
-    Size,
-}
-
-const NAMES: [(Rule, &str); 10] = [
-    (Rule::Unreadable, "unreadable"),
-    (Rule::NoDeviceCode, "no-device-code"),
-    (Rule::MissingArchitecture, "missing-architecture"),
-    (Rule::MissingLibrary, "missing-library"),
-    (Rule::SuffixMismatch, "suffix-mismatch"),
-    (Rule::DppFloatTruncation, "dpp-float-truncation"),
-    (Rule::PlatformTag, "platform-tag"),
-    (Rule::Runpath, "runpath"),
-    (Rule::Record, "record"),
-    (Rule::Size, "size"),
-];
-
-impl Rule {
-    pub fn all() -> impl Iterator<Item = Self> {
-        NAMES.into_iter().map(|(rule, _)| rule)
-    }
-}
-
-impl FromStr for Rule {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let typed = text.trim().to_lowercase().replace('_', "-");
-        NAMES.iter().find(|(_, name)| *name == typed).map(|(rule, _)| *rule).ok_or_else(|| {
-            let names = NAMES.map(|(_, name)| name);
-            format!("`{text}` is not one of the rules ({}){}", join(names, ", "), did_you_mean(&typed, names))
-        })
-    }
-}
-
-impl fmt::Display for Rule {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(NAMES.iter().find(|(rule, _)| rule == self).expect("every rule is named").1)
-    }
-}
-
-crate::serde_as_text!(Rule, "an audit rule such as runpath");
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -116,8 +62,8 @@ impl Finding {
             severity: Severity::Error,
             wheel: String::new(),
             library: library.to_owned(),
-            // A cause from deeper down may bring a hint of its own, and a wheel's text must not start a line.
-            message: printable(message.into().replace("\nhint: ", "; ").as_bytes()),
+            // A wheel's text must not start a line.
+            message: printable(message.into().as_bytes()),
             fix: fix.into(),
             waived: None,
             sites: Vec::new(),

@@ -9,9 +9,9 @@ use bytesize::ByteSize;
 use serde::Serialize;
 
 use crate::binary::{Binary, Depth, Format, Spool, in_gpu_order};
+use crate::python::platform::{Floor, glibc_floor};
 use crate::support::text::counted;
 use crate::support::text::join;
-use crate::wheel::platform::{Floor, glibc_floor};
 use crate::wheel::read::{Wheel, base_name};
 
 const GRID_WIDTH: usize = 110;

@@ -12,9 +12,10 @@ use std::path::Path;
 
 use anyhow::Result;
 
-pub use finding::{Finding, Rule, Severity, Site, passes, print, verdict};
+pub use finding::{Finding, Severity, Site, passes, print, verdict};
 
 use crate::binary::Depth;
+pub use crate::matrix::Rule;
 use crate::matrix::{AuditSettings, Libraries};
 use crate::plan::{Plan, Target};
 use crate::rocm::GpuTarget;

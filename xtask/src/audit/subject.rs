@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::Expectations;
+use crate::artifact::record::{self, Record};
 use crate::binary::Binary;
 use crate::plan::Target;
-use crate::record::{self, Record};
 use crate::rocm::suffix::rocm_digits;
 use crate::rocm::{Backend, Coverage};
 use crate::wheel::read::{Contents, Member, Wheel, base_name};

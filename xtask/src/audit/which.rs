@@ -11,6 +11,7 @@ use crate::binary::{Binary, Depth, in_gpu_order};
 use crate::rocm::selection::{Libraries, Machine, Match};
 use crate::rocm::suffix::LibraryName;
 use crate::rocm::{Coverage, GpuTarget, Os};
+use crate::support::error::Hint;
 use crate::support::text::join;
 use crate::usage;
 use crate::wheel::read::{Member, Wheel};
@@ -91,7 +92,10 @@ fn family<'a>(wheel: &'a Wheel, wanted: Option<&str>, extension: &str) -> Result
     match all.iter().filter(is_wanted).collect::<Vec<_>>()[..] {
         [only] => Ok(*only),
         [] if all.is_empty() => Ok(("", "")),
-        _ => Err(usage!("--name must choose one set of the wheel's libraries\nhint: it has {listed}")),
+        _ => {
+            Err(usage!("--name must choose one set of the wheel's libraries")
+                .hint(format!("it has {listed}")))
+        }
     }
 }
 

@@ -108,6 +108,10 @@ impl Failure {
         }
     }
 
+    pub fn remedy(&self) -> Option<&'static str> {
+        self.cause.map(|(_, remedy)| remedy)
+    }
+
     /// Any file of the build tree may then be cut short.
     pub fn is_full_disk(&self) -> bool {
         self.cause.is_some_and(|(cause, _)| cause == CAUSES[0].1)
@@ -121,8 +125,7 @@ impl fmt::Display for Failure {
             write!(f, ", because {cause}")?;
         }
         self.excerpt.iter().filter(|line| !line.is_empty()).try_for_each(|line| write!(f, "\n    {line}"))?;
-        write!(f, "\nfull log: {}", self.log.display())?;
-        self.cause.map_or(Ok(()), |(_, remedy)| write!(f, "\nhint: {remedy}"))
+        write!(f, "\nfull log: {}", self.log.display())
     }
 }
 

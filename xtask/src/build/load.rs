@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::collect::Found;
+use crate::artifact::collect::Found;
 use crate::engine::{Environment, Job};
 use crate::support::files;
 use crate::toolchain::python;

@@ -1,31 +1,32 @@
 //! Configures, compiles and collects the selected targets.
 
 mod cmake;
-pub mod collect;
+
 mod diagnose;
-mod foreign;
+
 mod graph;
 mod load;
 mod reproduce;
 mod shell;
-pub mod source;
+
 mod target;
 mod workspace;
 
 use anyhow::{Context, Result};
 
-use collect::Claims;
 pub use diagnose::Failure;
-pub use foreign::collect_from;
+
 pub use reproduce::Reproduction;
 pub use shell::shell;
-use source::Snapshot;
+
 use target::Build;
 use workspace::Workspace;
 
+use crate::artifact::collect::{self, Claims};
+use crate::artifact::record::Record;
 use crate::compile::{self, Session, Shard, Summary};
 use crate::plan::{Plan, Target};
-use crate::record::Record;
+use crate::source::Snapshot;
 use crate::support::{actions, ui};
 use crate::{toolchain, usage};
 

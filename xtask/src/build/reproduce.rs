@@ -79,7 +79,7 @@ fn quote(word: &str) -> String {
 /// reader of a runner's log starts at the top of a checkout.
 fn matrix_argument(plan: &Plan) -> Option<String> {
     let path = plan.file.path();
-    let top = crate::github::repository_of(&plan.places.root).filter(|_| actions::active());
+    let top = files::repository_of(&plan.places.root).filter(|_| actions::active());
     let start = top.map(ToOwned::to_owned).or_else(|| dunce::canonicalize(".").ok()).unwrap_or_default();
     let nearest = start.ancestors().map(|folder| folder.join(FILE_NAME)).find(|found| found.is_file());
     (nearest.as_deref() != Some(path)).then(|| files::slashed(path.strip_prefix(&start).unwrap_or(path)))

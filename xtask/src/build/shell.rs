@@ -9,13 +9,14 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::cmake::CMake;
-use super::source::Snapshot;
 use super::workspace::{State, Workspace};
 use super::{Build, Options};
 use crate::compile::Session;
 use crate::engine::{Environment, Job, Mount};
 use crate::matrix::Variables;
 use crate::plan::{Plan, Target};
+use crate::source::Snapshot;
+use crate::support::error::explain;
 use crate::support::files::{self, fingerprint};
 use crate::support::text::join;
 use crate::support::{interrupt, ui};
@@ -47,7 +48,7 @@ impl Build<'_> {
         // A toolchain that cannot build is the one that most needs looking into.
         let sdk = self.probe(&mut environment, "Entering").or_else(|fault| {
             interrupt::check()?;
-            ui::warn(format_args!("a build would stop here: {fault:#}"));
+            ui::warn(format_args!("a build would stop here: {}", explain(&fault)));
             let bare = Sdk { compiler: None, hip: None, variables: Variables::new() };
             anyhow::Ok(Sdk::enter(&mut environment, &self.ready, target.backend).unwrap_or(bare))
         })?;

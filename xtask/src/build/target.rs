@@ -2,18 +2,19 @@
 
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 
 use super::cmake::CMake;
-use super::collect::{self, Claims, Found};
-use super::source::Snapshot;
 use super::workspace::{State, Workspace};
 use super::{Built, Failure, Options, load};
+use crate::artifact::collect::{self, Claims, Found};
+use crate::artifact::record::Record;
 use crate::compile::{Session, Shard, Summary};
 use crate::engine::{self, Access, Environment, Job, Mount};
 use crate::plan::{Plan, Target};
-use crate::record::Record;
 use crate::rocm::Os;
+use crate::source::Snapshot;
+use crate::support::error::Hint;
 use crate::support::files::{self, fingerprint};
 use crate::support::process::Log;
 use crate::support::text::join;
@@ -95,9 +96,8 @@ impl Build<'_> {
         let unread = if first { cmake.unread_options(&printed) } else { Vec::new() };
         ensure!(
             unread.is_empty(),
-            "the project never reads the CMake option {}\nhint: check its spelling; an option for some targets \
-                 only belongs under their own `cmake`",
-            join(unread, ", ")
+            anyhow!("the project never reads the CMake option {}", join(unread, ", "))
+                .hint("check its spelling; an option for some targets only belongs under their own `cmake`")
         );
         Ok(())
     }

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::source::{Manifest, Snapshot};
+use crate::artifact::record::Record;
 use crate::engine::Mount;
-use crate::record::Record;
 use crate::rocm::Architecture;
+use crate::source::{Manifest, Snapshot};
 use crate::support::files;
 use crate::support::places::Places;
 

@@ -2,11 +2,11 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::build::source::Snapshot;
 use crate::build::{self, Options};
 use crate::cli::{Global, Select};
 use crate::compile::Shard;
 use crate::github::summary;
+use crate::source::Snapshot;
 use crate::support::{actions, ui};
 
 #[derive(Debug, clap::Args)]

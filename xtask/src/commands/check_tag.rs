@@ -6,8 +6,8 @@ use anyhow::Result;
 use crate::cli::Global;
 use crate::github::tag;
 use crate::plan::Selection;
+use crate::python::WheelName;
 use crate::usage;
-use crate::wheel::WheelName;
 
 #[derive(Debug, clap::Args)]
 #[command(

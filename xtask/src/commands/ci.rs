@@ -3,9 +3,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::build::source::Snapshot;
 use crate::cli::{Global, Select};
 use crate::plan::Plan;
+use crate::source::Snapshot;
 use crate::support::{files, ui};
 use crate::{audit, build, github, testing, wheel};
 

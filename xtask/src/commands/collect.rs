@@ -3,7 +3,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::build;
+use crate::artifact;
 use crate::cli::{Global, Select};
 use crate::matrix::{Libraries, MatrixFile};
 use crate::plan::Selection;
@@ -38,6 +38,7 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
     let os = selection.os()?;
     let _lock = places.lock()?;
     let folder_for = |os| args.out.clone().unwrap_or_else(|| places.output(os));
-    let collected = build::collect_from(&args.from, &patterns, os, &targets, folder_for, &places.staging())?;
+    let collected =
+        artifact::collect_from(&args.from, &patterns, os, &targets, folder_for, &places.staging())?;
     super::print_paths(global, "libraries", &collected)
 }

@@ -28,7 +28,7 @@ use anyhow::Result;
 use crate::cli::{Cli, Command, Global};
 use crate::matrix::MatrixFile;
 use crate::plan::{Plan, Selection};
-use crate::support::{actions, ui};
+use crate::support::{actions, secrets, ui};
 
 pub fn run(Cli { command, global }: Cli) -> Result<ExitCode> {
     match command {
@@ -59,6 +59,7 @@ fn load_plan(global: &Global, selection: &Selection) -> Result<Plan> {
 }
 
 fn plan_of(file: MatrixFile, selection: &Selection) -> Result<Plan> {
+    secrets::declare(&file.matrix.project.pass_env);
     let plan = crate::plan::plan(file, selection)?;
     plan.warnings.iter().for_each(ui::warn);
     Ok(plan)

@@ -3,6 +3,7 @@ use std::process::{ExitCode, ExitStatus};
 use anyhow::Result;
 
 use crate::cli::{Global, Select};
+use crate::support::error::Hint;
 use crate::support::text::join;
 use crate::{build, compile, toolchain, usage};
 
@@ -29,9 +30,9 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
     let plan = super::load_plan(global, &args.select.selection())?;
     if plan.explicit && plan.targets.len() > 1 {
         let names = join(plan.targets.iter().map(|target| &target.name), ", ");
-        return Err(usage!(
-            "a shell is for one target, and the call selects {names}\nhint: name one with --target"
-        ));
+        return Err(
+            usage!("a shell is for one target, and the call selects {names}").hint("name one with --target")
+        );
     }
     let compile = compile::Options { plain: args.plain, ..Default::default() };
     let options = build::Options { compile, toolchain: args.toolchain.clone() };

@@ -3,8 +3,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::build::source::Snapshot;
 use crate::cli::{Global, Select};
+use crate::source::Snapshot;
 use crate::{testing, toolchain, usage};
 
 #[derive(Debug, clap::Args)]

@@ -3,9 +3,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::build::source::Snapshot;
 use crate::cli::{Global, Select};
 use crate::plan::Selection;
+use crate::source::Snapshot;
 use crate::{toolchain, wheel};
 
 #[derive(Debug, clap::Args)]

@@ -154,5 +154,5 @@ impl Doctor {
 }
 
 fn install(names: &[&str]) -> String {
-    packages::hint(names).replace("hint: add --with-deps", "add --with-deps to the build")
+    packages::hint(names).replace("add --with-deps", "add --with-deps to the build")
 }

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use crate::engine::Kind;
 use crate::rocm::{GpuTarget, HipVersion, RocmRelease};
+use crate::support::error::Fault;
 use crate::support::text::join;
 use crate::toolchain::Sdk;
 
@@ -91,10 +92,8 @@ impl Report {
 
     /// The error's hint is the fix.
     pub(super) fn add_error(&mut self, blocking: bool, error: &anyhow::Error) {
-        let text = format!("{error:#}");
-        let (problem, fix) =
-            text.split_once("\nhint: ").unwrap_or((&text, "correct that, and run this again"));
-        self.add(blocking, problem, fix);
+        let Fault { message, hint, .. } = Fault::of(error);
+        self.add(blocking, message, hint.as_deref().unwrap_or("correct that, and run this again"));
     }
 }
 

@@ -1,11 +1,12 @@
 //! Whether one target can be built on this machine.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 
 use super::report::{TargetState, Versions};
 use super::{Doctor, install};
 use crate::engine::{Access, Kind};
 use crate::plan::{Target, Toolchain};
+use crate::support::error::Hint;
 use crate::support::files;
 use crate::support::places::Places;
 use crate::support::text::join;
@@ -28,7 +29,7 @@ impl Doctor {
         let Some(engine) = self.engine_among(candidates) else {
             let names =
                 self.options.engine.map_or_else(|| join(candidates, " or "), |named| named.to_string());
-            bail!("it needs {names}, and none works here\nhint: {}", self.engine_fix(candidates));
+            bail!(anyhow!("it needs {names}, and none works here").hint(self.engine_fix(candidates)));
         };
         state.engine = Some(engine);
         // Even offline, a pip SDK would be installed from the download cache.
@@ -65,7 +66,7 @@ impl Doctor {
     fn can_fetch(&self, target: &Target, engine: Kind) -> Result<()> {
         let missing = debian::missing_packages();
         if matches!(target.toolchain, Toolchain::Debian(_)) && !missing.is_empty() {
-            bail!("making its Debian root needs {}\nhint: {}", missing.join(", "), install(&missing));
+            bail!(anyhow!("making its Debian root needs {}", missing.join(", ")).hint(install(&missing)));
         }
         let runtime = self.runtimes.iter().find(|it| it.kind == engine && target.toolchain.image().is_some());
         let folder = runtime.map_or_else(crate::support::places::home, |it| Ok(it.storage.clone()))?;

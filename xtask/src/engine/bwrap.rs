@@ -4,9 +4,10 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 
 use super::{Access, Engine, Job, ROOT_PATH, RootLayout, gpu_devices};
+use crate::support::error::Hint;
 use crate::support::process;
 
 const ISOLATION: [&str; 9] = [
@@ -43,7 +44,7 @@ pub fn probe() -> Result<()> {
         "it needs user namespaces; allow them (`sudo sysctl -w kernel.unprivileged_userns_clone=1`), or, \
          inside a container, make that container privileged"
     };
-    bail!("bubblewrap is blocked: {}\nhint: {remedy}", output.text.trim())
+    bail!(anyhow!("bubblewrap is blocked: {}", output.text.trim()).hint(remedy))
 }
 
 pub struct Bwrap {

@@ -1,10 +1,11 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use super::{Access, Base, Container, Engine, Job, Kind, Mount, bwrap, host};
 use crate::matrix::Variables;
+use crate::support::error::Hint;
 use crate::support::files::slashed;
 use crate::support::process::{self, Output};
 
@@ -80,8 +81,8 @@ impl Environment {
         let running = !matches!(self.kind, Kind::Docker | Kind::Podman) || self.ask(["true"]).is_some();
         anyhow::ensure!(
             running,
-            "the container stopped\nhint: check that {} is running, and try again",
-            self.kind
+            anyhow!("the container stopped")
+                .hint(format!("check that {} is running, and try again", self.kind))
         );
         Ok(())
     }

@@ -4,9 +4,10 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 
 use super::Kind;
+use crate::support::error::Hint;
 use crate::support::process::{self, Group};
 
 #[derive(Debug, Clone)]
@@ -44,7 +45,7 @@ impl Runtime {
                 _ => "start the daemon (`sudo systemctl start docker`)",
             };
             let cause = output.text.lines().rfind(|line| line.len() > 10 && !line.starts_with("storage="));
-            bail!("{kind} does not answer: {}\nhint: {remedy}", cause.unwrap_or("it printed nothing"));
+            bail!(anyhow!("{kind} does not answer: {}", cause.unwrap_or("it printed nothing")).hint(remedy));
         };
         let root_is_caller = kind == Kind::Podman || output.text.contains("rootless");
         Ok(Self { kind, storage: storage.into(), root_is_caller })

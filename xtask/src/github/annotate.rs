@@ -4,6 +4,7 @@ use std::path::Path;
 
 use crate::audit::{Finding, Severity};
 use crate::build::Failure;
+use crate::support::error::Fault;
 use crate::support::{actions, files, places};
 
 /// The runner keeps this many annotations of each level from one step.
@@ -46,7 +47,7 @@ fn in_checkout(file: &Path) -> Option<String> {
             let inside = file.ancestors().take_while(|folder| folder.starts_with(workspace));
             inside.filter(|folder| folder.join(".git").exists()).last().unwrap_or(workspace)
         }
-        None => super::repository_of(&file)?,
+        None => files::repository_of(&file)?,
     };
     let path = file.strip_prefix(top).ok()?;
     path.iter().all(|part| part != ".hipwheel").then(|| files::slashed(path))
@@ -65,7 +66,7 @@ fn locate<'a>(lines: impl Iterator<Item = &'a str>, folder: &Path) -> Vec<(&'sta
 }
 
 /// The error that ended a command.
-pub fn error(error: &anyhow::Error) {
+pub fn error(error: &anyhow::Error, fault: &Fault) {
     if !actions::active() {
         return;
     }
@@ -74,7 +75,7 @@ pub fn error(error: &anyhow::Error) {
         Some(failure) => locate(failure.excerpt.iter().map(String::as_str), &failure.source),
         None => locate(error.root_cause().to_string().lines().take(1), Path::new(".")),
     };
-    actions::issue("error", &properties, &format!("{error:#}"));
+    actions::issue("error", &properties, &fault.explained());
     let Some(Failure { further, source, .. }) = failure else { return };
     let placed = further.iter().map(|line| (locate([line.as_str()].into_iter(), source), line));
     for (properties, line) in

@@ -5,10 +5,3 @@ pub mod annotate;
 pub mod summary;
 pub mod tag;
 pub mod workflow;
-
-use std::path::Path;
-
-/// The top of the git checkout that holds `folder`.
-pub fn repository_of(folder: &Path) -> Option<&Path> {
-    folder.ancestors().find(|ancestor| ancestor.join(".git").exists())
-}

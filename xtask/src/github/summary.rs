@@ -9,6 +9,7 @@ use crate::audit::inventory::Inventory;
 use crate::audit::{self, Finding};
 use crate::build::{Built, Reproduction};
 use crate::plan::Plan;
+use crate::support::error::Fault;
 use crate::support::text::join;
 use crate::support::{actions, files};
 
@@ -112,11 +113,11 @@ pub fn audited(wheel: &Path, findings: &[Finding]) {
     });
 }
 
-pub fn failed(error: &anyhow::Error) {
+pub fn failed(error: &anyhow::Error, fault: &Fault) {
     actions::summary(|| {
         let again = error.downcast_ref::<Reproduction>();
         let again = again.map(|it| format!("To reproduce it:\n\n{}", code(&it.command))).unwrap_or_default();
-        heading("Failed") + &code(&format!("{error:#}")) + &again
+        heading("Failed") + &code(&fault.explained()) + &again
     });
 }
 

@@ -2,12 +2,14 @@
 
 use std::fmt::Display;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use pep440_rs::Version;
 
 use crate::plan::Plan;
+use crate::python::WheelName;
+use crate::python::pyproject::{self, Pyproject};
+use crate::support::error::Hint;
 use crate::support::ui;
-use crate::wheel::WheelName;
 
 /// The version that a tag ends with: `v1.0`, `1.0`, `nibble-v1.0` and `python/1.0` all name 1.0.
 fn version_in(tag: &str) -> Option<Version> {
@@ -23,9 +25,9 @@ pub fn check(tag: &str, wheel: &WheelName) -> Result<()> {
 
 /// Before any build. A version that pyproject.toml leaves to the backend has to wait for the wheel.
 pub fn check_source(tag: &str, plan: &Plan) -> Result<()> {
-    let file = plan.project().wheel.source.under(&plan.source()).join("pyproject.toml");
-    let table = std::fs::read_to_string(&file).ok().and_then(|text| text.parse::<toml::Table>().ok());
-    match table.as_ref().and_then(|table| table.get("project")?.get("version")?.as_str()) {
+    let folder = plan.project().wheel.source.under(&plan.source());
+    let file = folder.join(pyproject::FILE_NAME);
+    match Pyproject::of_folder(&folder)?.text("project.version") {
         Some(version) => compare(tag, version, &file.display()),
         None => {
             ui::status("Skipped", format_args!("the tag's check: {} states no version", file.display()));
@@ -38,11 +40,12 @@ pub fn check_source(tag: &str, plan: &Plan) -> Result<()> {
 fn compare(tag: &str, version: &str, holder: &dyn Display) -> Result<()> {
     let built: Version = version.parse().with_context(|| format!("{holder} has no valid version"))?;
     let tagged = version_in(tag)
-        .with_context(|| format!("the tag `{tag}` names no version\nhint: tag this release as v{built}"))?;
+        .with_context(|| format!("the tag `{tag}` names no version"))
+        .hint(format!("tag this release as v{built}"))?;
     ensure!(
         tagged == built,
-        "the tag `{tag}` names version {tagged}, and {holder} has version {built}\n\
-         hint: change the project's version and tag that commit, or tag this one as v{built}"
+        anyhow!("the tag `{tag}` names version {tagged}, and {holder} has version {built}")
+            .hint(format!("change the project's version and tag that commit, or tag this one as v{built}"))
     );
     Ok(())
 }

@@ -10,6 +10,7 @@ use super::python::PythonProject;
 use super::survey::{self, Trial};
 use crate::matrix::{FORMAT, Libraries, Variables};
 use crate::rocm::Backend;
+use crate::support::error::{Fault, Hint};
 use crate::support::files::slashed;
 use crate::support::text::join;
 
@@ -176,48 +177,56 @@ impl Draft {
     }
 
     /// Each reason why the first `ci` may fail, with its remedy.
-    pub fn warnings(&self) -> Vec<String> {
+    pub fn warnings(&self) -> Vec<Fault> {
         let outcome = &self.hip.outcome;
         let mut warnings = Vec::new();
         if outcome.hip == Reached::Never {
-            warnings.push(
-                "found no way in which the CMake files turn HIP on\nhint: if an option does, put it under \
-                 `project.cmake`; otherwise add `enable_language(HIP)`"
-                    .to_owned(),
-            );
+            warnings.push(Fault::new("found no way in which the CMake files turn HIP on").hint(
+                "if an option does, put it under \
+                 `project.cmake`; otherwise add `enable_language(HIP)`",
+            ));
         }
         if outcome.libraries.is_empty() {
-            warnings.push(
-                "found no shared library in the CMake files\nhint: make one with `add_library(NAME SHARED …)`, and \
-                 name its file under `project.libraries`"
-                    .to_owned(),
-            );
+            warnings.push(Fault::new("found no shared library in the CMake files").hint(
+                "make one with `add_library(NAME SHARED …)`, and \
+                 name its file under `project.libraries`",
+            ));
         }
         if let Some(list) = self.hip.own_architectures() {
-            warnings.push(format!(
-                "the CMake files fix the architectures to {list}, so the audit will miss the others\nhint: set \
-                 CMAKE_HIP_ARCHITECTURES only `if(NOT DEFINED CMAKE_HIP_ARCHITECTURES)`"
-            ));
+            warnings.push(
+                Fault::new(format!(
+                    "the CMake files fix the architectures to {list}, so the audit will miss the others"
+                ))
+                .hint("set CMAKE_HIP_ARCHITECTURES only `if(NOT DEFINED CMAKE_HIP_ARCHITECTURES)`"),
+            );
         }
         if !self.packages.unknown.is_empty() {
-            warnings.push(format!(
-                "the CMake files require {}\nhint: add what provides that to the `packages` of debian-sid, and to the \
-                 images' `setup`",
-                self.packages.unknown.join(", ")
-            ));
+            warnings.push(
+                Fault::new(format!("the CMake files require {}", self.packages.unknown.join(", "))).hint(
+                    "add what provides that to the `packages` of debian-sid, and to the images' `setup`",
+                ),
+            );
         }
         if !outcome.extensions.is_empty() {
-            warnings.push(format!(
-                "the Python extension module {} is not collected, since it serves one Python only\nhint: let the wheel \
-                 backend build it, in the toolchain that `project.wheel.toolchain` names",
-                join(&outcome.extensions, ", ")
-            ));
+            warnings.push(
+                Fault::new(format!(
+                    "the Python extension module {} is not collected, since it serves one Python only",
+                    join(&outcome.extensions, ", ")
+                ))
+                .hint(
+                    "let the wheel backend build it, in the toolchain that `project.wheel.toolchain` names",
+                ),
+            );
         }
         if self.python.compiles {
             warnings.push(
-                "setup.py seems to run CMake, and the wheel backend runs where there may be no SDK\nhint: let a \
-                 variable stop it, and set that under `project.wheel.env`"
-                    .to_owned(),
+                Fault::new(
+                    "setup.py seems to run CMake, and the wheel backend runs where there may be no SDK",
+                )
+                .hint(
+                    "let a \
+                 variable stop it, and set that under `project.wheel.env`",
+                ),
             );
         }
         warnings

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use crate::support::error::Hint;
 use crate::support::files::{file_name, slashed};
 use crate::support::text::join;
 use crate::usage;
@@ -41,11 +42,9 @@ fn holder(folder: &Path, names: &[&str]) -> Result<PathBuf> {
     let lacks = format!("{} has no {}", folder.display(), names[0]);
     match &inner[..] {
         [only] => Ok(only.clone()),
-        [] => Err(usage!("{lacks}\nhint: run init in the project's folder, or name that folder")),
-        several => Err(usage!(
-            "{lacks}, and several folders in it do\nhint: name the project's: {}",
-            join(several.iter().map(|it| file_name(it)), " or ")
-        )),
+        [] => Err(usage!("{lacks}").hint("run init in the project's folder, or name that folder")),
+        several => Err(usage!("{lacks}, and several folders in it do")
+            .hint(format!("name the project's: {}", join(several.iter().map(|it| file_name(it)), " or ")))),
     }
 }
 

@@ -18,6 +18,7 @@ use python::PythonProject;
 
 use crate::matrix::MatrixFile;
 use crate::plan::{self, Selection};
+use crate::support::error::{Fault, Hint};
 use crate::support::files;
 use crate::support::text::join;
 use crate::support::ui;
@@ -43,10 +44,8 @@ pub struct Options {
 pub fn init(matrix: &Path, options: &Options) -> Result<Vec<PathBuf>> {
     let exists = |path: &Path| path.symlink_metadata().is_ok();
     if exists(matrix) && !options.loader {
-        return Err(usage!(
-            "{} already exists, and init never overwrites a file\nhint: move it away to start again",
-            matrix.display()
-        ));
+        return Err(usage!("{} already exists, and init never overwrites a file", matrix.display())
+            .hint("move it away to start again"));
     }
     let home = existing_folder(std::path::absolute(matrix)?.parent().context("the matrix needs a folder")?)?;
     let layout = Layout::find(&existing_folder(options.source.as_deref().unwrap_or(Path::new(".")))?)?;
@@ -66,7 +65,7 @@ pub fn init(matrix: &Path, options: &Options) -> Result<Vec<PathBuf>> {
         files::write(&path, text)?;
         written.push(path);
         written.extend(ignore(&home.join(".gitignore"))?);
-        draft.warnings().iter().for_each(ui::warn);
+        draft.warnings().iter().for_each(ui::advise);
     }
     if options.loader {
         files::write(&loader, LOADER)?;
@@ -97,10 +96,13 @@ fn explain_loader(draft: &Draft) {
     let package = &draft.python.package.name;
     let name = draft.loader_name().unwrap_or_else(|| {
         let name = package.replace('.', "_");
-        ui::warn(format_args!(
-            "the loader chooses among files named like lib{name}_rocm72.so, and the CMake files make none\n\
-             hint: end the library's OUTPUT_NAME with `_rocm` and HIP's major and minor version"
-        ));
+        ui::advise(
+            &Fault::new(format!(
+                "the loader chooses among files named like lib{name}_rocm72.so, and the CMake \
+             files make none"
+            ))
+            .hint("end the library's OUTPUT_NAME with `_rocm` and HIP's major and minor version"),
+        );
         name
     });
     ui::note(format_args!(

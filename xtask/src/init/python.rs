@@ -7,6 +7,8 @@ use anyhow::Result;
 use toml::Value;
 
 use crate::matrix::Variables;
+use crate::python::pyproject::Pyproject;
+use crate::support::error::Hint;
 use crate::support::files::{file_name, slashed};
 use crate::support::text::join;
 use crate::usage;
@@ -36,44 +38,11 @@ pub struct PythonProject {
     pub compiles: bool,
 }
 
-/// pyproject.toml, read by dotted paths.
-struct Pyproject(Value);
-
-impl Pyproject {
-    fn at(&self, path: &str) -> Option<&Value> {
-        path.split('.').try_fold(&self.0, |value, key| value.get(key))
-    }
-
-    fn text(&self, path: &str) -> Option<&str> {
-        self.at(path)?.as_str()
-    }
-
-    /// One string, a list's strings or a table's.
-    fn texts(&self, path: &str) -> Vec<&str> {
-        match self.at(path) {
-            Some(Value::Array(items)) => items.iter().filter_map(Value::as_str).collect(),
-            Some(Value::Table(table)) => table.values().filter_map(Value::as_str).collect(),
-            other => other.and_then(Value::as_str).into_iter().collect(),
-        }
-    }
-
-    fn name(&self) -> &str {
-        self.text("project.name").or(self.text("tool.poetry.name")).unwrap_or_default()
-    }
-}
-
 impl PythonProject {
     pub fn read(source: &Path, package: Option<&str>) -> Result<Self> {
-        let text = |name: &str| {
-            std::fs::read(source.join(name))
-                .ok()
-                .map(|bytes| encoding_rs::UTF_8.decode(&bytes).0.into_owned())
-        };
-        let (toml, script) = (text("pyproject.toml"), text("setup.py"));
-        let table = toml::from_str(&toml.unwrap_or_default())
-            .map_err(|error| usage!("cannot read {}: {error}", source.join("pyproject.toml").display()))?;
-        let pyproject = Pyproject(Value::Table(table));
-        let script = script.unwrap_or_default();
+        let pyproject = Pyproject::of_folder(source)?;
+        let script = std::fs::read(source.join("setup.py")).unwrap_or_default();
+        let script = encoding_rs::UTF_8.decode(&script).0;
         let env: Variables =
             skip_variable(&script).map(|name| (name.to_owned(), "1".to_owned())).into_iter().collect();
         let mut project = Self {
@@ -146,18 +115,15 @@ fn find_package(source: &Path, pyproject: &Pyproject, wanted: Option<&str>) -> R
     let names = || join(all.iter().map(|package| &package.name), ", ");
     match (named, wanted, &all[..]) {
         (Some(package), _, _) | (None, None, [package]) => Ok(package.clone()),
-        (_, _, []) => Err(usage!(
-            "found no import package in {}\nhint: the libraries need one to lie in, such as src/{}/__init__.py",
-            source.display(),
+        (_, _, []) => Err(usage!("found no import package in {}", source.display()).hint(format!(
+            "the libraries need one to lie in, such as src/{}/__init__.py",
             Some(simple(pyproject.name())).filter(|name| !name.is_empty()).unwrap_or("NAME".to_owned())
-        )),
+        ))),
         (None, Some(wanted), _) => {
-            Err(usage!("--package: there is no package `{wanted}`\nhint: use one of {}", names()))
+            Err(usage!("--package: there is no package `{wanted}`").hint(format!("use one of {}", names())))
         }
-        (None, None, _) => Err(usage!(
-            "cannot tell which package receives the libraries\nhint: name one of {} with --package",
-            names()
-        )),
+        (None, None, _) => Err(usage!("cannot tell which package receives the libraries")
+            .hint(format!("name one of {} with --package", names()))),
     }
 }
 

@@ -5,6 +5,8 @@ use std::str::FromStr;
 
 use reqwest::Url;
 
+use crate::support::error::{Fault, Hint};
+
 const ENDINGS: [&str; 3] = [".whl", ".tar.gz", ".zip"];
 
 /// It has no `Debug`, and its `Display` leaves out the user, the password and the query.
@@ -19,9 +21,9 @@ pub struct ArchiveUrl {
 }
 
 impl FromStr for ArchiveUrl {
-    type Err = String;
+    type Err = Fault;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Fault> {
         let mut url = parse_url(text)?;
         let pin = |fragment: &str| {
             let hex = fragment.to_lowercase().strip_prefix("sha256=")?.to_owned();
@@ -37,7 +39,7 @@ impl FromStr for ArchiveUrl {
         let is_plain = name.starts_with(|c: char| c.is_ascii_alphanumeric())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-+!".contains(c));
         if !is_plain || !ENDINGS.iter().any(|ending| name.ends_with(ending)) {
-            return Err(format!("`{last}` is not the name of a wheel, a .tar.gz or a .zip"));
+            return Err(format!("`{last}` is not the name of a wheel, a .tar.gz or a .zip").into());
         }
         Ok(Self { url, name, sha256 })
     }
@@ -52,12 +54,12 @@ impl fmt::Display for ArchiveUrl {
 }
 
 /// The error never repeats `text`, which may hold a password.
-pub fn parse_url(text: &str) -> Result<Url, String> {
-    let hint = "hint: start it with https://, http:// or file://, and percent-encode a password";
+pub fn parse_url(text: &str) -> Result<Url, Fault> {
+    let hint = "start it with https://, http:// or file://, and percent-encode a password";
     match Url::parse(text) {
         Ok(url) if ["https", "http", "file"].contains(&url.scheme()) => Ok(url),
-        Ok(_) => Err(format!("this is not a URL that can be downloaded\n{hint}")),
-        Err(error) => Err(format!("this is not a URL: {error}\n{hint}")),
+        Ok(_) => Err(Fault::new("this is not a URL that can be downloaded").hint(hint)),
+        Err(error) => Err(Fault::new(format!("this is not a URL: {error}")).hint(hint)),
     }
 }
 
@@ -96,7 +98,7 @@ mod tests {
             ("https://host/x.whl#md5=00", "64 hex digits"),
             ("https://host/x.whl#sha256=00", "64 hex digits"),
         ] {
-            let error = text.parse::<ArchiveUrl>().err().unwrap();
+            let error = text.parse::<ArchiveUrl>().err().unwrap().explained();
             assert!(error.contains(why) && !error.contains("hunter"), "{text}: {error}");
         }
     }

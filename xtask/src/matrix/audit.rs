@@ -6,8 +6,8 @@ use bytesize::ByteSize;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::Rule;
 use super::values::{Pattern, Size, Words};
-use crate::audit::Rule;
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default, rename_all = "kebab-case", expecting = "the keys of `audit`")]

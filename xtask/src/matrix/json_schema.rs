@@ -10,12 +10,12 @@ use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
+use super::Rule;
 use super::audit::Reason;
 use super::{FORMAT, List, Literal, Matrix, Name, Pattern, Runner, Runners, Size, Subfolder, Words};
-use crate::audit::Rule;
+use crate::python::PlatformTag;
 use crate::rocm::{Architecture, Backend, Os, ReleaseRange, RocmRelease};
 use crate::support::text::join;
-use crate::wheel::PlatformTag;
 
 pub fn json_schema() -> Schema {
     let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);

@@ -3,13 +3,13 @@
 pub mod archive;
 mod audit;
 mod json_schema;
+mod rule;
 mod runner;
 mod schema;
 mod values;
 mod workflow;
 mod yaml;
 
-use std::fmt::Display;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -18,12 +18,14 @@ use serde::Deserialize;
 
 pub use audit::{AuditSettings, Waiver};
 pub use json_schema::json_schema;
+pub use rule::Rule;
 pub use runner::{Runner, Runners};
 pub use schema::*;
 pub use values::{List, Name, Pattern, Size, Subfolder, Words};
 pub use workflow::{Literal, WorkflowSettings};
 use yaml::Position;
 
+use crate::support::error::{Fault, Hint};
 use crate::support::places::Places;
 use crate::support::text::nearest;
 use crate::usage;
@@ -57,7 +59,8 @@ impl MatrixFile {
 
     pub fn require(named: Option<&Path>) -> Result<Self> {
         Self::find(named)?.ok_or_else(|| {
-            usage!("no {FILE_NAME} in this folder or above it\nhint: name one with --matrix, or run `hipwheel init`")
+            usage!("no {FILE_NAME} in this folder or above it")
+                .hint("name one with --matrix, or run `hipwheel init`")
         })
     }
 
@@ -72,10 +75,9 @@ impl MatrixFile {
         }
         let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
         if malformed {
-            return Err(usage!(
-                "{} is not valid UTF-8\nhint: save it with the UTF-8 encoding",
-                path.display()
-            ));
+            return Err(
+                usage!("{} is not valid UTF-8", path.display()).hint("save it with the UTF-8 encoding")
+            );
         }
         let absolute = std::path::absolute(path).map_err(unreadable)?;
         let folder = dunce::canonicalize(absolute.parent().unwrap_or(&absolute)).map_err(unreadable)?;
@@ -98,7 +100,8 @@ impl MatrixFile {
             let hint =
                 if version > FORMAT { "the file is newer; upgrade hipwheel" } else { "write `version: 1`" };
             let message =
-                format!("format version {version}, and this hipwheel reads version {FORMAT}\nhint: {hint}");
+                Fault::new(format!("format version {version}, and this hipwheel reads version {FORMAT}"))
+                    .hint(hint);
             return Err(source.error(yaml::locate(text, "version"), message));
         }
         let matrix = serde_yaml::from_str(text).map_err(|error| source.yaml_error(&error))?;
@@ -114,18 +117,17 @@ impl MatrixFile {
     }
 
     /// An error that points at the node at `path`, such as `targets/3/rocm`.
-    pub fn error_at(&self, path: &str, message: impl Display) -> anyhow::Error {
-        self.source.error(yaml::locate(&self.source.text, path), message)
+    pub fn error_at(&self, path: &str, fault: impl Into<Fault>) -> anyhow::Error {
+        self.source.error(yaml::locate(&self.source.text, path), fault)
     }
 }
 
 impl Source {
-    fn error(&self, at: Option<Position>, message: impl Display) -> anyhow::Error {
+    fn error(&self, at: Option<Position>, fault: impl Into<Fault>) -> anyhow::Error {
         let current = std::env::current_dir().unwrap_or_default();
         let file = self.path.strip_prefix(current).unwrap_or(&self.path).display();
         let (line, column) = at.unwrap_or((1, 1));
-        let message = message.to_string();
-        let (cause, hint) = message.split_at(message.find("\nhint: ").unwrap_or(message.len()));
+        let fault = fault.into();
         let excerpt = match self.text.lines().nth(line - 1) {
             // A URL that is mistyped may hold a password where no parser would look for one.
             Some(text) if text.contains("://") && text.contains(['@', '?']) => String::new(),
@@ -134,41 +136,40 @@ impl Source {
             }
             _ => String::new(),
         };
-        usage!("{file}:{line}:{column}: {cause}{excerpt}{hint}")
+        Fault { message: fault.message + &excerpt, ..fault }.usage_at(format_args!("{file}:{line}:{column}"))
     }
 
     fn yaml_error(&self, error: &serde_yaml::Error) -> anyhow::Error {
         let at = yaml::position_of(error);
         let mut message = error.to_string();
+        let mut hint = None;
         if let Some((line, column)) = at {
             message = message.replacen(&format!(" at line {line} column {column}"), "", 1);
             let text = self.text.lines().nth(line - 1).unwrap_or_default();
             let indent = &text[..text.len() - text.trim_start().len()];
             if indent.contains('\t') {
-                message.push_str("\nhint: this line is indented with a tab, and YAML allows only spaces");
+                hint = Some("this line is indented with a tab, and YAML allows only spaces".to_owned());
             } else if text.contains('\u{a0}') {
-                message.push_str("\nhint: this line holds a no-break space; type a plain one");
+                hint = Some("this line holds a no-break space; type a plain one".to_owned());
             } else if [": >=", ": !=", ": *_"].iter().any(|start| text.contains(start)) {
-                message.push_str("\nhint: quote a value that starts with `>`, `!` or `*`, as in \">=7.0\"");
+                hint = Some("quote a value that starts with `>`, `!` or `*`, as in \">=7.0\"".to_owned());
             }
         }
         if let Some((path, rest)) = message.split_once("unknown field ") {
             let mut quoted = rest.split('`').skip(1).step_by(2);
             let suggestion = quoted.next().and_then(|key| nearest(key, quoted));
-            let hint = suggestion.map(|key| format!("\nhint: did you mean `{key}`?")).unwrap_or_default();
-            message = format!("{path}unknown key {rest}{hint}");
+            hint = suggestion.map(|key| format!("did you mean `{key}`?")).or(hint);
+            message = format!("{path}unknown key {rest}");
         } else if message.contains("invalid type: map, expected a string") {
-            message.push_str("\nhint: quote a value that starts with `{`, as in \"{backend}\"");
+            hint = Some("quote a value that starts with `{`, as in \"{backend}\"".to_owned());
         } else if message.contains("repetition limit") {
             message = "its aliases expand past the limit".to_owned();
         } else if message.contains("recursion limit") {
             message = "nested too deeply, or an alias holds itself".to_owned();
         }
-        self.error(
-            at,
-            message
-                .replace("missing field", "missing key")
-                .replace("expected u32", "expected an unquoted whole number"),
-        )
+        let message = message
+            .replace("missing field", "missing key")
+            .replace("expected u32", "expected an unquoted whole number");
+        self.error(at, Fault { hint, ..Fault::new(message) })
     }
 }

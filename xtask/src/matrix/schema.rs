@@ -9,8 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::values::{List, Name, Pattern, Size, Subfolder, Words};
+use crate::python::PlatformTag;
 use crate::rocm::{Architecture, Backend, Os, ReleaseRange, RocmRelease};
-use crate::wheel::PlatformTag;
 
 pub const FORMAT: u32 = 1;
 

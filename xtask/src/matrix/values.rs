@@ -191,7 +191,7 @@ impl FromStr for Subfolder {
         let parts: Vec<&str> = text.split(['/', '\\']).filter(|part| !["", "."].contains(part)).collect();
         if text.starts_with(['/', '\\']) || text.get(1..2) == Some(":") || parts.contains(&"..") {
             return Err(format!(
-                "`{text}` is not inside `project.source`\nhint: make that the folder which holds the whole project"
+                "`{text}` is not inside `project.source`; make that the folder which holds the whole project"
             ));
         }
         Ok(Self(parts.into_iter().map(str::to_owned).collect()))

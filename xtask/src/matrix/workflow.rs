@@ -85,7 +85,7 @@ impl FromStr for Literal {
     fn from_str(text: &str) -> Result<Self, String> {
         if text.contains("${{") {
             let hint = "write the value itself; a secret is named under `workflow.secrets`";
-            return Err(format!("GitHub would evaluate the expression in this text\nhint: {hint}"));
+            return Err(format!("GitHub would evaluate the expression in this text; {hint}"));
         }
         match text.trim() {
             "" => Err("this text is empty".to_owned()),

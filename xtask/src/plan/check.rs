@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::placeholders;
 use crate::matrix::{MatrixFile, Project, Variables};
+use crate::support::error::{Fault, Hint};
 use crate::support::text::{did_you_mean, nearest};
 
 const BUILD_PLACEHOLDERS: [&str; 6] = ["backend", "rocm", "hip", "architectures", "source", "sdk"];
@@ -57,8 +58,8 @@ pub fn check_build_values(
     if let Some(name) =
         cmake.keys().find(|name| name.is_empty() || name.starts_with('-') || name.contains(['=', ' ']))
     {
-        let why =
-            format!("`{name}` is not the name of a CMake variable\nhint: write NAME: VALUE, with no -D");
+        let why = Fault::new(format!("`{name}` is not the name of a CMake variable"))
+            .hint("write NAME: VALUE, with no -D");
         return Err(file.error_at(&format!("{at}/cmake/{name}"), why));
     }
     let named = [("cmake", cmake), ("env", env)].into_iter().flat_map(|(key, variables)| {

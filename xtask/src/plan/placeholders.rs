@@ -1,5 +1,6 @@
 //! `{name}` in the matrix's values.
 
+use crate::support::error::{Fault, Hint};
 use crate::support::text::{did_you_mean, join};
 
 /// Replaces each known `{name}`, in one pass, so that a value is never read as a placeholder.
@@ -16,13 +17,13 @@ pub fn expand(text: &str, values: &[(&str, String)]) -> String {
 }
 
 /// Refuses a placeholder that is not in `known`.
-pub fn check(text: &str, known: &[&str]) -> Result<(), String> {
+pub fn check(text: &str, known: &[&str]) -> Result<(), Fault> {
     match placeholders(text).find(|(_, name)| !known.contains(name)) {
-        Some((_, name)) => Err(format!(
-            "unknown placeholder `{{{name}}}`{}\nhint: this value can hold {}",
-            did_you_mean(name, known.iter().copied()),
-            join(known.iter().map(|name| format!("{{{name}}}")), ", ")
-        )),
+        Some((_, name)) => Err(Fault::new(format!(
+            "unknown placeholder `{{{name}}}`{}",
+            did_you_mean(name, known.iter().copied())
+        ))
+        .hint(format!("this value can hold {}", join(known.iter().map(|name| format!("{{{name}}}")), ", ")))),
         None => Ok(()),
     }
 }
@@ -46,6 +47,6 @@ mod tests {
         let values = [("rocm", "{os}".to_owned()), ("os", "Linux".to_owned())];
         assert_eq!(expand("{rocm}-{os} ${os} {a,b} {other} {", &values), "{os}-Linux ${os} {a,b} {other} {");
         assert!(check("${HOME} {a,b} {os}", &["os"]).is_ok());
-        assert!(check("{rcom}", &["rocm"]).unwrap_err().contains("did you mean `rocm`"));
+        assert!(check("{rcom}", &["rocm"]).unwrap_err().message.contains("did you mean `rocm`"));
     }
 }

@@ -7,10 +7,11 @@ use super::toolchains::{rule_toolchain, toolchain, with_release};
 use super::{Target, Toolchain};
 use crate::matrix::{Matrix, MatrixFile, TargetEntry, Variables};
 use crate::rocm::{Architecture, Backend, Os, ReleaseRange, RocmRelease, unique_architectures};
+use crate::support::error::{Fault, Hint};
 use crate::support::text::did_you_mean;
 
 /// A key of the entry at fault (or none), and the message.
-pub type Fault = (&'static str, String);
+pub type Misfit = (&'static str, Fault);
 
 /// Every listed target. All are checked, selected or not, so that a fault shows before the release does.
 pub fn listed_targets(file: &MatrixFile) -> Result<Vec<Target>> {
@@ -21,7 +22,7 @@ pub fn listed_targets(file: &MatrixFile) -> Result<Vec<Target>> {
             .map_err(|why| file.error_at(&format!("architectures/{index}/add"), why))?;
     }
     for (index, rule) in matrix.toolchains.iter().enumerate() {
-        let fault = |(key, why): Fault| file.error_at(&format!("toolchains/{index}/{key}"), why);
+        let fault = |(key, why): Misfit| file.error_at(&format!("toolchains/{index}/{key}"), why);
         let toolchain = rule_toolchain(rule).map_err(fault)?;
         toolchain.ok_or_else(|| {
             fault(("", "this rule needs one of `image`, `debian`, `pip` and `host`".into()))
@@ -45,8 +46,8 @@ pub fn listed_targets(file: &MatrixFile) -> Result<Vec<Target>> {
             unnamed && (other.os, other.backend, other.rocm) == (target.os, target.backend, target.rocm)
         };
         if targets.iter().any(|other| other.name.eq_ignore_ascii_case(&target.name) || same_build(other)) {
-            let why =
-                format!("duplicate target `{}`\nhint: remove one, or give each its own `name`", target.name);
+            let why = Fault::new(format!("duplicate target `{}`", target.name))
+                .hint("remove one, or give each its own `name`");
             return Err(file.error_at(&at, why));
         }
         targets.push(target);
@@ -65,7 +66,7 @@ pub fn listed_targets(file: &MatrixFile) -> Result<Vec<Target>> {
 }
 
 /// The HIP target for a release that the matrix does not list.
-pub fn unlisted_target(matrix: &Matrix, os: Os, rocm: RocmRelease) -> Result<Target, String> {
+pub fn unlisted_target(matrix: &Matrix, os: Os, rocm: RocmRelease) -> Result<Target, Fault> {
     let entry =
         serde_yaml::from_str(&format!("{{os: {os}, rocm: {rocm}}}")).expect("both values were parsed");
     resolve(matrix, &entry).map_err(|(_, why)| why)
@@ -76,15 +77,15 @@ fn default_name(os: Os, backend: Backend, rocm: Option<RocmRelease>) -> String {
     rocm.map_or_else(|| format!("{os}-{backend}"), |rocm| format!("{os}-rocm-{rocm}"))
 }
 
-fn resolve(matrix: &Matrix, entry: &TargetEntry) -> Result<Target, Fault> {
+fn resolve(matrix: &Matrix, entry: &TargetEntry) -> Result<Target, Misfit> {
     let &TargetEntry { os, backend, rocm, .. } = entry;
     match (backend, rocm, entry.minimum_rocm.or(matrix.minimum_rocm)) {
-        (Backend::Hip, None, _) => Err(("", "a HIP target needs `rocm`, its SDK release".to_owned()))?,
+        (Backend::Hip, None, _) => Err(("", "a HIP target needs `rocm`, its SDK release".into()))?,
         (Backend::Hip, Some(rocm), Some(minimum)) if rocm < minimum => {
-            Err(("rocm", format!("ROCm {rocm} is below the matrix's minimum-rocm, {minimum}")))?
+            Err(("rocm", Fault::new(format!("ROCm {rocm} is below the matrix's minimum-rocm, {minimum}"))))?
         }
         (Backend::Cpu | Backend::Cuda, Some(_), _) => {
-            Err(("rocm", format!("a {backend} target has no ROCm release")))?
+            Err(("rocm", Fault::new(format!("a {backend} target has no ROCm release"))))?
         }
         _ => {}
     }
@@ -102,12 +103,12 @@ fn resolve(matrix: &Matrix, entry: &TargetEntry) -> Result<Target, Fault> {
             rules.flat_map(|rule| rule.add.to_vec()).collect()
         }
     };
-    check_vendor(&architectures, backend).map_err(|why| ("architectures", why))?;
-    let architectures =
-        unique_architectures(architectures).map_err(|why| ("architectures", format!("{name}: {why}")))?;
+    check_vendor(&architectures, backend).map_err(|why| ("architectures", why.into()))?;
+    let architectures = unique_architectures(architectures)
+        .map_err(|why| ("architectures", Fault::new(format!("{name}: {why}"))))?;
     if backend == Backend::Hip && architectures.is_empty() {
         let hint = "add a rule that matches it to `architectures`, or give the target its own";
-        return Err(("architectures", format!("{name} has no architectures\nhint: {hint}")));
+        return Err(("architectures", Fault::new(format!("{name} has no architectures")).hint(hint)));
     }
 
     let own = toolchain(&entry.image, &entry.setup, &entry.debian, &entry.pip, entry.host)?;
@@ -118,23 +119,29 @@ fn resolve(matrix: &Matrix, entry: &TargetEntry) -> Result<Target, Fault> {
         (None, None) if backend != Backend::Hip || matrix.toolchains.is_empty() => (Toolchain::Host, None),
         (None, None) => {
             let hint = "add a rule that matches it to `toolchains`, or give it `image`, `debian`, `pip` or `host: true`";
-            return Err(("", format!("{name} has no toolchain\nhint: {hint}")));
+            return Err(("", Fault::new(format!("{name} has no toolchain")).hint(hint)));
         }
     };
     if os == Os::Windows && matches!(chosen, Toolchain::Image { .. } | Toolchain::Debian(_)) {
         return Err((
             "os",
-            format!("{name} is for Windows, whose toolchains are `pip` and `host`, not `{}`", chosen.kind()),
+            Fault::new(format!(
+                "{name} is for Windows, whose toolchains are `pip` and `host`, not `{}`",
+                chosen.kind()
+            )),
         ));
     }
 
     let shards = entry.shards.map_or(1, std::num::NonZeroUsize::get);
     if shards > 1 && (os, backend) != (Os::Linux, Backend::Hip) {
-        return Err(("shards", "only a HIP target for Linux can be sharded".to_owned()));
+        return Err(("shards", "only a HIP target for Linux can be sharded".into()));
     }
     if shards > architectures.len().max(1) {
         let most = architectures.len();
-        return Err(("shards", format!("each shard needs an architecture, and {name} has {most}")));
+        return Err((
+            "shards",
+            Fault::new(format!("each shard needs an architecture, and {name} has {most}")),
+        ));
     }
 
     let project = &matrix.project;

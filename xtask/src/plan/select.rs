@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::{Plan, Target, check, resolve};
 use crate::matrix::{MatrixFile, Words};
 use crate::rocm::{Architecture, Backend, Os, RocmRelease, unique_architectures};
+use crate::support::error::Hint;
 use crate::support::text::{did_you_mean, join};
 use crate::usage;
 
@@ -65,9 +66,8 @@ pub fn plan(file: MatrixFile, selection: &Selection) -> Result<Plan> {
         return Err(usage!("--all: the matrix lists no {os} target for release"));
     }
     if targets.is_empty() && !selection.optional {
-        return Err(usage!(
-            "the matrix marks no {os} target as `default`\nhint: choose with --rocm, --target or --all"
-        ));
+        return Err(usage!("the matrix marks no {os} target as `default`")
+            .hint("choose with --rocm, --target or --all"));
     }
     if let Some(given) = &selection.architectures {
         replace_architectures(&mut targets, given)?;
@@ -87,7 +87,8 @@ fn by_name(listed: &[Target], selection: &Selection, os: Os) -> Result<Vec<Targe
         let target =
             listed.iter().find(|target| target.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
                 let (suggestion, all) = (did_you_mean(name, names()), join(names(), ", "));
-                usage!("--target: no target is named `{name}`{suggestion}\nhint: the matrix lists {all}")
+                usage!("--target: no target is named `{name}`{suggestion}")
+                    .hint(format!("the matrix lists {all}"))
             })?;
         if selection.os.is_some() && target.os != os {
             return Err(usage!("--os is {os}, and the target {name} is for {}", target.os));
@@ -115,17 +116,18 @@ fn by_release(
     match candidates[..] {
         [only] => Ok(only.clone()),
         [] => {
-            let target = resolve::unlisted_target(&file.matrix, os, rocm)
-                .map_err(|why| usage!("{}: {why}", given.origin))?;
+            let target =
+                resolve::unlisted_target(&file.matrix, os, rocm).map_err(|why| why.usage_at(given.origin))?;
             warnings
                 .push(format!("the matrix does not list ROCm {rocm} for {os}; it is planned from the rules"));
             Ok(target)
         }
         _ => Err(usage!(
-            "{}: {rocm} could mean {}\nhint: give the whole release, or use --target",
+            "{}: {rocm} could mean {}",
             given.origin,
             join(candidates.iter().map(|target| &target.name), " or ")
-        )),
+        )
+        .hint("give the whole release, or use --target")),
     }
 }
 

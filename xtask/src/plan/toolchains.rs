@@ -2,12 +2,13 @@
 
 use super::Toolchain;
 use super::placeholders::{self, expand};
-use super::resolve::Fault;
+use super::resolve::Misfit;
 use crate::matrix::archive::{ArchiveUrl, parse_url};
 use crate::matrix::{Debian, List, Pip, ToolchainRule};
 use crate::rocm::RocmRelease;
+use crate::support::error::{Fault, Hint};
 
-pub fn rule_toolchain(rule: &ToolchainRule) -> Result<Option<Toolchain>, Fault> {
+pub fn rule_toolchain(rule: &ToolchainRule) -> Result<Option<Toolchain>, Misfit> {
     toolchain(&rule.image, &rule.setup, &rule.debian, &rule.pip, rule.host)
 }
 
@@ -17,7 +18,7 @@ pub fn toolchain(
     debian: &Option<Debian>,
     pip: &Option<Pip>,
     host: bool,
-) -> Result<Option<Toolchain>, Fault> {
+) -> Result<Option<Toolchain>, Misfit> {
     if let Some(reference) = image {
         placeholders::check(reference, &["rocm"]).map_err(|why| ("image", why))?;
         let (name, digest) =
@@ -33,18 +34,18 @@ pub fn toolchain(
         {
             return Err((
                 "image",
-                format!("`{reference}` is not an image such as NAME:TAG or NAME@sha256:DIGEST"),
+                Fault::new(format!("`{reference}` is not an image such as NAME:TAG or NAME@sha256:DIGEST")),
             ));
         }
     } else if !setup.is_empty() {
-        return Err(("setup", "`setup` needs an `image` beside it".to_owned()));
+        return Err(("setup", "`setup` needs an `image` beside it".into()));
     }
     let is_package = |name: &String| {
         name.starts_with(|c: char| c.is_ascii_alphanumeric())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || "+-.:=~/".contains(c))
     };
     if let Some(name) = debian.iter().flat_map(|root| root.packages.iter()).find(|name| !is_package(name)) {
-        return Err(("debian/packages", format!("`{name}` is not a Debian package name")));
+        return Err(("debian/packages", Fault::new(format!("`{name}` is not a Debian package name"))));
     }
     pip.iter().try_for_each(check_pip)?;
     let image = image.clone().map(|reference| Toolchain::Image { reference, setup: setup.to_vec() });
@@ -58,15 +59,15 @@ pub fn toolchain(
     match (given.next(), given.next()) {
         (Some(first), Some(second)) => Err((
             second.kind(),
-            format!("`{}` and `{}` are two toolchains; keep one", first.kind(), second.kind()),
+            Fault::new(format!("`{}` and `{}` are two toolchains; keep one", first.kind(), second.kind())),
         )),
         (only, _) => Ok(only),
     }
 }
 
-fn check_pip(sdk: &Pip) -> Result<(), Fault> {
+fn check_pip(sdk: &Pip) -> Result<(), Misfit> {
     if sdk.packages.is_empty() && sdk.files.is_empty() {
-        return Err(("pip", "`pip` needs `packages` or `files`".to_owned()));
+        return Err(("pip", "`pip` needs `packages` or `files`".into()));
     }
     let filled = |text: &str| placeholders::check(text, &["rocm"]).map(|()| text.replace("{rocm}", "0"));
     for url in sdk.files.iter() {
@@ -75,7 +76,7 @@ fn check_pip(sdk: &Pip) -> Result<(), Fault> {
     if let Some(url) = &sdk.index {
         filled(url).and_then(|url| parse_url(&url)).map_err(|why| ("pip/index", why))?;
         if sdk.packages.is_empty() {
-            return Err(("pip/index", "`index` needs `packages` beside it".to_owned()));
+            return Err(("pip/index", "`index` needs `packages` beside it".into()));
         }
     }
     let tools = sdk.tools.as_deref().unwrap_or_default();
@@ -83,16 +84,19 @@ fn check_pip(sdk: &Pip) -> Result<(), Fault> {
         for requirement in requirements {
             filled(requirement).map_err(|why| (key, why))?;
             if !requirement.starts_with(|c: char| c.is_ascii_alphanumeric()) || requirement.contains("://") {
-                let why = "each item must be a requirement such as `rocm[devel]==7.14.0`\n\
-                           hint: an index belongs under `index`, and an archive's URL under `files`";
-                return Err((key, why.to_owned()));
+                let why = "each item must be a requirement such as `rocm[devel]==7.14.0`";
+                return Err((
+                    key,
+                    Fault::new(why)
+                        .hint("an index belongs under `index`, and an archive's URL under `files`"),
+                ));
             }
         }
     }
     Ok(())
 }
 
-pub fn with_release(mut toolchain: Toolchain, rocm: Option<RocmRelease>) -> Result<Toolchain, Fault> {
+pub fn with_release(mut toolchain: Toolchain, rocm: Option<RocmRelease>) -> Result<Toolchain, Misfit> {
     let texts: Vec<&mut String> = match &mut toolchain {
         Toolchain::Image { reference, setup } => setup.iter_mut().chain([reference]).collect(),
         Toolchain::Pip(sdk) => {
@@ -105,7 +109,7 @@ pub fn with_release(mut toolchain: Toolchain, rocm: Option<RocmRelease>) -> Resu
         match rocm {
             Some(rocm) => *text = expand(text, &[("rocm", rocm.to_string())]),
             None if text.contains("{rocm}") => {
-                return Err(("", "only a HIP target has a `{rocm}`".to_owned()));
+                return Err(("", "only a HIP target has a `{rocm}`".into()));
             }
             None => {}
         }

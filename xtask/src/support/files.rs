@@ -5,12 +5,13 @@ use std::io::{self, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use bytesize::ByteSize;
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
 use super::{interrupt, ui};
+use crate::support::error::Hint;
 
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(Sha256::digest(bytes))
@@ -29,6 +30,11 @@ pub fn fingerprint(value: &impl serde::Serialize) -> String {
 
 pub fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// The top of the git checkout that holds `folder`.
+pub fn repository_of(folder: &Path) -> Option<&Path> {
+    folder.ancestors().find(|ancestor| ancestor.join(".git").exists())
 }
 
 /// A path with forward slashes, as CMake and wheels want them.
@@ -150,10 +156,12 @@ pub fn free_space(path: &Path) -> Option<u64> {
 pub fn require_space(path: &Path, needed: ByteSize, purpose: &str) -> Result<()> {
     match free_space(path) {
         Some(free) if free < needed.as_u64() => bail!(
-            "not enough disk space: {purpose} needs about {needed}, and {} has {} free\n\
-             hint: free some space there, or set `disk` on the toolchain if it is smaller than that",
-            path.display(),
-            ByteSize(free)
+            anyhow!(
+                "not enough disk space: {purpose} needs about {needed}, and {} has {} free",
+                path.display(),
+                ByteSize(free)
+            )
+            .hint("free some space there, or set `disk` on the toolchain if it is smaller than that")
         ),
         _ => Ok(()),
     }

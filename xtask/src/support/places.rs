@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::files;
-use crate::rocm::Os;
+use crate::support::error::Hint;
 
 /// The absolute path in a variable; an empty one counts as unset.
 pub fn from_variable(name: &str) -> Option<PathBuf> {
@@ -17,7 +17,8 @@ pub fn from_variable(name: &str) -> Option<PathBuf> {
 pub fn home() -> Result<PathBuf> {
     from_variable("HIPWHEEL_HOME")
         .or_else(|| Some(dirs::cache_dir()?.join("hipwheel")))
-        .context("this user has no cache folder\nhint: set HIPWHEEL_HOME")
+        .context("this user has no cache folder")
+        .hint("set HIPWHEEL_HOME")
 }
 
 /// The folders beside one `matrix.yaml`.
@@ -27,7 +28,7 @@ pub struct Places {
 }
 
 impl Places {
-    pub fn output(&self, os: Os) -> PathBuf {
+    pub fn output(&self, os: impl std::fmt::Display) -> PathBuf {
         self.root.join("output").join(os.to_string()).join("X64")
     }
 

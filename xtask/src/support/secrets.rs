@@ -1,18 +1,38 @@
 //! Keeps credentials out of logs, whichever program prints them.
 
-const TELLING_NAMES: [&str; 6] = ["TOKEN", "SECRET", "PASSWORD", "PASSWD", "CREDENTIAL", "_KEY"];
+use std::sync::Mutex;
 
-/// The values of variables that are named like secrets. Short ones would blank ordinary words.
+const TELLING_NAMES: [&str; 6] = ["TOKEN", "SECRET", "PASSWORD", "PASSWD", "CREDENTIAL", "_KEY"];
+/// Blanking a shorter value, such as `1` or `ON`, would blank ordinary words and numbers too.
+const SHORTEST_BY_NAME: usize = 8;
+const SHORTEST_DECLARED: usize = 4;
+
+static DECLARED: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+/// Makes the values of these variables secret for the rest of the run, whatever their names.
+pub fn declare(names: &[String]) {
+    DECLARED.lock().expect("extending does not panic").extend_from_slice(names);
+}
+
+/// The values of the declared variables and of those that are named like secrets, and the passwords of URLs
+/// in any variable. The longest come first, so that blanking one leaves no part of another.
 pub fn in_environment() -> Vec<String> {
-    std::env::vars_os()
-        .filter(|(name, _)| {
-            let name = name.to_string_lossy().to_uppercase();
-            TELLING_NAMES.iter().any(|word| name.contains(word))
-        })
-        .filter_map(|(_, value)| value.into_string().ok())
-        .flat_map(|value| value.lines().map(str::to_owned).collect::<Vec<_>>())
-        .filter(|value| value.len() >= 8)
-        .collect()
+    let declared = DECLARED.lock().expect("extending does not panic");
+    let mut secrets = Vec::new();
+    for (name, value) in std::env::vars_os() {
+        let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
+        let shortest = match declared.iter().any(|it| it.eq_ignore_ascii_case(&name)) {
+            true => SHORTEST_DECLARED,
+            false if TELLING_NAMES.iter().any(|word| name.to_uppercase().contains(word)) => SHORTEST_BY_NAME,
+            false => usize::MAX,
+        };
+        secrets.extend(value.lines().filter(|line| line.len() >= shortest).map(str::to_owned));
+        let urls = value.split_whitespace().filter_map(|word| reqwest::Url::parse(word).ok());
+        let passwords = urls.filter_map(|url| url.password().map(str::to_owned));
+        secrets.extend(passwords.filter(|password| password.len() >= SHORTEST_BY_NAME));
+    }
+    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    secrets
 }
 
 /// Blanks `secrets`, and the user, password and query of any URL.

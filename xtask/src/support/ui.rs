@@ -1,15 +1,17 @@
 //! Results go to stdout, everything else to stderr. `anstream` drops colours for pipes and `NO_COLOR`.
 
 use std::fmt::Display;
-use std::io::{IsTerminal, Write};
+use std::io::{ErrorKind, IsTerminal, Write};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use anstyle::{AnsiColor, Style};
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
 use super::actions;
+use super::error::Fault;
 
 const GREEN: Style = AnsiColor::Green.on_default().bold();
 const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
@@ -20,9 +22,20 @@ fn inert(text: impl Display) -> String {
     if actions::active() { actions::defuse(&text.to_string()) } else { text.to_string() }
 }
 
+/// Why a result could not be written, if one could not.
+static LOST_RESULT: OnceLock<std::io::Error> = OnceLock::new();
+
 /// Prints one result. A reader that has gone away (`| head`) is not an error.
 pub fn result(text: impl Display) {
-    let _ = writeln!(anstream::stdout(), "{}", inert(text));
+    let written = writeln!(anstream::stdout(), "{}", inert(text)).and_then(|()| std::io::stdout().flush());
+    if let Some(error) = written.err().filter(|error| error.kind() != ErrorKind::BrokenPipe) {
+        let _ = LOST_RESULT.set(error);
+    }
+}
+
+/// A command whose result did not reach stdout has failed, whatever else it did.
+pub fn check_results_arrived() -> Result<()> {
+    LOST_RESULT.get().map_or(Ok(()), |error| Err(anyhow!("cannot write the result to stdout: {error}")))
 }
 
 pub fn json(value: &impl Serialize) -> Result<()> {
@@ -49,6 +62,11 @@ pub fn warn(text: impl Display) {
         true => actions::issue("warning", &[], &text.to_string()),
         false => note(format_args!("{YELLOW}warning{YELLOW:#}: {text}")),
     }
+}
+
+/// A warning with a hint.
+pub fn advise(fault: &Fault) {
+    warn(fault.explained());
 }
 
 pub fn error(text: impl Display) {

@@ -8,12 +8,13 @@ use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytesize::ByteSize;
 
 use super::{Options, packages};
 use crate::engine::gpu_devices;
 use crate::matrix::{Debian, Size};
+use crate::support::error::Hint;
 use crate::support::files::{self, Partial, fingerprint};
 use crate::support::process::{self, Log};
 use crate::support::text::join;
@@ -73,7 +74,10 @@ pub fn prepare(wanted: &Debian, disk: Option<Size>, log: PathBuf, options: &Opti
         return Ok(root);
     }
     if options.offline {
-        bail!("the Debian {} root has not been made yet\nhint: run once without --offline", wanted.suite);
+        bail!(
+            anyhow!("the Debian {} root has not been made yet", wanted.suite)
+                .hint("run once without --offline")
+        );
     }
     let partial = Partial::new(path.with_file_name(format!(".partial-{name}")))?;
     files::require_space(
@@ -157,8 +161,10 @@ fn mmdebstrap(options: &Options) -> Result<Command> {
     if !packages::is_root() && !process::capture(trial)?.status.success() {
         ensure!(
             options.with_deps,
-            "mmdebstrap cannot make a user namespace for this user\nhint: add --with-deps to run it with sudo, \
-             or give the user a range in /etc/subuid and /etc/subgid"
+            anyhow!("mmdebstrap cannot make a user namespace for this user").hint(
+                "add --with-deps to run it with sudo, or give the user a range in /etc/subuid \
+             and /etc/subgid"
+            )
         );
         // Asks for the password now, in the foreground.
         ensure!(packages::privileged("true", options)?.status()?.success(), "sudo refused");

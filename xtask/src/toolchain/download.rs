@@ -15,6 +15,7 @@ use reqwest::header::{CONTENT_RANGE, ETAG, HeaderName, IF_RANGE, LAST_MODIFIED, 
 
 use super::{Options, login};
 use crate::matrix::archive::{ArchiveUrl, anonymous};
+use crate::support::error::Hint;
 use crate::support::files::{self, fingerprint};
 use crate::support::{http, interrupt, places, ui};
 use crate::usage;
@@ -46,7 +47,7 @@ fn obtain(archive: &ArchiveUrl, options: &Options) -> Result<PathBuf> {
             Err(fault) => ui::warn(format_args!("not using the cached {}: {fault:#}", archive.name)),
         }
     }
-    ensure!(!options.offline, "it is not in the download cache\nhint: run once without --offline");
+    ensure!(!options.offline, anyhow!("it is not in the download cache").hint("run once without --offline"));
 
     let transfer = Transfer::new(archive, &folder)?;
     ui::status("Downloading", archive);
@@ -59,7 +60,8 @@ fn obtain(archive: &ArchiveUrl, options: &Options) -> Result<PathBuf> {
         if let Err(fault) = verify(&transfer.partial, archive) {
             transfer.discard()?;
             bail!(
-                "{fault:#}\nhint: the server sent a wrong file twice; check the URL and any #sha256= in it"
+                anyhow!("{fault:#}")
+                    .hint("the server sent a wrong file twice; check the URL and any #sha256= in it")
             );
         }
     }
@@ -155,7 +157,9 @@ impl<'a> Transfer<'a> {
             }
             ensure!(
                 failures < self.retries,
-                "{cause:#}\nhint: check the network and the proxy settings; the next run continues from what has arrived"
+                anyhow!("{cause:#}").hint(
+                    "check the network and the proxy settings; the next run continues from what has arrived"
+                )
             );
             let backed_off = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(failures));
             let pause = pause.unwrap_or_default().max(backed_off).min(LONGEST_PAUSE);
@@ -190,8 +194,10 @@ impl<'a> Transfer<'a> {
                 let cause = error.root_cause().to_string();
                 ensure!(
                     !cause.starts_with("invalid peer certificate"),
-                    "{cause}\nhint: check the address and this machine's clock; if your network has a certificate \
+                    anyhow!("{cause}").hint(
+                        "check the address and this machine's clock; if your network has a certificate \
                      authority of its own, set SSL_CERT_FILE to its certificate"
+                    )
                 );
                 return Ok(Setback::of(error));
             }
@@ -218,9 +224,14 @@ impl<'a> Transfer<'a> {
                 Ok(Some(Setback { cause: anyhow!(answer), pause }))
             }
             status if [401, 403, 407].contains(&status.as_u16()) => {
-                bail!("{answer}\nhint: check the user and password in the URL or in ~/.netrc, or the proxy's")
+                bail!(
+                    anyhow!("{answer}")
+                        .hint("check the user and password in the URL or in ~/.netrc, or the proxy's")
+                )
             }
-            _ => bail!("{answer}\nhint: check the URL, and that this ROCm release was published there"),
+            _ => bail!(
+                anyhow!("{answer}").hint("check the URL, and that this ROCm release was published there")
+            ),
         }
     }
 
@@ -228,10 +239,12 @@ impl<'a> Transfer<'a> {
         let missing = total.unwrap_or_default().saturating_sub(self.received());
         if let Some(free) = files::free_space(&self.partial).filter(|free| *free < missing) {
             bail!(
-                "not enough disk space: {} is still to come, and {} is free\nhint: free some space, or set \
-                 HIPWHEEL_HOME to a larger disk",
-                ByteSize(missing),
-                ByteSize(free)
+                anyhow!(
+                    "not enough disk space: {} is still to come, and {} is free",
+                    ByteSize(missing),
+                    ByteSize(free)
+                )
+                .hint("free some space, or set HIPWHEEL_HOME to a larger disk")
             );
         }
         let mut file = fs_err::OpenOptions::new().create(true).append(true).open(&self.partial)?;

@@ -2,11 +2,12 @@
 //!
 //! Three layouts occur: AMD's `/opt/rocm`, the distributions' `/usr`, and the pip packages' own.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::engine::{Environment, Job};
 use crate::rocm::{GpuTarget, HipVersion, RocmRelease};
+use crate::support::error::{Fault, Hint};
 use crate::support::process::Output;
 use crate::support::text::join;
 
@@ -97,12 +98,14 @@ impl<'a> Hipconfig<'a> {
             Some(root) => Self::within(environment, root).or_else(on_path),
             None => on_path().or_else(|| Self::within(environment, "/opt/rocm")),
         };
-        let program = program.with_context(|| {
-            format!(
-                "the toolchain has no hipconfig, on PATH or in {}/bin\nhint: install a HIP SDK, or set ROCM_PATH to one",
-                named_root.unwrap_or("/opt/rocm")
-            )
-        })?;
+        let program = program
+            .with_context(|| {
+                format!(
+                    "the toolchain has no hipconfig, on PATH or in {}/bin",
+                    named_root.unwrap_or("/opt/rocm")
+                )
+            })
+            .hint("install a HIP SDK, or set ROCM_PATH to one")?;
         Ok(Self { environment, program })
     }
 
@@ -118,11 +121,12 @@ impl<'a> Hipconfig<'a> {
         let call = format!("`{} --version`", self.program);
         let printed = self.environment.capture(&Job::new([&self.program, "--version"]))?.success(&call)?;
         // Warnings share the stream with the answer.
-        printed.lines().rev().find_map(|line| line.parse().ok()).with_context(|| {
-            format!(
-                "{call} printed {printed:?}, which is no HIP version\nhint: the SDK is damaged; reinstall it"
-            )
-        })
+        printed
+            .lines()
+            .rev()
+            .find_map(|line| line.parse().ok())
+            .with_context(|| format!("{call} printed {printed:?}, which is no HIP version"))
+            .hint("the SDK is damaged; reinstall it")
     }
 
     fn path(&self, flag: &str) -> Option<String> {
@@ -132,7 +136,7 @@ impl<'a> Hipconfig<'a> {
     fn root(&self) -> Result<String> {
         let stated = self.path("--rocmpath").filter(|root| Self::within(self.environment, root).is_some());
         stated.or_else(|| self.program.rsplit_once("/bin/").map(|(root, _)| root.to_owned())).with_context(
-            || format!("cannot tell which SDK {} belongs to\nhint: set ROCM_PATH", self.program),
+            || Fault::new(format!("cannot tell which SDK {} belongs to", self.program)).hint("set ROCM_PATH"),
         )
     }
 }
@@ -157,7 +161,8 @@ fn find_clang(environment: &Environment, root: &str, stated_folder: Option<Strin
     if let Some(chosen) = environment.variable("HIPCXX").map(|path| tidy(&path)) {
         ensure!(
             !chosen.rsplit('/').next().unwrap_or_default().starts_with("hipcc"),
-            "HIPCXX is {chosen}, and CMake refuses hipcc as a HIP compiler\nhint: unset it, or name the SDK's clang++"
+            anyhow!("HIPCXX is {chosen}, and CMake refuses hipcc as a HIP compiler")
+                .hint("unset it, or name the SDK's clang++")
         );
         return Ok(chosen);
     }
@@ -165,9 +170,11 @@ fn find_clang(environment: &Environment, root: &str, stated_folder: Option<Strin
         .into_iter()
         .chain(stated_folder)
         .collect();
-    folders.iter().find_map(|folder| clang_in(environment, folder)).with_context(|| {
-        format!("the SDK has no clang++ in {}\nhint: set HIPCXX to its clang++", join(&folders, ", "))
-    })
+    folders
+        .iter()
+        .find_map(|folder| clang_in(environment, folder))
+        .with_context(|| format!("the SDK has no clang++ in {}", join(&folders, ", ")))
+        .hint("set HIPCXX to its clang++")
 }
 
 /// `clang++`, or where a distribution has only numbered ones (`clang++-17`), the one that hipcc runs.
@@ -201,10 +208,8 @@ fn find_bitcode(environment: &Environment, root: &str, clang: &str) -> Result<St
         |folder: &String| environment.list(folder).iter().any(|name| name.starts_with("oclc_abi_version_"));
     environment.variable("HIP_DEVICE_LIB_PATH").into_iter().chain(usual).find(holds_bitcode).with_context(
         || {
-            format!(
-                "the SDK in {root} has no ROCm device library (oclc_abi_version_*.bc)\n\
-             hint: install rocm-device-libs, or set HIP_DEVICE_LIB_PATH to its folder"
-            )
+            Fault::new(format!("the SDK in {root} has no ROCm device library (oclc_abi_version_*.bc)"))
+                .hint("install rocm-device-libs, or set HIP_DEVICE_LIB_PATH to its folder")
         },
     )
 }

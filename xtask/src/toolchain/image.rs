@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use bytesize::ByteSize;
 
 use super::Options;
 use crate::engine::{Access, Container, Downloads, Job, Runtime};
 use crate::matrix::Size;
+use crate::support::error::Hint;
 use crate::support::files::{self, fingerprint};
 use crate::support::process::Log;
 use crate::support::{places, ui};
@@ -48,7 +49,7 @@ pub fn prepare(
 
     if runtime.image(&reference)?.is_none() {
         if options.offline {
-            bail!("the image {reference} is not on this machine\nhint: run once without --offline");
+            bail!(anyhow!("the image {reference} is not on this machine").hint("run once without --offline"));
         }
         files::require_space(
             &runtime.storage,

@@ -10,18 +10,21 @@ pub mod msvc;
 pub mod packages;
 pub mod patchelf;
 pub mod pip;
+mod provenance;
 pub mod python;
 mod sdk;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 
 pub use hip::Hip;
+pub use provenance::Provenance;
 pub use sdk::Sdk;
 
 use crate::engine::{Access, Base, Environment, Kind, Runtime};
 use crate::matrix::Variables;
 use crate::plan::{Target, Toolchain};
-use crate::record::Provenance;
+use crate::support::error::{Hint, explain};
+
 use crate::rocm::{Backend, Os};
 use crate::support::places::Places;
 use crate::support::text::join;
@@ -84,22 +87,17 @@ impl Ready {
 /// Refuses a target that this machine, or the engine asked for, can never build.
 pub fn check(target: &Target, options: &Options) -> Result<()> {
     if target.os != Os::HOST {
-        return Err(usage!(
-            "{} is a {} target, and this machine runs {}\nhint: build it there; `plan`, `collect`, `wheel` and \
-             `audit` work on any machine",
-            target.name,
-            target.os,
-            Os::HOST
-        ));
+        return Err(usage!("{} is a {} target, and this machine runs {}", target.name, target.os, Os::HOST)
+            .hint("build it there; `plan`, `collect`, `wheel` and `audit` work on any machine"));
     }
     let possible = engines(&target.toolchain);
     match options.engine {
         Some(engine) if engine != Kind::Host && !possible.contains(&engine) => Err(usage!(
-            "--engine {engine} cannot run {}, whose toolchain is `{}`\nhint: use {}",
+            "--engine {engine} cannot run {}, whose toolchain is `{}`",
             target.name,
-            target.toolchain.kind(),
-            join(possible, " or ")
-        )),
+            target.toolchain.kind()
+        )
+        .hint(format!("use {}", join(possible, " or ")))),
         _ => Ok(()),
     }
 }
@@ -134,7 +132,8 @@ pub fn prepare(target: &Target, places: &Places, options: &Options) -> Result<Re
             let sdk = pip::prepare(wanted, target.disk, log, options)?;
             ensure!(
                 sdk.root.is_some() || target.backend != Backend::Hip,
-                "the pip SDK has no `rocm-sdk` program\nhint: add the package `rocm`, or its .tar.gz, to the toolchain"
+                anyhow!("the pip SDK has no `rocm-sdk` program")
+                    .hint("add the package `rocm`, or its .tar.gz, to the toolchain")
             );
             let variables = host_variables(target, Some(&sdk))?;
             // It has no identity, since it builds on the machine's own C++ headers and libraries.
@@ -214,15 +213,16 @@ fn choose_engine(toolchain: &Toolchain, options: &Options) -> Result<Option<Runt
                 }
                 return Ok(engine);
             }
-            Err(fault) => faults.push(fault.to_string()),
+            Err(fault) => faults.push(explain(&fault)),
         }
     }
+    let error = anyhow!("no engine can run the {} toolchain:\n{}", toolchain.kind(), faults.join("\n"));
     if !installed(&preferred) {
         let mut missing = packages::of_engine(preferred).to_vec();
         if let Toolchain::Debian(_) = toolchain {
             missing.extend(debian::missing_packages());
         }
-        faults.push(packages::hint(&missing));
+        bail!(error.hint(packages::hint(&missing)));
     }
-    bail!("no engine can run the {} toolchain:\n{}", toolchain.kind(), faults.join("\n"))
+    Err(error)
 }

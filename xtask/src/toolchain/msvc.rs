@@ -3,12 +3,13 @@
 
 use std::ffi::OsString;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use find_msvc_tools::{Env, EnvGetter};
 
 use crate::engine::Environment;
 use crate::plan::Target;
 use crate::rocm::Backend;
+use crate::support::error::Hint;
 
 /// The target's `env` over the caller's, so that a matrix can choose a toolset with `VCToolsVersion`.
 struct Settings<'a>(&'a Target);
@@ -42,9 +43,14 @@ pub fn require(environment: &Environment, target: &Target) -> Result<()> {
     let toolset = environment.variable("VCToolsVersion").map(|version| format!(" of version {version}"));
     ensure!(
         names_another || environment.find_program("cl").is_some(),
-        "this machine has no Visual Studio C++ tools{} for x64, or no Windows SDK\n\
-         hint: install the workload \"Desktop development with C++\" of Visual Studio or of its Build Tools",
-        toolset.unwrap_or_default()
+        anyhow!(
+            "this machine has no Visual Studio C++ tools{} for x64, or no Windows SDK",
+            toolset.unwrap_or_default()
+        )
+        .hint(
+            "install the workload \"Desktop development with C++\" of Visual Studio or of \
+         its Build Tools"
+        )
     );
     Ok(())
 }

@@ -2,10 +2,11 @@
 
 use std::process::Command;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::Options;
 use crate::engine::Kind;
+use crate::support::error::Hint;
 use crate::support::ui;
 
 pub fn of_engine(kind: Kind) -> &'static [&'static str] {
@@ -24,10 +25,10 @@ pub fn is_root() -> bool {
     false
 }
 
-/// The line of an error that says how to get `packages`.
+/// How to get `packages`.
 pub fn hint(packages: &[&str]) -> String {
     let sudo = if is_root() { "" } else { "sudo " };
-    format!("hint: add --with-deps, or run `{sudo}apt-get install {}`", packages.join(" "))
+    format!("add --with-deps, or run `{sudo}apt-get install {}`", packages.join(" "))
 }
 
 /// `program` as root. sudo drops the environment, so the proxy settings are asked for by name.
@@ -54,11 +55,12 @@ pub fn install(packages: &[&str], options: &Options) -> Result<()> {
     let names = packages.join(" ");
     if which::which("apt-get").is_err() {
         bail!(
-            "missing system packages (by their Debian names): {names}\nhint: install them with this system's own tools"
+            anyhow!("missing system packages (by their Debian names): {names}")
+                .hint("install them with this system's own tools")
         );
     }
     if !options.with_deps || options.offline {
-        bail!("missing system packages: {names}\n{}", hint(packages));
+        bail!(anyhow!("missing system packages: {names}").hint(hint(packages)));
     }
     ui::status("Installing", &names);
     // In the foreground, since sudo may ask for a password.

@@ -14,6 +14,7 @@ use super::{Options, download, python};
 use crate::engine::{Access, Base, Downloads, Environment, Job};
 use crate::matrix::archive::{ArchiveUrl, anonymous, parse_url};
 use crate::matrix::{List, Pip, Size, Variables};
+use crate::support::error::Hint;
 use crate::support::files::{self, Partial, file_name, fingerprint, slashed};
 use crate::support::process::Log;
 use crate::support::text::join;
@@ -207,7 +208,7 @@ impl<'a> Installer<'a> {
         }
         ensure!(
             !self.options.offline,
-            "{what} are not in the download cache\nhint: run once without --offline"
+            anyhow!("{what} are not in the download cache").hint("run once without --offline")
         );
         let partial = Partial::new(house.with_file_name(format!(".partial-{key}")))?;
         let job = self.pip(&["download", "--no-build-isolation", "--dest", &slashed(&partial.folder)]);
@@ -239,9 +240,8 @@ impl<'a> Installer<'a> {
             .args(requirements);
         let installed = self.log.require(&format!("installing {what}"), self.environment.command(&job));
         installed.map(drop).map_err(|error| match house {
-            Some(house) => {
-                anyhow!("{error}\nhint: to download the packages afresh, delete {}", house.display())
-            }
+            Some(house) => anyhow!("{error}")
+                .hint(format!("to download the packages afresh, delete {}", house.display())),
             None => error,
         })
     }
@@ -254,7 +254,8 @@ impl<'a> Installer<'a> {
         }
         let init = self.environment.command(&Job::new([&program, "init"]));
         self.log.require("`rocm-sdk init`", init).map_err(|error| {
-            anyhow!("{error}\nhint: the SDK needs its development files: `rocm[devel]`, or the rocm_sdk_devel wheel")
+            anyhow!("{error}")
+                .hint("the SDK needs its development files: `rocm[devel]`, or the rocm_sdk_devel wheel")
         })?;
         let ask = self.environment.command(&Job::new([&program, "path", "--root"]));
         let printed = self.log.require("`rocm-sdk path --root`", ask)?;

@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 
 use super::{Options, packages};
 use crate::engine::{Environment, Job};
+use crate::support::error::Hint;
 use crate::support::process;
 
 /// On Windows `python3` is often a stub that opens the Store.
@@ -42,22 +43,22 @@ fn with_module(modules: &[&str], package: &str, options: &Options) -> Result<Pat
         return Ok(python);
     }
     if cfg!(windows) {
-        bail!("there is none on PATH\nhint: install Python 3, and let its installer add it to PATH");
+        bail!(
+            anyhow!("there is none on PATH").hint("install Python 3, and let its installer add it to PATH")
+        );
     }
     packages::install(&[package], options)?;
-    usable().with_context(|| {
-        format!(
-            "the first python3 on PATH has no {}\nhint: install it, or put /usr/bin first on PATH",
-            modules[0]
-        )
-    })
+    usable()
+        .with_context(|| format!("the first python3 on PATH has no {}", modules[0]))
+        .hint("install it, or put /usr/bin first on PATH")
 }
 
 pub fn find(environment: &Environment) -> Result<String> {
     NAMES
         .iter()
         .find_map(|name| environment.find_program(name))
-        .context("the toolchain has no python3\nhint: install it there")
+        .context("the toolchain has no python3")
+        .hint("install it there")
 }
 
 /// A virtual environment, by the paths that the toolchain sees.
@@ -83,6 +84,7 @@ pub fn create_venv(environment: &Environment, folder: &Path) -> Result<Venv> {
         complaint.extend(["\n", &output.tail()]);
     }
     bail!(
-        "the toolchain's Python cannot make a virtual environment:{complaint}\nhint: install python3-venv or virtualenv there"
+        anyhow!("the toolchain's Python cannot make a virtual environment:{complaint}")
+            .hint("install python3-venv or virtualenv there")
     )
 }

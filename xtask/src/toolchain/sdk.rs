@@ -1,6 +1,6 @@
 //! Probes an open toolchain, and holds it to the target before anything compiles.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{Hip, Ready, msvc};
@@ -8,6 +8,7 @@ use crate::engine::Environment;
 use crate::matrix::Variables;
 use crate::plan::Target;
 use crate::rocm::Backend;
+use crate::support::error::Hint;
 use crate::support::files::{self, fingerprint};
 use crate::support::text::join;
 use crate::support::{interrupt, places, ui};
@@ -80,9 +81,8 @@ impl Sdk {
         let (Some(hip), Some(asked)) = (&self.hip, target.rocm) else { return Ok(()) };
         match hip.release {
             Some(stated) if !asked.includes(stated) && asked != stated => bail!(
-                "the SDK in {} is ROCm {stated}, and the target asks for ROCm {asked}\n\
-                 hint: use `--rocm {stated}`, or give the target a toolchain with ROCm {asked}",
-                hip.root
+                anyhow!("the SDK in {} is ROCm {stated}, and the target asks for ROCm {asked}", hip.root)
+                    .hint(format!("use `--rocm {stated}`, or give the target a toolchain with ROCm {asked}"))
             ),
             None if ready.provenance.kind != target.toolchain.kind() => {
                 ui::warn(format_args!(
@@ -95,29 +95,29 @@ impl Sdk {
         let unknown = hip.unknown_architectures(environment, &target.gpus().collect::<Vec<_>>())?;
         ensure!(
             unknown.is_empty(),
-            "{} does not know {}\nhint: check that the GPU has each feature named; for a new GPU, limit the rule that adds \
-             it to newer releases",
-            self.compiler.as_deref().unwrap_or(&hip.clang),
-            join(unknown, ", ")
+            anyhow!(
+                "{} does not know {}",
+                self.compiler.as_deref().unwrap_or(&hip.clang),
+                join(unknown, ", ")
+            )
+            .hint(
+                "check that the GPU has each feature named; for a new GPU, limit the rule that \
+             adds it to newer releases"
+            )
         );
         Ok(())
     }
 }
 
 fn check_build_tools(environment: &Environment) -> Result<()> {
-    let hint = "hint: install it in the toolchain; an image can take `setup: [pip install cmake ninja]`";
-    let cmake = environment
-        .ask(["cmake", "--version"])
-        .with_context(|| format!("the toolchain has no CMake\n{hint}"))?;
+    let hint = "install it in the toolchain; an image can take `setup: [pip install cmake ninja]`";
+    let cmake = environment.ask(["cmake", "--version"]).context("the toolchain has no CMake").hint(hint)?;
     let version = cmake.split_whitespace().nth(2).unwrap_or_default();
     let mut numbers = version.split('.').map(|part| part.parse().unwrap_or(0));
     let (major, minor) = OLDEST_CMAKE;
     ensure!(
         (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) >= OLDEST_CMAKE,
-        "the toolchain has CMake {version}, and HIP needs {major}.{minor} or newer\n{hint}"
+        anyhow!("the toolchain has CMake {version}, and HIP needs {major}.{minor} or newer").hint(hint)
     );
-    environment
-        .ask(["ninja", "--version"])
-        .map(drop)
-        .with_context(|| format!("the toolchain has no Ninja\n{hint}"))
+    environment.ask(["ninja", "--version"]).map(drop).context("the toolchain has no Ninja").hint(hint)
 }

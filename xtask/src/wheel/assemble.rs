@@ -3,17 +3,19 @@
 use std::io::{BufReader, Read, Seek};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use rayon::prelude::*;
 use zip::ZipArchive;
 
 use super::libraries::Library;
+use super::sbom;
 use super::write::{Member, Packer};
-use super::{PlatformTag, WheelName, sbom};
+use crate::artifact::record;
 use crate::binary::{Format, Linkage, is_native_name};
 use crate::plan::Plan;
-use crate::record;
+use crate::python::{PlatformTag, WheelName};
 use crate::rocm::Os;
+use crate::support::error::Hint;
 use crate::support::files::{self, file_name};
 use crate::support::text::{did_you_mean, join};
 use crate::support::ui;
@@ -76,7 +78,8 @@ pub fn assemble(
             if (linkage.format == Format::Pe) != (os == Os::Windows) {
                 ensure!(
                     !is_extension,
-                    "the base wheel's extension module {member} is not for {os}\nhint: make the {os} wheel on {os}"
+                    anyhow!("the base wheel's extension module {member} is not for {os}")
+                        .hint(format!("make the {os} wheel on {os}"))
                 );
                 ui::warn(format_args!("{member} of the base wheel is not for {os}, and is left out"));
                 continue;
@@ -168,8 +171,8 @@ fn platform(plan: &Plan, os: Os, needs: &[(String, Linkage)]) -> Result<Platform
         Some(pinned) => {
             ensure!(
                 age(pinned) >= age(needed),
-                "the matrix pins the platform {pinned}, and {library} needs {needed} ({evidence})\nhint: build it in \
-                 an older toolchain, or raise `project.wheel.platform`"
+                anyhow!("the matrix pins the platform {pinned}, and {library} needs {needed} ({evidence})")
+                    .hint("build it in an older toolchain, or raise `project.wheel.platform`")
             );
             Ok(pinned)
         }

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
-use serde::Deserialize;
+use anyhow::Result;
 
 use crate::matrix::Variables;
+use crate::python::pyproject::Pyproject;
 
 /// Calls the one hook. `-c` has put the project on the path, which PEP 517 forbids.
 const BUILD_WHEEL: &str = r#"
@@ -19,19 +19,6 @@ hooks = functools.reduce(getattr, filter(None, inner.split(".")), importlib.impo
 os.makedirs(out)
 hooks.build_wheel(os.path.abspath(out), settings or None)
 "#;
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "kebab-case")]
-struct Pyproject {
-    build_system: BuildSystem,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "kebab-case")]
-struct BuildSystem {
-    build_backend: Option<String>,
-    backend_path: Vec<String>,
-}
 
 /// pip installs the build requirements in an environment of their own.
 pub fn isolated(out: &str, settings: &Variables) -> Vec<String> {
@@ -51,10 +38,12 @@ pub fn isolated(out: &str, settings: &Variables) -> Vec<String> {
 
 /// Without pip, which would start the backend twice and take longer than the rest of the packaging.
 pub fn direct(project: &Path, out: &str, settings: &Variables) -> Result<Vec<String>> {
-    let file = project.join("pyproject.toml");
-    let text = if file.exists() { fs_err::read_to_string(file)? } else { String::new() };
-    let Pyproject { build_system } = toml::from_str(&text).context("cannot read pyproject.toml")?;
-    let backend = build_system.build_backend.as_deref().unwrap_or("setuptools.build_meta:__legacy__");
-    let call = serde_json::to_string(&(out, backend, &build_system.backend_path, settings))?;
+    let pyproject = Pyproject::of_folder(project)?;
+    let call = serde_json::to_string(&(
+        out,
+        pyproject.backend(),
+        pyproject.texts("build-system.backend-path"),
+        settings,
+    ))?;
     Ok(vec!["-c".to_owned(), BUILD_WHEEL.to_owned(), call])
 }

@@ -7,12 +7,14 @@ use std::process::Command;
 use anyhow::{Context, Result, anyhow, bail};
 use zip::ZipArchive;
 
-use super::{Options, WheelName, backend};
+use super::{Options, backend};
 use crate::binary::is_native_name;
-use crate::build::source::{GIT_LOCATING, Manifest, Snapshot};
 use crate::engine::{Access, Downloads, Job, Mount};
 use crate::matrix::Subfolder;
 use crate::plan::Plan;
+use crate::python::WheelName;
+use crate::source::{GIT_LOCATING, Manifest, Snapshot};
+use crate::support::error::Hint;
 use crate::support::files::{self, fingerprint};
 use crate::support::process::Log;
 use crate::support::ui;
@@ -21,7 +23,7 @@ use crate::toolchain::{self, python};
 const COMPILED: [&str; 10] = [".hip", ".cu", ".cuh", ".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".inl"];
 const BUILD_SCRIPTS: [&str; 3] = ["pyproject.toml", "setup.py", "setup.cfg"];
 const BACKEND: &str = "the project's wheel backend";
-const RUNS_CMAKE: &str = "\nhint: it runs CMake itself; turn that off in `project.wheel.env` or `config-settings` \
+const RUNS_CMAKE: &str = "it runs CMake itself; turn that off in `project.wheel.env` or `config-settings` \
                           (for scikit-build-core, `wheel.cmake: false`), or give it `project.wheel.toolchain`";
 
 /// Makes the base wheel, or finds the one that the same sources gave before.
@@ -52,7 +54,8 @@ pub fn base_wheel(
     }
     if toolchain.offline && !options.no_isolation {
         bail!(
-            "the base wheel's build requirements cannot be installed offline\nhint: add --no-isolation, or run once online"
+            anyhow!("the base wheel's build requirements cannot be installed offline")
+                .hint("add --no-isolation, or run once online")
         );
     }
 
@@ -98,8 +101,11 @@ pub fn base_wheel(
             log.run(BACKEND, environment.command(&job))?
         }
     };
-    let hint = if ran.text.contains("CMake Error") { RUNS_CMAKE } else { "" };
-    ran.success(BACKEND).map_err(|error| anyhow!("{error}{hint}\nfull log: {}", log.path().display()))?;
+    let runs_cmake = ran.text.contains("CMake Error");
+    ran.success(BACKEND).map_err(|error| {
+        let error = anyhow!("{error}\nfull log: {}", log.path().display());
+        if runs_cmake { error.hint(RUNS_CMAKE) } else { error }
+    })?;
 
     let (made, name) =
         WheelName::all_in(&work.join("out")).pop().context("the project's wheel backend made no wheel")?;

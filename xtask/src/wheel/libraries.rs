@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use rayon::prelude::*;
 
+use crate::artifact::collect::{self, Found};
+use crate::artifact::record::Record;
 use crate::binary::Linkage;
-use crate::build::collect::{self, Found};
 use crate::matrix::Pattern;
 use crate::plan::{Plan, Target};
-use crate::record::Record;
 use crate::rocm::{Backend, Os};
+use crate::support::error::Hint;
 use crate::support::files::{self, file_name};
 use crate::support::text::join;
 
@@ -29,8 +30,8 @@ impl Library {
         if let Some(record) = &record {
             ensure!(
                 (&record.library, &record.sha256) == (&name, &sha256),
-                "{} is not the file that its record describes\nhint: build it again",
-                path.display()
+                anyhow!("{} is not the file that its record describes", path.display())
+                    .hint("build it again")
             );
         }
         let linkage =
@@ -77,8 +78,11 @@ pub fn gather(plan: &Plan, folders: &[PathBuf]) -> Result<BTreeMap<Os, Vec<Libra
         libraries.sort_by(|a, b| a.name.cmp(&b.name));
         ensure!(
             libraries.iter().any(|library| library.is_rocm(plan)),
-            "the {os} wheel would hold no ROCm library, only {}\nhint: select a HIP target too",
-            join(libraries.iter().map(|library| &library.name), ", ")
+            anyhow!(
+                "the {os} wheel would hold no ROCm library, only {}",
+                join(libraries.iter().map(|library| &library.name), ", ")
+            )
+            .hint("select a HIP target too")
         );
     }
     check_one_source(by_os.values().flatten())?;
@@ -109,10 +113,8 @@ fn of_target(plan: &Plan, target: &Target) -> Result<Vec<PathBuf>> {
     for record in own.iter().chain(stand_ins) {
         if let Some(departure) = record.departure_from(target) {
             bail!(
-                "{} is not the library of {}: {departure}\nhint: build {} first, with the same selection",
-                record.library,
-                target.name,
-                target.name
+                anyhow!("{} is not the library of {}: {departure}", record.library, target.name)
+                    .hint(format!("build {} first, with the same selection", target.name))
             );
         }
     }
@@ -124,9 +126,8 @@ fn of_target(plan: &Plan, target: &Target) -> Result<Vec<PathBuf>> {
             Record::beside(path)?;
         }
         bail!(
-            "{} has no library with a record in {}\nhint: run `hipwheel build` first, or name a folder with --libs",
-            target.name,
-            folder.display()
+            anyhow!("{} has no library with a record in {}", target.name, folder.display())
+                .hint("run `hipwheel build` first, or name a folder with --libs")
         );
     }
     Ok(own.iter().map(|record| folder.join(&record.library)).collect())
@@ -176,10 +177,10 @@ fn check_one_source<'a>(libraries: impl Iterator<Item = &'a Library>) -> Result<
     let Some((first, digest)): Option<(&Path, _)> = known.next() else { return Ok(()) };
     match known.find(|(_, other)| *other != digest) {
         Some((second, _)) => bail!(
-            "{} and {} were built from different sources\nhint: build every target again from one commit, with \
-             no file added or changed in between that git does not ignore",
-            first.display(),
-            second.display()
+            anyhow!("{} and {} were built from different sources", first.display(), second.display()).hint(
+                "build every target again from one commit, with no file added or changed in \
+             between that git does not ignore"
+            )
         ),
         None => Ok(()),
     }

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow};
 
 use super::write::Packer;
-use super::{WheelName, assemble, base, libraries};
-use crate::build::source::Snapshot;
+use super::{assemble, base, libraries};
 use crate::plan::Plan;
+use crate::python::WheelName;
+use crate::source::Snapshot;
 use crate::support::files::{self, file_name};
 use crate::support::ui;
 use crate::toolchain;

@@ -9,11 +9,11 @@ use bytesize::ByteSize;
 use sha2::{Digest, Sha256};
 use zip::ZipArchive;
 
-use super::WheelName;
+use crate::artifact::record;
 use crate::binary::{
     Binary, Depth, Format, Region, Spool, is_library_name, is_native_name, printable, workers,
 };
-use crate::record;
+use crate::python::WheelName;
 use crate::rocm::Os;
 use crate::support::{files, interrupt};
 

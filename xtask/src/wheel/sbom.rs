@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::record::{Provenance, Record};
+use crate::artifact::record::Record;
 use crate::support::files::sha256;
 use crate::support::text::join;
+use crate::toolchain::Provenance;
 
 pub struct Library<'a> {
     /// In the wheel.

@@ -6,9 +6,9 @@ use super::provided;
 use crate::audit::subject::{Library, Subject};
 use crate::audit::{Finding, Rule};
 use crate::binary::Format;
+use crate::python::PlatformTag;
+use crate::python::platform::{Floor, first_policy_with};
 use crate::support::text::join;
-use crate::wheel::PlatformTag;
-use crate::wheel::platform::{Floor, first_policy_with};
 use crate::wheel::read::Wheel;
 
 const RULE: Rule = Rule::PlatformTag;

@@ -9,9 +9,9 @@ use crate::audit::subject::{Library, Subject};
 use crate::audit::{Finding, Rule};
 use crate::binary::printable;
 use crate::plan::Target;
+use crate::python::WheelName;
 use crate::rocm::Backend;
 use crate::support::text::counted;
-use crate::wheel::WheelName;
 use crate::wheel::read::{Member, Wheel};
 
 const REPACK: &str = "make the wheel again; edit one only with `wheel unpack` and `wheel pack`";
@@ -39,7 +39,10 @@ pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
     let present: BTreeSet<&str> = subject.wheel.members.iter().map(Member::file_name).collect();
     for (name, record) in &subject.records {
         let message = match record {
-            Err(error) => format!("its record cannot be read: {error:#}"),
+            Err(error) => format!(
+                "its record cannot be read: {}",
+                crate::support::error::explain(error).replace('\n', "; ")
+            ),
             Ok(_) if !present.contains(name) => "the wheel holds its record, and not the library".to_owned(),
             Ok(_) => continue,
         };

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::{self, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use flate2::Compression;
 use flate2::bufread::GzDecoder;
 use flate2::write::GzEncoder;
@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Store;
 use super::entry::{self, FORMAT, Kind, Name, Variant};
+use crate::support::error::Hint;
 use crate::support::files;
 use crate::support::text::join;
 
@@ -99,7 +100,7 @@ pub fn import(store: &Store, paths: &[PathBuf]) -> Result<Imported> {
         imported.bundles += 1;
         let mut faults = Vec::new();
         if let Err(error) = read(store, &path, &mut imported.counts, &mut faults) {
-            faults.push(format!("{error:#}"));
+            faults.push(crate::support::error::explain(&error));
         }
         imported.faults.extend(faults.iter().map(|fault| format!("{}: {fault}", path.display())));
     }
@@ -126,7 +127,8 @@ fn read(store: &Store, path: &Path, counts: &mut Counts, faults: &mut Vec<String
     let Header { format } = header.context("it is not a bundle that `hipwheel cache export` wrote")?;
     ensure!(
         format == FORMAT,
-        "it has format {format}, and this hipwheel reads {FORMAT}\nhint: export and import with one version"
+        anyhow!("it has format {format}, and this hipwheel reads {FORMAT}")
+            .hint("export and import with one version")
     );
     for member in members {
         let member = member.context("it is damaged")?;

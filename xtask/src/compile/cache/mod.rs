@@ -18,6 +18,7 @@ use self::entry::{Kind, Name, Variant};
 use self::remote::Remote;
 pub use self::store::{Found, Store, parse_size};
 use self::upload::{Upload, Uploader};
+use crate::support::error::{Fault, Hint};
 use crate::support::ui;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -124,12 +125,15 @@ impl Cache {
     fn tolerate(&self, result: Result<()>) {
         if let Err(error) = result {
             self.warning.call_once(|| {
-                ui::warn(format_args!(
-                    "cannot write to the compile cache in {}: {}; the build goes on without keeping its results\n\
-                     hint: free some space there, or set HIPWHEEL_CACHE_DIR to another folder",
-                    self.store.root().display(),
-                    error.root_cause()
-                ));
+                ui::advise(
+                    &Fault::new(format!(
+                        "cannot write to the compile cache in {}: {}; the build goes on without keeping \
+                     its results",
+                        self.store.root().display(),
+                        error.root_cause()
+                    ))
+                    .hint("free some space there, or set HIPWHEEL_CACHE_DIR to another folder"),
+                );
             });
         }
     }

@@ -5,6 +5,7 @@ use anyhow::Result;
 use crate::matrix::archive::parse_url;
 use crate::plan::{Plan, Toolchain};
 use crate::rocm::{Backend, Os};
+use crate::support::error::{Fault, Hint};
 use crate::support::ui;
 
 const MAX_MATRIX_JOBS: usize = 256;
@@ -19,23 +20,23 @@ pub fn release(plan: &Plan) -> Result<()> {
 fn targets(plan: &Plan) -> Result<()> {
     let (file, targets) = (&plan.file, &plan.targets);
     if targets.is_empty() {
-        let why = "the matrix lists no target for release\nhint: add one, or take `release: false` off one";
+        let why = Fault::new("the matrix lists no target for release")
+            .hint("add one, or take `release: false` off one");
         return Err(file.error_at("targets", why));
     }
     let has_hip = |os| targets.iter().any(|target| target.os == os && target.backend == Backend::Hip);
     if let Some(index) = plan.listed.iter().position(|target| target.release && !has_hip(target.os)) {
         let os = plan.listed[index].os;
-        let why = format!(
-            "the {os} wheel would hold no ROCm library\nhint: release a HIP target for {os}, or mark this one \
-             `release: false`"
-        );
+        let why = Fault::new(format!("the {os} wheel would hold no ROCm library"))
+            .hint(format!("release a HIP target for {os}, or mark this one `release: false`"));
         return Err(file.error_at(&format!("targets/{index}"), why));
     }
     let shards: usize = targets.iter().map(|target| target.shards).filter(|count| *count > 1).sum();
     if shards > MAX_MATRIX_JOBS {
-        let why = format!(
-            "{shards} shards in all, and GitHub runs {MAX_MATRIX_JOBS} matrix jobs at most\nhint: lower `shards`"
-        );
+        let why = Fault::new(format!(
+            "{shards} shards in all, and GitHub runs {MAX_MATRIX_JOBS} matrix jobs at most"
+        ))
+        .hint("lower `shards`");
         return Err(file.error_at("targets", why));
     }
     Ok(())
@@ -50,17 +51,20 @@ fn runners(plan: &Plan) -> Result<()> {
         ("project/test/runs-on", &plan.project().test.runs_on),
     ];
     if let Some((key, _)) = keys.iter().find(|(_, runners)| runners.names_no_os() && !has_linux_job) {
-        let why = "a runner with no OS is for Linux, and no Linux target is released\nhint: write {Windows: RUNNER}";
+        let why = Fault::new("a runner with no OS is for Linux, and no Linux target is released")
+            .hint("write {Windows: RUNNER}");
         return Err(plan.file.error_at(key, why));
     }
     for target in plan.targets.iter().filter(|target| target.backend != Backend::Cpu) {
         let is_placed = target.runs_on.is_some() || settings.runs_on.of(target.os).is_some();
         if matches!(target.toolchain, Toolchain::Host) && !is_placed && settings.setup.is_none() {
-            ui::warn(format_args!(
-                "{} builds with the runner's own SDK, and GitHub's runners have none\n\
-                 hint: give it a toolchain or `runs-on`, or install one in `workflow.setup`",
-                target.name
-            ));
+            ui::advise(
+                &Fault::new(format!(
+                    "{} builds with the runner's own SDK, and GitHub's runners have none",
+                    target.name
+                ))
+                .hint("give it a toolchain or `runs-on`, or install one in `workflow.setup`"),
+            );
         }
     }
     Ok(())
@@ -70,7 +74,8 @@ fn settings(plan: &Plan) -> Result<()> {
     let (file, settings) = (&plan.file, &plan.file.matrix.workflow);
     for (key, patterns) in [("workflow/branches", &settings.branches), ("workflow/tags", &settings.tags)] {
         if !patterns.is_empty() && patterns.iter().all(|pattern| pattern.starts_with('!')) {
-            let why = "these patterns only exclude, so nothing matches\nhint: put `**` in front of them";
+            let why = Fault::new("these patterns only exclude, so nothing matches")
+                .hint("put `**` in front of them");
             return Err(file.error_at(key, why));
         }
     }
@@ -79,11 +84,13 @@ fn settings(plan: &Plan) -> Result<()> {
             .error_at("workflow/secrets", format!("`{name}` starts with a digit, as no secret's name can")));
     }
     if settings.repository_url.as_ref().is_some_and(|url| !parse_url(url).is_ok_and(|url| url.has_host())) {
-        let why = "this is not an index's upload address\nhint: give the whole URL, starting with https://";
+        let why = Fault::new("this is not an index's upload address")
+            .hint("give the whole URL, starting with https://");
         return Err(file.error_at("workflow/repository-url", why));
     }
     if settings.publish && settings.tags.is_empty() {
-        let why = "without a tag nothing is ever published\nhint: name one, or set `publish: false`";
+        let why =
+            Fault::new("without a tag nothing is ever published").hint("name one, or set `publish: false`");
         return Err(file.error_at("workflow/tags", why));
     }
     Ok(())

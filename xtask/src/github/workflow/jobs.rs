@@ -7,10 +7,10 @@ use serde_yaml::Value;
 use super::Location;
 use super::steps::{self, KeptCache, download, download_each, slug, temporary, temporary_word, upload};
 use super::syntax::{Job, PUBLISH, Step, mapping};
-use crate::build::source::uses_git;
 use crate::matrix::{Runner, WorkflowSettings};
 use crate::plan::{Plan, Target};
 use crate::rocm::Os;
+use crate::source::uses_git;
 
 const HOSTED_LINUX: &str = "ubuntu-24.04";
 const HOSTED_WINDOWS: &str = "windows-2022";

@@ -17,6 +17,8 @@ use syntax::{Workflow, mapping};
 
 use crate::matrix::{FILE_NAME, Literal, MatrixFile, WorkflowSettings};
 use crate::plan::{self, Selection};
+use crate::support::error::{Fault, Hint};
+use crate::support::files;
 use crate::support::files::{file_name, slashed};
 use crate::usage;
 
@@ -32,14 +34,13 @@ impl Location {
     /// Outside git, the matrix's folder is taken to be the top.
     fn of(file: &MatrixFile) -> Result<Self> {
         let folder = file.places().root;
-        let top = super::repository_of(&folder).unwrap_or(&folder).to_owned();
+        let top = files::repository_of(&folder).unwrap_or(&folder).to_owned();
         let location = Self { top, matrix: file.path().to_owned() };
         let path = location.beside_matrix(file.path());
         let is_special = |c: char| c.is_control() || "*?[]{}\\".contains(c);
         if path.contains(is_special) || path.starts_with(['!', '#', '~', ' ']) {
-            return Err(usage!(
-                "GitHub would read the path `{path}` as a pattern or an expression\nhint: give it a plainer name"
-            ));
+            return Err(usage!("GitHub would read the path `{path}` as a pattern or an expression")
+                .hint("give it a plainer name"));
         }
         Ok(location)
     }
@@ -68,7 +69,7 @@ pub fn generate(file: MatrixFile) -> Result<Generated> {
         let hint = "add a command that leaves it on PATH, such as\n  \
                     workflow: {install: cargo install --locked --git URL --rev COMMIT hipwheel}";
         plan.file
-            .error_at("workflow", format!("the workflow needs to know how to install hipwheel\nhint: {hint}"))
+            .error_at("workflow", Fault::new("the workflow needs to know how to install hipwheel").hint(hint))
     })?;
 
     let mut run = mapping([("shell", "bash")]);
@@ -95,8 +96,8 @@ pub fn generate(file: MatrixFile) -> Result<Generated> {
     let source = location.beside_matrix(&location.matrix);
     let generated = Generated::new(location.top, source, &workflow.name, &workflow.to_yaml());
     if generated.text.len() > MAX_FILE_BYTES {
-        let why =
-            "the workflow would be over GitHub's limit of 500 KB\nhint: split the targets over two matrices";
+        let why = Fault::new("the workflow would be over GitHub's limit of 500 KB")
+            .hint("split the targets over two matrices");
         return Err(plan.file.error_at("targets", why));
     }
     Ok(generated)

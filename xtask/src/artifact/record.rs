@@ -4,12 +4,14 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
 
 use crate::plan::Target;
 use crate::rocm::{Architecture, Backend, HipVersion, Os, RocmRelease};
+use crate::support::error::Hint;
 use crate::support::text::join;
+use crate::toolchain::Provenance;
 
 pub const FORMAT: u32 = 1;
 /// Follows the library's name, both in `output/` and in a wheel.
@@ -33,17 +35,6 @@ pub struct Record {
     pub architectures: Vec<Architecture>,
     pub sha256: String,
     pub source_digest: Option<String>,
-}
-
-/// The toolchain that was used.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Provenance {
-    /// `image`, `debian`, `pip` or `host`.
-    pub kind: String,
-    /// The image's reference, the Debian suite or the pip packages.
-    pub name: String,
-    /// `sha256:…` of the image's manifest, or of the list of installed packages.
-    pub digest: Option<String>,
 }
 
 impl Record {
@@ -78,7 +69,9 @@ impl Record {
         }
         match serde_json::from_slice::<Header>(json)?.format {
             FORMAT => Ok(serde_json::from_slice(json)?),
-            other => bail!("it has format {other}, and this hipwheel reads {FORMAT}\nhint: upgrade hipwheel"),
+            other => bail!(
+                anyhow!("it has format {other}, and this hipwheel reads {FORMAT}").hint("upgrade hipwheel")
+            ),
         }
     }
 

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 
+use crate::artifact::record::{self, Record};
 use crate::binary::{Linkage, is_library_name};
 use crate::matrix::Pattern;
-use crate::record::{self, Record};
 use crate::rocm::Os;
 use crate::rocm::suffix::rocm_digits;
+use crate::support::error::Hint;
 use crate::support::files::{self, file_name};
 use crate::support::text::join;
 use crate::support::ui;
@@ -49,11 +50,16 @@ pub fn require(made: &[PathBuf], patterns: &[Pattern]) -> Result<Vec<Found>> {
         let products: Vec<&String> = names.iter().filter(|name| is_product(name)).collect();
         let shown = if products.is_empty() { names.iter().collect() } else { products };
         bail!(
-            "no library matches {}; the build made {}{}\nhint: check the options that choose the back end, or set \
-             `project.libraries` to the library's name",
-            join(patterns, " or "),
-            if shown.is_empty() { "nothing".to_owned() } else { join(shown.iter().take(20), ", ") },
-            if shown.len() > 20 { ", …" } else { "" }
+            anyhow!(
+                "no library matches {}; the build made {}{}",
+                join(patterns, " or "),
+                if shown.is_empty() { "nothing".to_owned() } else { join(shown.iter().take(20), ", ") },
+                if shown.len() > 20 { ", …" } else { "" }
+            )
+            .hint(
+                "check the options that choose the back end, or set `project.libraries` to the \
+             library's name"
+            )
         );
     }
     Ok(found)
@@ -171,15 +177,11 @@ impl Claims {
     pub fn claim(&mut self, record: &Record) -> Result<()> {
         let target = record.target.clone().unwrap_or_default();
         match self.0.insert((record.os, record.library.to_lowercase()), target.clone()) {
-            Some(other) if other != target => bail!(
-                "the targets {other} and {target} both make {}, and a wheel can hold only one\nhint: {}",
-                record.library,
-                match rocm_digits(&record.library).filter(|digits| !digits.is_empty()) {
+            Some(other) if other != target => bail!(anyhow!("the targets {other} and {target} both make {}, and a wheel can hold only one", record.library).hint(match rocm_digits(&record.library).filter(|digits| !digits.is_empty()) {
                     Some(_) =>
                         "the name comes from the HIP version, which two releases can share; keep one of the targets",
                     None => "the name is the same for every target, so make a wheel for each, with --target",
-                }
-            ),
+                })),
             _ => Ok(()),
         }
     }

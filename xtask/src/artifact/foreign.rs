@@ -6,15 +6,16 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 use super::collect::{self, Found};
+use crate::artifact::record::{self, Record};
 use crate::binary::Linkage;
 use crate::matrix::Libraries;
 use crate::plan::Target;
-use crate::record::{self, Record};
+use crate::python::platform::first_policy_with;
 use crate::rocm::suffix::rocm_digits;
 use crate::rocm::{Backend, Os};
+use crate::support::error::Hint;
 use crate::support::{files, ui};
 use crate::usage;
-use crate::wheel::platform::first_policy_with;
 
 /// Collects for each of `targets` or, where the call named none, every back end's libraries on behalf of no
 /// target. At least one ROCm library must then be there. Gives the paths that it wrote.
@@ -90,11 +91,11 @@ fn check_one_for_each_backend(targets: &[Target]) -> Result<()> {
     for (index, target) in targets.iter().enumerate() {
         if let Some(other) = targets[..index].iter().find(|other| other.backend == target.backend) {
             return Err(usage!(
-                "nothing in a build folder tells the libraries of {} from those of {}\nhint: collect each \
-                 target's own folder, one call for each",
+                "nothing in a build folder tells the libraries of {} from those of {}",
                 other.name,
                 target.name
-            ));
+            )
+            .hint("collect each target's own folder, one call for each"));
         }
     }
     Ok(())

@@ -9,6 +9,7 @@ use super::git;
 use crate::binary::is_library_name;
 use crate::plan::Plan;
 use crate::rocm::Backend;
+use crate::support::error::Hint;
 use crate::support::files::{self, slashed};
 
 /// The target of `name`, if it is a link that stays inside `folder` and so works in a copy.
@@ -61,7 +62,8 @@ pub fn list(folder: &Path, plan: &Plan) -> Result<BTreeSet<String>> {
     let mut add = |path: &Path| -> Result<()> {
         let name = path.strip_prefix(folder)?;
         name.to_str()
-            .with_context(|| format!("the name of {} is not UTF-8\nhint: rename the file", path.display()))?;
+            .with_context(|| format!("the name of {} is not UTF-8", path.display()))
+            .hint("rename the file")?;
         names.insert(slashed(name));
         Ok(())
     };

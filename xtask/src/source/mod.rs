@@ -20,6 +20,7 @@ pub use versioning::uses_git;
 
 use crate::matrix::Subfolder;
 use crate::plan::Plan;
+use crate::support::error::{Fault, Hint};
 use crate::support::files::{self, slashed};
 use crate::support::ui;
 
@@ -84,7 +85,9 @@ impl Snapshot {
         };
         let at = if *folder == Subfolder::default() { "project/source" } else { key };
         let folder = folder.under(&self.folder);
-        Err(plan.file.error_at(at, format!("{} has no {}\nhint: {hint}", folder.display(), names[0])))
+        Err(plan
+            .file
+            .error_at(at, Fault::new(format!("{} has no {}", folder.display(), names[0])).hint(hint)))
     }
 
     /// Changes with the commit, the tags and whether anything is uncommitted, where the project reads git.
@@ -100,10 +103,10 @@ impl Snapshot {
     /// Said only after a failure, since many projects have submodules that most builds do without.
     pub fn warn_of_absent_submodules(&self) {
         for path in git::absent_submodules(&self.folder) {
-            ui::warn(format_args!(
-                "the submodule {} is not checked out\nhint: run `git submodule update --init --recursive`",
-                path.display()
-            ));
+            ui::advise(
+                &Fault::new(format!("the submodule {} is not checked out", path.display()))
+                    .hint("run `git submodule update --init --recursive`"),
+            );
         }
     }
 
@@ -162,16 +165,17 @@ fn repository(plan: &Plan, folder: &Path) -> Result<Option<Repository>> {
             if plan.project().git.is_some() {
                 return Err(plan
                     .file
-                    .error_at("project/git", why + "\nhint: build in a clone, or remove the key"));
+                    .error_at("project/git", Fault::new(why).hint("build in a clone, or remove the key")));
             }
-            ui::warn(why + "\nhint: build in a clone, or set `project.git: false`");
+            ui::advise(&Fault::new(why).hint("build in a clone, or set `project.git: false`"));
             None
         }
     };
     if repository.as_ref().is_some_and(|repository| repository.is_cut_from_tags(folder)) {
-        ui::warn(
-            "this shallow clone reaches no tag, so a version from git will be wrong\nhint: run `git fetch \
-             --unshallow --tags`; in GitHub Actions, check out with `fetch-depth: 0`",
+        ui::advise(
+            &Fault::new("this shallow clone reaches no tag, so a version from git will be wrong").hint(
+                "run `git fetch --unshallow --tags`; in GitHub Actions, check out with `fetch-depth: 0`",
+            ),
         );
     }
     Ok(repository)

@@ -2,21 +2,22 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use zip::ZipArchive;
 
-use crate::build::source::{Manifest, Snapshot};
+use crate::artifact::record::{self, Record};
 use crate::engine::{Access, Downloads, Job, Kind, Mount, gpu_devices};
 use crate::plan::{Plan, Target, expand};
-use crate::record::{self, Record};
+use crate::python::WheelName;
 use crate::rocm::{Backend, Os};
+use crate::source::{Manifest, Snapshot};
+use crate::support::error::Hint;
 use crate::support::files::{self, file_name, fingerprint};
 use crate::support::process::Log;
 use crate::support::text::join;
 use crate::support::ui;
 use crate::toolchain::{self, Sdk, python};
 use crate::usage;
-use crate::wheel::WheelName;
 
 /// The test of a project that names none. Its arguments are `import` or `find`, the package, then the libraries.
 const IMPORT_AND_LOAD: &str = r#"
@@ -39,7 +40,9 @@ pub fn find_wheel(plan: &Plan, os: Os) -> Result<PathBuf> {
     let wheels = WheelName::all_in(&dist).into_iter().filter(|(_, name)| name.os() == Some(os));
     match &wheels.map(|(path, _)| path).collect::<Vec<_>>()[..] {
         [only] => Ok(only.clone()),
-        [] => bail!("{} holds no {os} wheel\nhint: run `hipwheel wheel` first, or name one", dist.display()),
+        [] => bail!(
+            anyhow!("{} holds no {os} wheel", dist.display()).hint("run `hipwheel wheel` first, or name one")
+        ),
         several => Err(usage!(
             "{} holds several wheels; name one of {}",
             dist.display(),
@@ -56,7 +59,7 @@ pub fn test(plan: &Plan, snapshot: &Snapshot, wheel: &Path, options: &toolchain:
     let target =
         named.into_iter().chain(&plan.targets).find(|target| name.os().is_none_or(|os| os == target.os));
     let target = target.ok_or_else(|| {
-        usage!("no selected target has the platform of {name}\nhint: choose one with --target")
+        usage!("no selected target has the platform of {name}").hint("choose one with --target")
     })?;
     let libraries =
         loadable(wheel, plan, target).with_context(|| format!("cannot read {}", wheel.display()))?;

@@ -1,0 +1,14 @@
+//! What a record says of the toolchain.
+
+use serde::{Deserialize, Serialize};
+
+/// The toolchain that was used.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Provenance {
+    /// `image`, `debian`, `pip` or `host`.
+    pub kind: String,
+    /// The image's reference, the Debian suite or the pip packages.
+    pub name: String,
+    /// `sha256:…` of the image's manifest, or of the list of installed packages.
+    pub digest: Option<String>,
+}
