@@ -28,11 +28,13 @@ def gather() -> dict[str, Any]:
     runtime = Runtime.detect()
     selection = LOADER.select(runtime)
     variables = map(LOADER.variable, BACKENDS)
+    found = selection.runtime
     return {
         "version": 1,
         "cuda": runtime.cuda,
         "rocm": runtime.rocm,
         "hip": runtime.hip,
+        "runtime": found and {**vars(found), "hip": str(found.hip)},
         "overrides": {name: os.environ[name] for name in variables if name in os.environ},
         "folder": str(LOADER.folder),
         "files": LOADER.files(),
@@ -47,10 +49,12 @@ def gather() -> dict[str, Any]:
 
 
 def render(report: dict[str, Any]) -> str:
+    found = [report["runtime"]] if report["runtime"] else []
     rows = [
         ("CUDA", report["cuda"]),
         ("ROCm", report["rocm"]),
         ("HIP", report["hip"]),
+        *(("Runtime", "{path} (HIP {hip}, source: {source})".format(**it)) for it in found),
         *(("Override", f"{name}={value}") for name, value in report["overrides"].items()),
         ("Folder", report["folder"]),
         ("Files", ", ".join(report["files"])),

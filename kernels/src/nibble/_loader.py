@@ -12,12 +12,16 @@ from __future__ import annotations
 
 import ctypes
 import importlib
+import json
 import os
 import re
+import struct
+import subprocess
 import sys
 import warnings
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +31,14 @@ BACKENDS = ("rocm", "cuda")
 _RUNTIME_NAMES = {"rocm": "HIP", "cuda": "CUDA"}
 _EXAMPLES = {"rocm": "dotted (7.14) or compact (714)", "cuda": "dotted (12.8) or compact (128)"}
 _MAJOR_MINOR = r"([1-9][0-9]?)\.([0-9]{1,3})"
+
+# How long a HIP runtime may take to count its GPUs.
+_PROBE_SECONDS = 60
+_SOURCES = {
+    "process": "already loaded",
+    "pip": "from pip's ROCm packages",
+    "system": "from the system",
+}
 
 # Patterns in the system loader's message, each with the cause and the fix.
 _LOAD_FAILURES = (
@@ -121,6 +133,8 @@ class Runtime:
     cuda: str | None = None
     rocm: str | None = None
     note: str = "PyTorch was built for neither ROCm nor CUDA"
+    # Only then may another HIP runtime be loaded. Even a broken PyTorch may have loaded its own.
+    torch_missing: bool = field(default=False, compare=False)
 
     @classmethod
     def detect(cls) -> Runtime:
@@ -129,10 +143,27 @@ class Runtime:
             version = importlib.import_module("torch").version
         except Exception as error:  # A broken install can raise anything.
             if isinstance(error, ModuleNotFoundError) and error.name == "torch":
-                return cls(note="PyTorch is not installed")
+                return cls(note="PyTorch is not installed", torch_missing=True)
             return cls(note=f"PyTorch could not be imported ({error})")
         hip, cuda, rocm = (getattr(version, key, None) for key in ("hip", "cuda", "rocm"))
         return cls(hip, cuda, rocm)
+
+
+@dataclass(frozen=True)
+class HipRuntime:
+    """A HIP runtime that was found without PyTorch.
+
+    ``source`` is process, pip, system, or the name of the variable that led to it.
+    """
+
+    source: str
+    path: str
+    hip: Version
+    gpus: int
+
+    def __str__(self) -> str:
+        source = _SOURCES.get(self.source, f"found through {self.source}")
+        return f"HIP {self.hip} at {self.path} ({source})"
 
 
 class Notice(NamedTuple):
@@ -148,7 +179,7 @@ class Selection:
 
     With a file, ``match`` is exact, older-minor, newer-minor, older-major, newer-major or
     override. Without one it is cpu, no-library, unreadable-version, override-missing,
-    invalid-override or conflicting-overrides.
+    invalid-override or conflicting-overrides. ``runtime`` is set only without PyTorch.
     """
 
     file: str | None
@@ -156,6 +187,11 @@ class Selection:
     reason: str
     fix: str = ""
     warnings: tuple[Notice, ...] = ()
+    runtime: HipRuntime | None = None
+
+
+# The ROCm libraries that were chosen without PyTorch, each with the runtime to load before it.
+_WITHOUT_TORCH: dict[Path, HipRuntime | None] = {}
 
 
 @dataclass(frozen=True)
@@ -203,7 +239,12 @@ class Loader:
         }
         reported = runtime.hip or runtime.cuda
         if not reported:
-            return self._select_without_runtime(runtime, overrides, files)
+            selection = self._select_without_runtime(runtime, overrides, files)
+            if runtime.torch_missing and not overrides:
+                selection = self._select_without_torch(selection, files, environ)
+            if runtime.torch_missing and selection.file and "cuda" not in overrides:
+                _WITHOUT_TORCH[(self.folder / selection.file).absolute()] = selection.runtime
+            return selection
 
         backend, other = ("rocm", "cuda") if runtime.hip else ("cuda", "rocm")
         if backend in overrides:
@@ -244,10 +285,20 @@ class Loader:
                 for folder in (Path(root, "bin"), Path(root, "bin", "x64")):
                     if folder.is_dir():
                         os.add_dll_directory(str(folder.absolute()))
+        runtime = _WITHOUT_TORCH.get(path)
         try:
-            return ctypes.CDLL(str(path))
+            return _open(path, runtime)
         except OSError as error:
-            raise explain_load_failure(file, str(error)) from error
+            failure = error
+        # An override chooses no runtime, so one is looked for only if the system knows none.
+        if path in _WITHOUT_TORCH and runtime is None and (parsed := self.parse_file(file)):
+            runtime, _ = _find_hip([parsed[1].major], os.environ)
+            if runtime:
+                try:
+                    return _open(path, runtime)
+                except OSError as error:
+                    failure = error
+        raise explain_load_failure(file, str(failure)) from failure
 
     def _select_without_runtime(
         self, runtime: Runtime, overrides: Mapping[str, str], files: list[str]
@@ -262,6 +313,26 @@ class Loader:
             return Selection(None, "conflicting-overrides", reason, "Unset one of the two.")
         ((backend, value),) = overrides.items()
         return self._select_override(backend, value, files)
+
+    def _select_without_torch(
+        self, cpu: Selection, files: list[str], environ: Mapping[str, str]
+    ) -> Selection:
+        majors = sorted({found.major for found in self._candidates("rocm", files)}, reverse=True)
+        if not majors:
+            return cpu
+        runtime, why = _find_hip(majors, environ)
+        if runtime and runtime.hip.major not in majors:
+            why = f"no installed library fits {runtime}"
+        elif runtime and not runtime.gpus:
+            why = f"{runtime} reports no GPU"
+        elif runtime:
+            nearest = self._select_nearest("rocm", str(runtime.hip), files)
+            reason = f"PyTorch is not installed, and the runtime is {runtime}"
+            if nearest.match != "exact":
+                reason += f"; {nearest.reason}"
+            return replace(nearest, reason=reason, runtime=runtime)
+        fix = "To use a GPU, install ROCm or PyTorch for it, or set one of the two variables."
+        return replace(cpu, reason=f"{cpu.reason}: {why}", fix=fix, runtime=runtime)
 
     def _select_override(self, backend: str, value: str, files: list[str]) -> Selection:
         variable = self.variable(backend)
@@ -341,3 +412,140 @@ def explain_load_failure(file: str, message: str) -> LibraryError:
             cause = cause.format(*filter(None, found.groups()))
             return LibraryError(f"{file} does not load: {cause} ({message})", fix)
     return LibraryError(f"{file} does not load: {message}", "Reinstall the package.")
+
+
+def _pip_folders() -> list[Path]:
+    """Where pip's ROCm packages keep their libraries, the runtime's folder first."""
+    folders = []
+    with suppress(Exception):  # The package may be absent or broken.
+        found = importlib.import_module("rocm_sdk").find_libraries("amdhip64")
+        folders += [Path(path).parent for path in found]
+    for pattern in ("_rocm_sdk_core*", "_rocm_sdk_libraries*"):
+        for entry in sys.path:
+            with suppress(OSError):
+                for package in sorted(Path(entry).absolute().glob(pattern)):
+                    libraries = package / ("bin" if sys.platform == "win32" else "lib")
+                    folders += [libraries, libraries / "rocm_sysdeps" / "lib"]
+    return list(filter(os.path.isdir, dict.fromkeys(folders)))
+
+
+def _hip_folders(environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Each place to look for the runtime, with its source. "" leaves the search to the system."""
+    yield from (("pip", str(folder)) for folder in _pip_folders())
+    for folder in filter(None, environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)):
+        yield "LD_LIBRARY_PATH", folder
+    for variable in filter(environ.get, ("ROCM_PATH", "HIP_PATH")):
+        yield variable, os.path.join(environ[variable], "bin" if sys.platform == "win32" else "lib")
+    yield "system", ""
+    # AMD's packages need not tell the system where they are.
+    for pattern in ("rocm/lib", "rocm/core/lib", "rocm/core-*/lib", "rocm-*/lib"):
+        found = map(str, Path("/opt").glob(pattern))
+        for folder in sorted(found, key=lambda it: [-int(n) for n in re.findall("[0-9]+", it)]):
+            yield "system", folder
+
+
+def _find_hip(majors: list[int], environ: Mapping[str, str]) -> tuple[HipRuntime | None, str]:
+    """The first HIP runtime of one of these majors that loads, or else why there is none."""
+    pattern = "amdhip64_{}.dll" if sys.platform == "win32" else "libamdhip64.so.{}"
+    names = [pattern.format(major) for major in majors]
+    # Another package may have loaded one, of any major, and a process can hold only one.
+    places = [("process", name) for name in map(pattern.format, range(5, 20)) if _is_loaded(name)]
+    loaded = bool(places)
+    for source, folder in () if loaded else _hip_folders(environ):
+        paths = (os.path.abspath(os.path.join(folder, name)) for name in names)
+        places += [(source, path) for path in (filter(os.path.isfile, paths) if folder else names)]
+    candidates = [path for _, path in places]
+    try:
+        answer = _ask_runtime(candidates) if loaded else _ask_in_child(candidates)
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return None, "the HIP runtime crashed or hung when it was asked for its GPUs"
+    if isinstance(answer, str):
+        return None, answer or f"no HIP {' or '.join(map(str, majors))} runtime was found"
+    index, path, version, gpus = answer
+    hip = Version(version // 10_000_000, version // 100_000 % 100)
+    return HipRuntime(places[index][0], path, hip, gpus), ""
+
+
+def _is_loaded(name: str) -> bool:
+    if sys.platform == "win32":
+        return bool(ctypes.WinDLL("kernel32").GetModuleHandleW(name))
+    try:
+        ctypes.CDLL(name, os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return True
+
+
+def _ask_in_child(candidates: list[str]) -> tuple[int, str, int, int] | str:
+    """Ask in a process of its own, so that a runtime that is not chosen leaves no trace here."""
+    is_python = Path(sys.executable or "").name.lower().startswith(("python", "pypy"))
+    if not is_python or getattr(sys, "frozen", False):
+        return _ask_runtime(candidates)
+    command = [sys.executable, "-I", "-S", __file__, *candidates]
+    done = subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PROBE_SECONDS, check=True
+    )
+    answer = json.loads(done.stdout.rsplit(b"\n", 1)[-1])
+    return answer if isinstance(answer, str) else tuple(answer)
+
+
+def _ask_runtime(candidates: list[str]) -> tuple[int, str, int, int] | str:
+    """The index, path, version and GPU count of the first that loads, or the first fault."""
+    fault = ""
+    for index, path in enumerate(candidates):
+        version, gpus = ctypes.c_int(), ctypes.c_int()
+        try:
+            library = ctypes.CDLL(path)
+            library.hipRuntimeGetVersion(ctypes.byref(version))
+            counted = library.hipGetDeviceCount(ctypes.byref(gpus)) == 0
+        except (OSError, AttributeError) as error:
+            if os.path.isabs(path):
+                fault = fault or f"the HIP runtime {path} does not load ({error})"
+            continue
+        if sys.platform != "win32" and not os.path.isabs(path):
+            found = (ctypes.c_char_p * 4)()  # Dl_info, which starts with the file's path.
+            ctypes.CDLL(None).dladdr(library.hipRuntimeGetVersion, found)
+            path = os.fsdecode(found[0] or path)
+        return index, path, version.value, gpus.value if counted else 0
+    return fault
+
+
+def _open(path: Path, runtime: HipRuntime | None) -> ctypes.CDLL:
+    """Load a library, after the runtime and whatever else it needs of the same ROCm."""
+    if runtime and os.path.isabs(runtime.path):
+        home, pip = Path(runtime.path).parent, _pip_folders()
+        folders = pip if home in pip else [home]
+        if sys.platform == "win32":
+            for folder in folders:
+                os.add_dll_directory(str(folder))
+        ctypes.CDLL(runtime.path)
+        for name in _needed(path):
+            beside = next((folder / name for folder in folders if (folder / name).is_file()), None)
+            if beside and re.match("lib(amd|hip|hsa|roc|rccl|MIOpen)", name):
+                ctypes.CDLL(str(beside))
+    return ctypes.CDLL(str(path))
+
+
+def _needed(path: Path) -> list[str]:
+    """The DT_NEEDED names of a 64-bit ELF library. Any other file has none."""
+    with suppress(OSError, ValueError, IndexError, struct.error), path.open("rb") as file:
+
+        def read(offset: int, size: int) -> bytes:
+            file.seek(offset)
+            return file.read(min(size, 1 << 22))
+
+        magic, table, count = struct.unpack("<5s35xQ12xH", read(0, 62))
+        headers = read(table, count * 64) if magic == b"\x7fELF\x02" else b""
+        sections = list(struct.iter_unpack("<4xI16xQQI20x", headers))
+        for kind, offset, size, link in sections:
+            if kind == 6:  # SHT_DYNAMIC
+                entries = struct.iter_unpack("<qQ", read(offset, size))
+                names = (read(sections[link][1] + at, 256) for tag, at in entries if tag == 1)
+                return [os.fsdecode(name.partition(b"\0")[0]) for name in names]
+    return []
+
+
+if __name__ == "__main__":
+    # On a line of its own, since a runtime may print too. Leaving at once skips its shutdown.
+    print("\n" + json.dumps(_ask_runtime(sys.argv[1:])), end="", flush=True)
+    os._exit(0)
