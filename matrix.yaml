@@ -79,6 +79,11 @@ targets:
     default: true
     release: false
   - {name: cpu, os: Linux, backend: cpu, debian: *sid, default: true, release: false}
+  - name: debian-experimental
+    os: Linux
+    rocm: 7.2
+    debian: {suite: experimental, packages: [hipcc, libhipblas-dev, librocblas-dev, libhipblaslt-dev]}
+    release: false
   - name: debian-trixie
     os: Linux
     rocm: 5.7

@@ -22,7 +22,8 @@ pub use gpus::gpu_devices;
 pub use host::inherited as host_variables;
 pub use job::Job;
 pub use network::Downloads;
-use root::{ROOT_PATH, RootLayout};
+pub use root::ROOT_PATH;
+use root::RootLayout;
 pub use runtime::Runtime;
 
 /// Everything that hipwheel mounts lies under this folder, so paths are the same on every machine.

@@ -11,6 +11,7 @@ use serde::Deserialize;
 
 use super::{Options, download, pip};
 use crate::engine::{Access, Base, Downloads, Environment, Job};
+use crate::support::error::Hint;
 use crate::support::files::{self, Partial, file_name, fingerprint, slashed};
 use crate::support::process::Log;
 use crate::support::text::join;
@@ -61,10 +62,8 @@ pub fn install(specs: &[String], inside: Option<&str>, log: PathBuf, options: &O
 /// CPython with pip and its headers. `version` is like `3.10`, or `3.14t` for the free-threaded build.
 pub fn python(version: &str, inside: Option<&str>, log: PathBuf, options: &Options) -> Result<Prefix> {
     let unknown = || {
-        anyhow!(
-            "there is no Python {version}: conda-forge has no such CPython\nhint: name a released version, \
-             such as 3.13, or 3.14t for the free-threaded build"
-        )
+        anyhow!("there is no Python {version}: conda-forge has no such CPython")
+            .hint("name a released version, such as 3.13, or 3.14t for the free-threaded build")
     };
     let specs = python_specs(version).ok_or_else(unknown)?;
     let glibc = inside.map(|_| OLDEST_GLIBC);
@@ -106,8 +105,8 @@ impl Request<'_> {
         }
         if options.offline {
             bail!(
-                "{} has not been fetched from conda-forge yet\nhint: run once without --offline",
-                self.what
+                anyhow!("{} has not been fetched from conda-forge yet", self.what)
+                    .hint("run once without --offline")
             );
         }
         let partial = Partial::new(path.with_file_name(format!(".partial-{name}")))?;
@@ -142,7 +141,8 @@ impl Request<'_> {
         };
         if let Some(spec) = self.specs.iter().find(|spec| !is_plain(spec)) {
             bail!(
-                "`{spec}` is not a package of conda-forge\nhint: give a name and a version, such as `cmake=3.31`"
+                anyhow!("`{spec}` is not a package of conda-forge")
+                    .hint("give a name and a version, such as `cmake=3.31`")
             );
         }
         let first = self.specs.first().context("no package of conda-forge was named")?;

@@ -3,6 +3,11 @@
 //! mmdebstrap writes a tar stream that hipwheel unpacks, so every file belongs to the caller, and the root
 //! gets its final name only when it is whole.
 
+#[cfg(target_os = "linux")]
+mod apt;
+#[cfg(target_os = "linux")]
+mod extend;
+
 use std::collections::BTreeSet;
 use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
@@ -25,6 +30,11 @@ const ALWAYS: [&str; 8] =
 const NEVER_READ: [&str; 3] = ["/usr/share/doc/*", "/usr/share/man/*", "/usr/share/locale/*"];
 /// Gigabytes that only a GPU reads. dpkg's `*` also matches `/`, and `cmake/rocblas/` has to stay.
 const GPU_KERNELS: [&str; 2] = ["/usr/lib/*-gnu/rocblas/*", "/usr/lib/*-gnu/hipblaslt/*"];
+/// Debian's experimental is no whole suite. This puts it on top of sid, and takes only ROCm's packages from it.
+const ADD_EXPERIMENTAL: &str = r#"cd "$1/etc/apt" && mkdir -p preferences.d &&
+sed -i -E '/^deb .* (sid|unstable) /{p; s/ (sid|unstable) / experimental /}' sources.list &&
+printf '%s\n' 'Package: src:hip* src:roc* src:aqlprofile src:composable-kernel src:miopen src:rccl src:rpp' \
+    'Pin: release a=experimental' 'Pin-Priority: 500' >preferences.d/rocm"#;
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 /// The root, mmdebstrap's own copy of it, and the packages.
 pub(super) const USUAL_SIZE: ByteSize = ByteSize::gb(7);
@@ -69,7 +79,7 @@ pub fn prepare(wanted: &Debian, disk: Option<Size>, log: PathBuf, options: &Opti
         return Ok(root);
     }
     let name = files::file_name(&path);
-    let _lock = files::lock(&places::home()?.join("locks").join(&name), "the Debian root")?;
+    let _lock = lock(&path)?;
     if let Ok(root) = finished() {
         return Ok(root);
     }
@@ -86,11 +96,36 @@ pub fn prepare(wanted: &Debian, disk: Option<Size>, log: PathBuf, options: &Opti
         &format!("the Debian {} root", wanted.suite),
     )?;
     packages::install(&missing_packages(), options)?;
-    ui::status("Creating", format_args!("a Debian {} root in {} (once)", wanted.suite, path.display()));
-    bootstrap(wanted, &partial.folder, &mut Log::create(log)?, options)?;
+    let mut log = Log::create(log)?;
+    #[cfg(target_os = "linux")]
+    let extended = extend::from_smaller_root(wanted, &partial.folder, &mut log)?;
+    #[cfg(not(target_os = "linux"))]
+    let extended = false;
+    if !extended {
+        ui::status("Creating", format_args!("a Debian {} root in {} (once)", wanted.suite, path.display()));
+        bootstrap(wanted, &partial.folder, &mut log, options)?;
+    }
+    let made = partial.folder.join("root");
+    files::write(&made.join(DIGEST_FILE), digest_of(&made)?)?;
     files::remove(&path)?;
-    fs_err::rename(partial.folder.join("root"), &path)?;
+    fs_err::rename(made, &path)?;
     Ok(finished()?)
+}
+
+/// Held by whatever makes, copies or removes the root at `path`.
+fn lock(path: &Path) -> Result<std::fs::File> {
+    files::lock(&places::home()?.join("locks").join(files::file_name(path)), "the Debian root")
+}
+
+fn digest_of(root: &Path) -> Result<String> {
+    let status = fs_err::read_to_string(root.join("var/lib/dpkg/status"))?;
+    let installed =
+        status.lines().filter(|line| line.starts_with("Package: ") || line.starts_with("Version: "));
+    Ok(format!("sha256:{}", files::sha256(join(installed, "\n"))))
+}
+
+fn all_packages(wanted: &Debian) -> Vec<&str> {
+    wanted.packages.iter().map(String::as_str).chain(ALWAYS).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 /// What this machine lacks to make a root.
@@ -107,7 +142,6 @@ pub fn missing_packages() -> Vec<&'static str> {
 
 /// mmdebstrap's arguments, as far as they decide the root's content.
 fn recipe(wanted: &Debian) -> Vec<String> {
-    let packages: BTreeSet<&str> = wanted.packages.iter().map(String::as_str).chain(ALWAYS).collect();
     let excluded = NEVER_READ.iter().chain(GPU_KERNELS.iter().filter(|_| gpu_devices().is_empty()));
     let mut arguments = vec![
         "--variant=apt".to_owned(),
@@ -115,10 +149,15 @@ fn recipe(wanted: &Debian) -> Vec<String> {
         // Snapshots and caching mirrors serve indices that are past their date.
         "--aptopt=Acquire::Check-Valid-Until \"false\"".to_owned(),
         "--aptopt=Acquire::Retries \"3\"".to_owned(),
-        format!("--include={}", join(packages, ",")),
+        format!("--include={}", join(all_packages(wanted), ",")),
     ];
     arguments.extend(excluded.map(|pattern| format!("--dpkgopt=path-exclude={pattern}")));
-    arguments.extend(["--".to_owned(), wanted.suite.to_string(), "-".to_owned()]);
+    let mut suite = wanted.suite.to_string();
+    if suite == "experimental" {
+        arguments.push(format!("--setup-hook={ADD_EXPERIMENTAL}"));
+        "sid".clone_into(&mut suite);
+    }
+    arguments.extend(["--".to_owned(), suite, "-".to_owned()]);
     arguments.extend(wanted.mirror.clone());
     arguments
 }
@@ -147,10 +186,7 @@ fn bootstrap(wanted: &Debian, folder: &Path, log: &mut Log, options: &Options) -
         files::remove(&root.join(name))?;
         fs_err::write(root.join(name), "")?;
     }
-    let status = fs_err::read_to_string(root.join("var/lib/dpkg/status"))?;
-    let installed =
-        status.lines().filter(|line| line.starts_with("Package: ") || line.starts_with("Version: "));
-    files::write(&root.join(DIGEST_FILE), format!("sha256:{}", files::sha256(join(installed, "\n"))))
+    Ok(())
 }
 
 /// mmdebstrap, under [`SUPERVISOR`].
