@@ -98,6 +98,11 @@ class Cached(Project):
         command = [BINARY, "build", "--json", "--engine", "host", *arguments]
         return Build(root.run(command, cwd=self.path, env=self.variables(None)))
 
+    def made(self, name):
+        """A file in the build tree."""
+        (found,) = self.path.glob(f".hipwheel/targets/*/build/**/{name}")
+        return found
+
     def entries(self, kind):
         return sorted(self.cache.glob(f"v1/*/*.{kind}"))
 

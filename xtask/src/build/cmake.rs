@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use super::workspace::Workspace;
-use crate::engine::{Environment, INSIDE, Job};
+use crate::compile::{HipWiring, Wired};
+use crate::engine::{Environment, Job};
 use crate::matrix::{Project, Variables};
 use crate::plan::{Target, expand};
 use crate::rocm::Backend;
@@ -22,6 +23,7 @@ pub struct CMake<'a> {
     /// The names in `definitions` that the matrix gave.
     from_matrix: Vec<String>,
     pub variables: Variables,
+    pub hip: Option<HipWiring>,
 }
 
 impl<'a> CMake<'a> {
@@ -96,18 +98,18 @@ impl<'a> CMake<'a> {
                 .chain(typed)
                 .collect(),
             variables: expanded(&target.env),
+            hip: None,
             source,
             build,
         };
-        if sdk.hip.is_some() {
-            cmake.add_flags("HIP", target.hip_flags.iter().map(|flag| expand(flag, &known)));
-        }
-        if cfg!(unix) {
-            // The same `__FILE__` and debug paths as in a container, which gets the flags too, so that the
-            // cache sees one command under every engine.
-            let map = [(&cmake.source, "src"), (&cmake.build, "build")]
-                .map(|(real, name)| format!("-ffile-prefix-map={real}={INSIDE}/{name}"));
-            ["C", "CXX", "HIP"].into_iter().for_each(|language| cmake.add_flags(language, map.clone()));
+        cmake.hip = sdk.hip.as_ref().map(|hip| HipWiring {
+            clang: hip.clang.clone(),
+            root: hip.root.clone(),
+            gpus: target.gpus().map(ToString::to_string).collect(),
+            flags: target.hip_flags.iter().map(|flag| expand(flag, &known)).collect(),
+        });
+        if let Some(hip) = cmake.hip.clone() {
+            cmake.add_flags("HIP", hip.flags);
         }
         if cfg!(windows) {
             // Microsoft's linker and LLVM's both read this, and then write a hash in place of the time.
@@ -121,11 +123,17 @@ impl<'a> CMake<'a> {
         cmake
     }
 
-    /// Puts `words` in front of each compiler command, unless the matrix names a launcher of its own.
-    pub fn launch_with(&mut self, words: &[String]) {
-        for language in ["C", "CXX", "HIP"].into_iter().filter(|_| !words.is_empty()) {
-            self.definitions.entry(format!("CMAKE_{language}_COMPILER_LAUNCHER")).or_insert(words.join(";"));
+    /// Puts the launcher in front of each compiler command, unless the matrix names one of its own.
+    pub fn launch_with(&mut self, wired: &Wired) {
+        for language in ["C", "CXX", "HIP"].into_iter().filter(|_| !wired.launcher.is_empty()) {
+            let launcher = wired.launcher.join(";");
+            self.definitions.entry(format!("CMAKE_{language}_COMPILER_LAUNCHER")).or_insert(launcher);
+            self.add_flags(language, wired.flags.clone());
         }
+        if let Some(shims) = &wired.shims {
+            self.definitions.entry("CMAKE_IGNORE_PATH".to_owned()).or_insert(shims.clone());
+        }
+        wired.apply(&mut self.variables);
     }
 
     /// Through the variable that CMake adds to its defaults, unless the matrix has replaced those.

@@ -63,7 +63,7 @@ impl Build<'_> {
             records: Vec::new(),
         })?;
 
-        let cmake = self.cmake(&environment, &sdk);
+        let cmake = self.cmake(&environment, &sdk)?;
         let run = |jobs| {
             let variables = self.write_scripts(scripts, &cmake, &environment, jobs)?;
             attend(environment.command(&self.job(&cmake, &environment, scripts, command).with(&variables)))

@@ -9,7 +9,7 @@ use super::workspace::{State, Workspace};
 use super::{Built, Failure, Options, load};
 use crate::artifact::collect::{self, Claims, Found};
 use crate::artifact::record::Record;
-use crate::compile::{Session, Shard, Summary};
+use crate::compile::{Session, Shard, Summary, Wiring};
 use crate::engine::{self, Access, Environment, Job, Mount};
 use crate::plan::{Plan, Target};
 use crate::rocm::Os;
@@ -61,7 +61,7 @@ impl Build<'_> {
         if earlier.take_if(|state| state.sdk != fingerprint(&sdk)).is_some() {
             workspace.synchronise(self.snapshot, None)?;
         }
-        let cmake = self.cmake(&environment, &sdk);
+        let cmake = self.cmake(&environment, &sdk)?;
         let mut log = Log::create(plan.places.log(&target.name))?;
 
         if earlier.as_ref().is_none_or(|state| state.architectures != target.architectures) {
@@ -172,11 +172,13 @@ impl Build<'_> {
         self.ready.open(Access { mounts, ..Access::default() })
     }
 
-    pub fn cmake<'a>(&'a self, environment: &'a Environment, sdk: &Sdk) -> CMake<'a> {
+    pub fn cmake<'a>(&'a self, environment: &'a Environment, sdk: &Sdk) -> Result<CMake<'a>> {
         let Self { plan, target, workspace, .. } = self;
         let mut cmake = CMake::new(environment, plan.project(), target, sdk, workspace);
-        cmake.launch_with(&self.session.launcher(environment, &workspace.source, &workspace.build));
-        cmake
+        let Workspace { source, build, launcher: folder, .. } = workspace;
+        let wiring = Wiring { source, build, folder, roots: Vec::new(), hip: cmake.hip.clone() };
+        cmake.launch_with(&self.session.wire(environment, &wiring)?);
+        Ok(cmake)
     }
 
     pub fn probe(&self, environment: &mut Environment, verb: &str) -> Result<Sdk> {

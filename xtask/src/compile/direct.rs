@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use super::wiring::{self, Wired, Wiring};
 use super::{Options, Shard, Summary};
 use crate::engine::{Environment, Mount};
 use crate::plan::Target;
@@ -24,8 +25,15 @@ impl Session {
 
     pub fn configuration(&self, _on_host: bool) -> impl serde::Serialize {}
 
-    pub fn launcher(&self, _environment: &Environment, _source: &Path, _build: &Path) -> Vec<String> {
-        Vec::new()
+    /// With no launcher, only hipcc can be told of the flags.
+    pub fn wire(&self, _environment: &Environment, wiring: &Wiring) -> Result<Wired> {
+        let mut variables = wiring::common_variables(wiring, self.jobs);
+        if let Some(hip) = wiring.hip.as_ref().filter(|hip| !hip.flags.is_empty()) {
+            let quoted = |flag: &String| format!("\"{}\"", flag.replace('"', "\\\""));
+            let flags: Vec<String> = hip.flags.iter().map(quoted).collect();
+            variables.insert("HIPCC_COMPILE_FLAGS_APPEND".into(), flags.join(" "));
+        }
+        Ok(Wired { variables, ..Wired::default() })
     }
 
     pub fn run<T>(

@@ -1,6 +1,6 @@
 //! Compiles nothing twice: one unit of work for each file and architecture, in one pool, behind a cache.
 //!
-//! CMake puts a [`launcher`] in front of each compiler command. It sees the toolchain's files, so it plans the
+//! A [`launcher`] runs in front of each compiler command. It sees the toolchain's files, so it plans the
 //! passes, makes their keys and runs them. The [`server`] stays in this process and owns what they share.
 
 pub mod cache;
@@ -18,9 +18,14 @@ mod protocol;
 mod server;
 #[cfg_attr(not(target_os = "linux"), path = "direct.rs")]
 mod session;
+#[cfg(target_os = "linux")]
+mod settings;
 mod shard;
+#[cfg(target_os = "linux")]
+mod shims;
 pub mod summary;
 mod trace;
+mod wiring;
 
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
@@ -32,6 +37,7 @@ use self::cache::entry::{FORMAT, Name};
 pub use self::session::Session;
 pub use self::shard::Shard;
 pub use self::summary::Summary;
+pub use self::wiring::{HipWiring, Wired, Wiring};
 use crate::support::places::Places;
 use crate::support::{files, ui};
 

@@ -1,19 +1,22 @@
 //! What a build needs in order to compile through the launcher.
 
 use std::path::Path;
+use std::sync::Mutex;
 
 use anyhow::Result;
 
 use super::cache::Cache;
 use super::install::Installation;
-use super::launcher::{PLAIN, SPLIT};
 use super::protocol::Share;
 use super::server::Server;
+use super::settings::{BY_CMAKE, BY_SHIM, Settings};
+use super::shims::Shims;
+use super::wiring::{self, Wired, Wiring};
 use super::{LAUNCH, Options, Shard, Summary};
-use crate::engine::{Environment, Mount};
+use crate::engine::{Environment, INSIDE, Mount};
 use crate::plan::Target;
 use crate::rocm::Backend;
-use crate::support::ui;
+use crate::support::{files, ui};
 
 /// Ninja is allowed this many commands for each job, and the pool holds them back. Only among files that Ninja
 /// has started can the longest go first. The price is that links and custom commands may overlap as much.
@@ -25,12 +28,18 @@ pub struct Session {
     /// `None` under `--plain`.
     cache: Option<Cache>,
     installation: Installation,
+    aliases: Mutex<Vec<tempfile::TempDir>>,
 }
 
 impl Session {
     pub fn start(options: &Options, offline: bool) -> Result<Self> {
         let cache = (!options.plain).then(|| Cache::from_environment(offline)).transpose()?;
-        Ok(Self { jobs: options.jobs(), cache, installation: Installation::of_this_binary()? })
+        Ok(Self {
+            jobs: options.jobs(),
+            cache,
+            installation: Installation::of_this_binary()?,
+            aliases: Mutex::default(),
+        })
     }
 
     /// What the launcher needs in a container, gathered in `folder`, which nothing else may be using.
@@ -38,17 +47,59 @@ impl Session {
         Ok(vec![self.installation.mount(folder)?])
     }
 
-    /// What [`Session::launcher`] depends on, for a build tree to be kept only while that stays the same.
+    /// What [`Session::wire`] depends on, for a build tree to be kept only while that stays the same.
     pub fn configuration(&self, on_host: bool) -> impl serde::Serialize {
         (self.cache.is_some(), self.installation.command(on_host))
     }
 
-    /// The words to put in front of each compiler command. The two folders are host paths.
-    pub fn launcher(&self, environment: &Environment, source: &Path, build: &Path) -> Vec<String> {
-        let mode = if self.cache.is_some() { SPLIT } else { PLAIN };
-        let mut words = self.installation.command(environment.is_host());
-        words.extend([LAUNCH.to_owned(), mode.to_owned(), environment.path(source), environment.path(build)]);
-        words
+    /// Prepares the launcher for one build. `environment` must already have the SDK's variables.
+    pub fn wire(&self, environment: &Environment, wiring: &Wiring) -> Result<Wired> {
+        let hip = wiring.hip.as_ref();
+        let shims = Shims::prepare(environment, wiring.folder, hip)?;
+        let roots = [(wiring.source, "src"), (wiring.build, "build")].into_iter().chain(wiring.roots.clone());
+        let fixed = |name| files::slashed(&Path::new(INSIDE).join(name));
+        let mut roots: Vec<_> = roots.map(|(host, name)| (environment.path(host), fixed(name))).collect();
+        let all = roots.clone();
+        roots.sort_by_key(|(real, _)| {
+            all.iter().filter(|(outer, _)| Path::new(real).starts_with(outer)).count()
+        });
+        let settings = Settings {
+            plain: self.cache.is_none(),
+            build: environment.path(wiring.build),
+            roots,
+            hip: hip.cloned(),
+            shims: shims.inside.clone(),
+            clang_folder: shims.clang_folder().map(Into::into),
+        };
+        let file = wiring.folder.join("settings.json");
+        fs_err::write(&file, serde_json::to_vec(&settings)?)?;
+        let command = |by: &str| {
+            let own = [LAUNCH.to_owned(), environment.path(&file), by.to_owned()];
+            [&self.installation.command(environment.is_host())[..], &own].concat()
+        };
+
+        let mut variables = wiring::common_variables(wiring, self.jobs);
+        variables.extend(shims.write(&command(BY_SHIM), hip)?);
+        for language in ["C", "CXX", "HIP"] {
+            for step in ["COMPILER", "LINKER"] {
+                variables.insert(format!("CMAKE_{language}_{step}_LAUNCHER"), command(BY_CMAKE).join(";"));
+            }
+        }
+        if let Some(hip) = hip {
+            // A project's own ccache in front of hipcc cannot see what the launcher adds behind it.
+            let added = wiring.folder.join("shims/added.json");
+            fs_err::write(&added, serde_json::to_vec(&(&hip.gpus, &hip.flags))?)?;
+            variables.insert("CCACHE_EXTRAFILES".into(), format!("{}/added.json", shims.inside));
+        }
+        // CMake writes flags into Ninja's file as they are, and Ninja would expand a `$`.
+        let flags = settings.prefix_maps().filter(|flag| !flag.contains('$')).collect();
+        self.aliases.lock().unwrap().extend(shims.alias);
+        Ok(Wired {
+            launcher: command(BY_CMAKE),
+            variables,
+            flags,
+            shims: Some(format!("{}/bin", shims.inside)),
+        })
     }
 
     /// Calls `ninja` with its `-j`, and serves the launchers that it starts in `build`.

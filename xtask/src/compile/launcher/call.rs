@@ -3,10 +3,11 @@
 use std::path::Path;
 use std::process::Command;
 
+use super::line::Line;
 use super::roots::Roots;
 use crate::compile::pool::UnitId;
 use crate::engine::INSIDE;
-use crate::support::files::{file_name, fingerprint};
+use crate::support::files::fingerprint;
 
 const SIDE_FILES: &str = "writes files beside the object";
 const HIDDEN_INPUTS: &str = "reads files that the compiler does not report";
@@ -45,15 +46,11 @@ pub struct Call {
 
 impl Call {
     pub fn new(compiler: String, mut arguments: Vec<String>, folder: String, roots: &Roots) -> Self {
-        let path = |flag| {
-            roots.fixed(&Path::new(&folder).join(value(&arguments, flag).unwrap_or("?")).to_string_lossy())
-        };
-        let (object, source) = (path("-o"), path("-c"));
-        let is_hip = match value(&arguments, "-x") {
-            Some("hip") => true,
-            _ if arguments.iter().any(|it| it == "-xhip" || names_gpus(it)) => true,
-            _ => source.ends_with(".hip") || file_name(Path::new(&compiler)) == "hipcc",
-        };
+        let line = Line::parse(arguments.clone());
+        let path =
+            |name: Option<&str>| roots.fixed(&Path::new(&folder).join(name.unwrap_or("?")).to_string_lossy());
+        let (object, source) = (path(line.value("-o")), path(line.sources().next().map(|it| it.name())));
+        let is_hip = line.compiles_hip() && line.sources().count() == 1;
         // The driver's own id hashes the checkout's path and the architecture list. Host and device code must
         // agree on it, and it must differ between objects: the object's name is enough for that.
         if is_hip && !arguments.iter().any(|it| it.starts_with("-cuid=") || it.starts_with("-fuse-cuid=")) {

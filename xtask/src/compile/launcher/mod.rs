@@ -1,10 +1,12 @@
-//! What CMake runs in front of each compiler command, inside the build environment.
+//! What runs in front of each compiler command, inside the build environment.
 
+mod amend;
 mod call;
 mod depfile;
 mod diagnostics;
 mod identity;
 mod inputs;
+mod line;
 mod mentions;
 mod pass;
 mod probe;
@@ -13,7 +15,7 @@ mod steps;
 mod unit;
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::Read;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
@@ -24,47 +26,108 @@ use anyhow::{Context, Result, bail, ensure};
 use self::call::Call;
 use self::identity::Identity;
 use self::inputs::Files;
+use self::line::{Goal, Line};
 use self::pass::Pass;
 use self::roots::Roots;
 use self::steps::Steps;
 use self::unit::{Finished, Unit};
 use super::protocol::{self, Connection, Outcome, Report, Request, Share};
+use super::settings::{BY_CMAKE, Settings};
 use crate::support::files;
 
-pub const SPLIT: &str = "split";
-pub const PLAIN: &str = "plain";
+/// Set for the compilers that a launcher starts, so that no command is handled twice.
+const LAUNCHED: &str = "HIPWHEEL_LAUNCHED";
 
-/// `arguments` are the mode, the source copy, the build tree, and the compiler's command.
+/// Where CMake and Meson try out the compiler, under names that never repeat.
+const TRIAL_FOLDERS: [&str; 4] = ["/CMakeScratch/", "/CMakeFiles/CMakeTmp", "/CompilerId", "/meson-private/"];
+
+/// `arguments` are the settings file, who runs the launcher, and the compiler's command.
 pub fn main(arguments: Vec<OsString>) -> Result<ExitCode> {
-    ensure!(arguments.len() > 3, "the compiler launcher is for CMake to run");
-    let folder = std::env::current_dir()?.into_os_string();
-    let text: Option<Vec<&str>> = std::iter::once(&folder).chain(&arguments).map(|it| it.to_str()).collect();
-    let Some([folder, mode @ (PLAIN | SPLIT), source, build, compiler, rest @ ..]) = text.as_deref() else {
-        bail!(Command::new(&arguments[3]).args(&arguments[4..]).exec());
+    let [settings, by, compiler, rest @ ..] = &arguments[..] else {
+        bail!("the compiler launcher is for builds to run");
     };
-    let rest = rest.iter().map(|it| it.to_string()).collect();
-    let call = Call::new(compiler.to_string(), rest, folder.to_string(), &Roots::new(source, build));
+    let settings = Settings::read(settings.as_ref())?;
+    let folder = std::env::current_dir()?;
+    let words: Option<Vec<String>> = rest.iter().map(|it| it.to_str().map(Into::into)).collect();
+    let is_first = std::env::var_os(LAUNCHED).is_none();
+    let (Some(folder), Some(compiler), Some(words), true) =
+        (folder.to_str(), compiler.to_str(), words, is_first)
+    else {
+        hide_shims(&settings);
+        return hand_over(compiler, rest);
+    };
+    // These two come back through a shim.
+    if compiler.starts_with(&settings.shims) {
+        return hand_over(compiler, rest);
+    }
+    let mut line = Line::expanded(words);
+    if let Some(hip) = settings.hip.as_ref().filter(|_| is_hipcc(compiler)) {
+        amend::mend_gpus(&mut line, &hip.gpus);
+        return hand_over(compiler, line.words());
+    }
+    hide_shims(&settings);
+    amend::amend(&mut line, &settings);
+    let call = Call::new(compiler.into(), line.words(), folder.into(), &Roots::of(&settings.roots));
+    if matches!(line.goal(), Goal::Answer | Goal::Text) || is_trial(&line, folder) {
+        return hand_over(compiler, line.words());
+    }
 
-    // Nobody listens when a person runs Ninja in `hipwheel shell`.
-    let Ok(mut server) = Connection::open(build.as_ref()) else {
+    // Nobody listens when a person runs Ninja by hand.
+    let build = Path::new(&settings.build);
+    let Ok(mut server) = Connection::open(build) else {
         return Ok(exit_code(run_plainly(&call, &std::env::temp_dir())?));
     };
     let share = server.ask(&Request::Hello)?;
     stop_with(server.0.try_clone()?);
-    let scratch = tempfile::tempdir_in(protocol::folder(build.as_ref()))?;
+    let scratch = tempfile::tempdir_in(protocol::folder(build))?;
     let scratch_path = scratch.path().to_str().context("a temporary name is not UTF-8")?;
-    let success =
-        Launch { call: &call, build: build.as_ref(), scratch: scratch_path, share }.run(*mode == PLAIN);
+    if line.sources().next().is_none() {
+        let mut slot = Connection::open(build)?;
+        slot.ask::<bool>(&Request::Acquire(None))?;
+        return Ok(exit_code(run_plainly(&call, scratch.path())?));
+    }
+    let success = Launch { call: &call, build, scratch: scratch_path, share }.run(settings.plain);
     if success.is_err() {
         // A full disk may have cut it short.
         call.value("-o").map(std::fs::remove_file);
     }
     let success = success?;
-    // A build inside the build may fail on purpose, as a configure check does.
-    if !success && folder == build {
+    // Any other build system may go on after a failure, as a configure check does.
+    if !success && by == BY_CMAKE && folder == settings.build {
         server.send(&Request::Failed, &[])?;
     }
     Ok(exit_code(success))
+}
+
+fn hand_over<S: AsRef<OsStr>>(
+    program: impl AsRef<OsStr>,
+    words: impl IntoIterator<Item = S>,
+) -> Result<ExitCode> {
+    let error = Command::new(&program).args(words).exec();
+    Err(error).with_context(|| format!("cannot run `{}`", program.as_ref().display()))
+}
+
+fn is_hipcc(compiler: &str) -> bool {
+    let name = files::file_name(compiler.as_ref());
+    name == "hipcc" || name.starts_with("hipcc.")
+}
+
+/// Whether the files are a build system's test of the compiler, or nvcc's temporary ones.
+fn is_trial(line: &Line, folder: &str) -> bool {
+    let mut paths = line.items.iter().filter(|it| it.is_file()).map(|it| it.name()).chain([folder]);
+    paths.any(|path| TRIAL_FOLDERS.iter().any(|it| path.contains(it)) || path.contains("/tmpxft_"))
+}
+
+/// Gives the compilers that this process starts the variables of a build without shims.
+fn hide_shims(settings: &Settings) {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let real = std::env::split_paths(&path).filter(|folder| !folder.starts_with(&settings.shims));
+    let path = std::env::join_paths(real).ok().map(|path| ("PATH", path));
+    let clang = settings.clang_folder.as_ref().map(|folder| ("HIP_CLANG_PATH", folder.into()));
+    for (name, value) in [path, clang, Some((LAUNCHED, "1".into()))].into_iter().flatten() {
+        // SAFETY: the launcher has started no thread yet.
+        unsafe { std::env::set_var(name, value) };
+    }
 }
 
 fn exit_code(success: bool) -> ExitCode {

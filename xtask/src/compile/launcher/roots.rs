@@ -1,7 +1,5 @@
 //! The source copy and the build tree, wherever they are, under the names that they have in a container.
 
-use crate::engine::INSIDE;
-
 #[derive(Debug, Clone, Default)]
 pub struct Roots {
     /// Real and fixed name. Empty leaves every path as it is.
@@ -9,10 +7,14 @@ pub struct Roots {
 }
 
 impl Roots {
+    pub fn of(pairs: &[(String, String)]) -> Self {
+        Self { pairs: pairs.iter().rev().filter(|(real, fixed)| real != fixed).cloned().collect() }
+    }
+
+    #[cfg(test)]
     pub fn new(source: &str, build: &str) -> Self {
         let pairs = [(source, "src"), (build, "build")];
-        let pairs = pairs.into_iter().map(|(real, name)| (real.to_owned(), format!("{INSIDE}/{name}")));
-        Self { pairs: pairs.filter(|(real, fixed)| real != fixed).collect() }
+        Self::of(&pairs.map(|(real, name)| (real.to_owned(), format!("{}/{name}", crate::engine::INSIDE))))
     }
 
     /// The roots as a key may treat them. Unless the compiler is told to write the fixed names too, the real

@@ -1,0 +1,38 @@
+//! What every launcher of one build is told, in a file beside its shims.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::wiring::HipWiring;
+
+/// The launcher's second argument says who runs it: CMake, or a script that stands in for a compiler.
+pub const BY_CMAKE: &str = "cmake";
+pub const BY_SHIM: &str = "shim";
+
+/// The paths are those that the build environment sees.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Settings {
+    pub plain: bool,
+    pub build: String,
+    /// Each folder's real and fixed path, an outer one before those inside it.
+    pub roots: Vec<(String, String)>,
+    pub hip: Option<HipWiring>,
+    /// Holds every shim.
+    pub shims: String,
+    /// What `HIP_CLANG_PATH` is for a compiler that the launcher starts.
+    pub clang_folder: Option<String>,
+}
+
+impl Settings {
+    pub fn read(path: &Path) -> Result<Self> {
+        serde_json::from_slice(&fs_err::read(path)?).context("the compiler launcher's settings are damaged")
+    }
+
+    /// The flags that give `__FILE__` and debug information the fixed paths. None can name a path with `=`.
+    pub fn prefix_maps(&self) -> impl Iterator<Item = String> {
+        let roots = self.roots.iter().filter(|(real, _)| !real.contains('='));
+        roots.map(|(real, fixed)| format!("-ffile-prefix-map={real}={fixed}"))
+    }
+}
