@@ -90,6 +90,12 @@ pub struct Select {
     /// Replaces the architecture list; split on commas, semicolons or spaces
     #[arg(long, value_name = "LIST")]
     arch: Vec<String>,
+    /// Replaces the list of Pythons, such as 3.10,3.14t
+    #[arg(long, value_name = "LIST")]
+    python: Vec<String>,
+    /// Replaces the list of PyTorch versions, such as 2.12,2.13
+    #[arg(long, value_name = "LIST")]
+    torch: Vec<String>,
 }
 
 impl Select {
@@ -101,14 +107,17 @@ impl Select {
             };
             flag.clone().map(|text| Given { text, origin }).or_else(from_variable)
         };
+        let list =
+            |items: &[String], origin| (!items.is_empty()).then(|| Given { text: items.join(","), origin });
         let named = !self.target.is_empty();
         Selection {
             os: given(&self.os, "--os", "RUNNER_OS", named),
             rocm: given(&self.rocm, "--rocm", "ROCM_VERSION", named || self.all),
             names: self.target.clone(),
             all: self.all,
-            architectures: (!self.arch.is_empty())
-                .then(|| Given { text: self.arch.join(","), origin: "--arch" }),
+            architectures: list(&self.arch, "--arch"),
+            python: list(&self.python, "--python"),
+            torch: list(&self.torch, "--torch"),
             optional: false,
         }
     }

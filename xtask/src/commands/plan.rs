@@ -5,8 +5,9 @@ use serde::Serialize;
 
 use crate::cli::{Global, Select};
 use crate::github::summary;
-use crate::matrix::Runner;
-use crate::plan::Target;
+use crate::matrix::{Driver, Runner};
+use crate::plan::{Target, WheelPlan};
+use crate::python::pyproject::Pyproject;
 use crate::rocm::Backend;
 use crate::support::secrets::redact;
 use crate::support::text::join;
@@ -35,6 +36,9 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
     if !plan.source().is_dir() {
         ui::warn(format_args!("project.source, {}, is not a folder", plan.source().display()));
     }
+    // One that cannot be read is reported when the wheel is made.
+    let pyproject = Pyproject::of_folder(&plan.project().wheel.source.under(&plan.source()));
+    pyproject.map_or(Ok(()), |pyproject| plan.check_pythons(&pyproject))?;
     summary::planned(&plan);
     actions::output("targets", plan.targets.iter().map(|target| target.name.as_str()).collect());
     if global.json {
@@ -48,7 +52,7 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
                 shards: target.shards,
             })
             .collect();
-        let json = serde_json::json!({"targets": rows, "warnings": plan.warnings});
+        let json = serde_json::json!({"targets": rows, "wheels": Vec::from_iter(plan.wheels.iter().map(wheel_json)), "warnings": plan.warnings});
         ui::json_text(&redact(&serde_json::to_string_pretty(&json)?, &[]));
         return Ok(ExitCode::SUCCESS);
     }
@@ -59,10 +63,36 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
         if target.backend != Backend::Cpu {
             ui::result(format_args!("  architectures  {}", join(&target.architectures, " ")));
         }
+        match plan.project().driver {
+            Driver::CMake => ui::result(format_args!(
+                "  collects       {}",
+                join(plan.project().libraries.of(target.backend), " ")
+            )),
+            Driver::Pep517 => ui::result("  compiled by    the project's own backend"),
+        }
+    }
+    // One wheel for each platform, for the toolchain's own Python, goes without saying.
+    for wheel in plan.wheels.iter().filter(|it| it.owner().is_some() || it.variant.python.is_some()) {
+        let python = wheel.variant.python.map(|python| format!(", Python {python}"));
+        let torch = wheel.variant.torch_version().map(|torch| format!(", PyTorch {torch}"));
+        let targets = join(wheel.targets.iter().map(|target| &target.name), " ");
         ui::result(format_args!(
-            "  collects       {}",
-            join(plan.project().libraries.of(target.backend), " ")
+            "wheel of {targets}{}{}",
+            python.unwrap_or_default(),
+            torch.unwrap_or_default()
         ));
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn wheel_json(wheel: &WheelPlan) -> serde_json::Value {
+    serde_json::json!({
+        "id": wheel.id,
+        "os": wheel.os,
+        "targets": Vec::from_iter(wheel.targets.iter().map(|target| &target.name)),
+        "python": wheel.variant.python,
+        "torch": wheel.variant.torch_version(),
+        "torch_index": wheel.variant.torch.as_ref().map(|torch| &torch.index),
+        "architectures": wheel.architectures(),
+    })
 }

@@ -98,6 +98,10 @@ macro_rules! described {
 described! {
     Os => one_of([Os::Linux, Os::Windows]),
     Backend => one_of(Backend::ALL),
+    super::Driver => one_of(super::Driver::ALL),
+    super::Per => one_of(super::Per::ALL),
+    crate::python::PythonVersion => text(&["3.10", "3.13", "3.14t"]),
+    crate::python::TorchVersion => text(&["2.12"]),
     Rule => one_of(Rule::all()),
     RocmRelease => json_schema!({"type": ["number", "string"], "pattern": r"^\s*\d+\.\d+(\.\d+)?\s*$", "examples": ["7.2.4"]}),
     ReleaseRange => text(&[">=7.0, <7.14"]),

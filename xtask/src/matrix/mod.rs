@@ -7,6 +7,7 @@ mod rule;
 mod runner;
 mod schema;
 mod values;
+mod wheel;
 mod workflow;
 mod yaml;
 
@@ -22,6 +23,7 @@ pub use rule::Rule;
 pub use runner::{Runner, Runners};
 pub use schema::*;
 pub use values::{List, Name, Pattern, Size, Subfolder, Words};
+pub use wheel::{Driver, Per, WheelSettings};
 pub use workflow::{Literal, WorkflowSettings};
 use yaml::Position;
 
@@ -104,7 +106,7 @@ impl MatrixFile {
                     .hint(hint);
             return Err(source.error(yaml::locate(text, "version"), message));
         }
-        let matrix = serde_yaml::from_str(text).map_err(|error| source.yaml_error(&error))?;
+        let matrix = yaml::read_keeping_decimals(text).map_err(|error| source.yaml_error(&error))?;
         Ok(Self { matrix, source })
     }
 

@@ -9,7 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::values::{List, Name, Pattern, Size, Subfolder, Words};
-use crate::python::PlatformTag;
+use super::wheel::{Driver, WheelSettings};
+use crate::python::{PythonVersion, TorchVersion};
 use crate::rocm::{Architecture, Backend, Os, ReleaseRange, RocmRelease};
 
 pub const FORMAT: u32 = 1;
@@ -55,6 +56,17 @@ pub struct Project {
     pub git: Option<bool>,
     /// The import package that receives the libraries; dots name a folder inside it.
     pub package: String,
+    /// Who compiles: hipwheel with CMake, or the project's own PEP 517 backend.
+    #[serde(default)]
+    pub driver: Driver,
+    /// The Pythons to build and test for. Without it, the toolchain's own.
+    #[serde(default)]
+    pub python: Words<PythonVersion>,
+    /// The PyTorch versions to build and test with.
+    #[serde(default)]
+    pub torch: Words<TorchVersion>,
+    /// The index that PyTorch comes from, in place of PyTorch's own for the target's ROCm release.
+    pub torch_index: Option<String>,
     /// CMAKE_BUILD_TYPE.
     #[serde(default = "release_build")]
     pub build_type: String,
@@ -122,21 +134,6 @@ impl Libraries {
             Backend::Cpu => &self.cpu,
         }
     }
-}
-
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, default, rename_all = "kebab-case", expecting = "the keys of `wheel`")]
-pub struct WheelSettings {
-    /// The folder with pyproject.toml, relative to `project.source`, where it is not that folder itself.
-    pub source: Subfolder,
-    /// The target in whose toolchain the base wheel is made, instead of on the host.
-    pub toolchain: Option<Name>,
-    /// Variables set for the project's wheel backend.
-    pub env: Variables,
-    /// PEP 517 settings for the project's wheel backend.
-    pub config_settings: Variables,
-    /// The Linux platform tag, where it is not to be worked out from the libraries.
-    pub platform: Option<PlatformTag>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
@@ -231,6 +228,15 @@ pub struct TargetEntry {
     pub env: Variables,
     /// Replaces the project's flags for the HIP compiler.
     pub hip_flags: Option<List>,
+    /// Replaces the project's Pythons.
+    pub python: Option<Words<PythonVersion>>,
+    /// Replaces the project's PyTorch versions.
+    pub torch: Option<Words<TorchVersion>>,
+    /// Replaces the project's index for PyTorch.
+    pub torch_index: Option<String>,
+    /// Settings for this target's own wheel, on top of the project's.
+    #[serde(default)]
+    pub wheel: WheelSettings,
     /// The runner that builds it in the workflow.
     pub runs_on: Option<super::Runner>,
     /// How many runners share its device compiles in the workflow.

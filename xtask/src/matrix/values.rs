@@ -95,6 +95,10 @@ impl<'de, T: FromStr<Err: Display>> Visitor<'de> for OneOrMany<T> {
         self.visit_str(&number.to_string())
     }
 
+    fn visit_f64<E: de::Error>(self, _: f64) -> Result<Vec<T>, E> {
+        Err(E::custom(super::yaml::LONE_DECIMAL))
+    }
+
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Vec<T>, E> {
         Ok(vec![text.parse().map_err(E::custom)?])
     }

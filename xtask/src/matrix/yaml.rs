@@ -180,3 +180,31 @@ impl<'de> Visitor<'de> for Locate<'_> {
         Err(de::Error::custom("here"))
     }
 }
+
+/// The error of a list that was typed as one unquoted decimal number.
+pub const LONE_DECIMAL: &str = "put this number in quotes or in brackets";
+
+/// In `python: 3.10`, a value that may be a list reaches its reader as the number 3.1. Such a value is put in
+/// quotes, and the text is read again.
+pub fn read_keeping_decimals<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, serde_yaml::Error> {
+    const MOST: usize = 200;
+    let quoted = |text: &str, (line, column): Position| {
+        let before: usize = text.split_inclusive('\n').take(line - 1).map(str::len).sum();
+        let node = before + text[before..].char_indices().nth(column - 1)?.0;
+        // The position is that of the node's anchor, if it has one.
+        let value = if text[node..].starts_with('&') { node + text[node..].find([' ', '\n'])? } else { node };
+        let rest = text[value..].trim_start();
+        let (number, after) =
+            rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(rest.len()));
+        (!number.is_empty()).then(|| format!("{}'{number}'{after}", &text[..text.len() - rest.len()]))
+    };
+    let mut text = text.to_owned();
+    for _ in 0..MOST {
+        let error = match serde_yaml::from_str(&text) {
+            Err(error) if error.to_string().contains(LONE_DECIMAL) => error,
+            read => return read,
+        };
+        text = position_of(&error).and_then(|at| quoted(&text, at)).ok_or(error)?;
+    }
+    serde_yaml::from_str(&text)
+}

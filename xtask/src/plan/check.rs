@@ -2,12 +2,16 @@
 
 use anyhow::Result;
 
-use super::placeholders;
-use crate::matrix::{MatrixFile, Project, Variables};
+use super::{WheelPlan, expand, placeholders};
+use crate::matrix::archive::parse_url;
+use crate::matrix::{Driver, MatrixFile, Per, Project, Subfolder, TargetEntry, Variables, WheelSettings};
+use crate::python::{TorchVersion, metadata};
 use crate::support::error::{Fault, Hint};
 use crate::support::text::{did_you_mean, nearest};
 
-const BUILD_PLACEHOLDERS: [&str; 6] = ["backend", "rocm", "hip", "architectures", "source", "sdk"];
+const BUILD_PLACEHOLDERS: [&str; 8] =
+    ["backend", "rocm", "hip", "architectures", "source", "sdk", "python", "torch"];
+const WHEEL_PLACEHOLDERS: [&str; 7] = ["name", "target", "backend", "rocm", "hip", "python", "torch"];
 
 pub fn check_project(file: &MatrixFile) -> Result<()> {
     let project = &file.matrix.project;
@@ -23,11 +27,98 @@ pub fn check_project(file: &MatrixFile) -> Result<()> {
         return Err(file.error_at("project/package", why));
     }
     check_build_values(file, "project", &project.cmake, &project.env, &project.hip_flags)?;
-    check_names(file, "project/wheel/env", project.wheel.env.keys())?;
+    check_wheel(file, "project", &project.wheel)?;
+    check_torch(file, "project", &project.torch, &project.torch_index)?;
+    let for_cmake = [
+        ("cmake-source", project.cmake_source != Subfolder::default()),
+        ("cmake-targets", !project.cmake_targets.is_empty()),
+    ];
+    if let Some((key, _)) = for_cmake.iter().find(|(_, given)| *given && project.driver == Driver::Pep517) {
+        let fault = Fault::new(format!("`{key}` is only for `driver: cmake`"));
+        return Err(file
+            .error_at(&format!("project/{key}"), fault.hint("tell the backend in `wheel.config-settings`")));
+    }
     check_names(file, "project/test/env", project.test.env.keys())?;
     check_names(file, "workflow/env", file.matrix.workflow.env.keys())?;
     check_names(file, "workflow/secrets", file.matrix.workflow.secrets.iter())?;
     check_names(file, "project/pass-env", project.pass_env.iter())
+}
+
+pub fn check_target(file: &MatrixFile, at: &str, entry: &TargetEntry) -> Result<()> {
+    if entry.wheel.source != Subfolder::default() {
+        return Err(file.error_at(&format!("{at}/wheel/source"), "`wheel.source` belongs under `project`"));
+    }
+    check_wheel(file, at, &entry.wheel)?;
+    check_torch(file, at, entry.torch.as_deref().unwrap_or_default(), &entry.torch_index)
+}
+
+/// Only the project's own backend can build against PyTorch.
+pub fn torch_needs_pep517() -> Fault {
+    Fault::new("PyTorch is an axis only where the project's own backend compiles")
+        .hint("set `driver: pep517`")
+}
+
+fn check_torch(file: &MatrixFile, at: &str, versions: &[TorchVersion], index: &Option<String>) -> Result<()> {
+    if !versions.is_empty() && file.matrix.project.driver == Driver::CMake {
+        return Err(file.error_at(&format!("{at}/torch"), torch_needs_pep517()));
+    }
+    let check = |url: &String| {
+        placeholders::check(url, &["rocm"]).and_then(|()| parse_url(&url.replace("{rocm}", "0")).map(drop))
+    };
+    index.iter().try_for_each(check).map_err(|why| file.error_at(&format!("{at}/torch-index"), why))
+}
+
+fn check_wheel(file: &MatrixFile, at: &str, wheel: &WheelSettings) -> Result<()> {
+    let matrix = &file.matrix;
+    let refuse = |key: &str, fault: Fault| Err(file.error_at(&format!("{at}/wheel/{key}"), fault));
+    check_names(file, &format!("{at}/wheel/env"), wheel.env.keys())?;
+    if matrix.project.driver == Driver::Pep517 {
+        if wheel.per == Some(Per::Platform) {
+            return refuse(
+                "per",
+                Fault::new("under pep517 each target makes its own wheel").hint("remove this key"),
+            );
+        }
+        if wheel.toolchain.is_some() {
+            let why = "under pep517 the backend runs in each target's own toolchain";
+            return refuse("toolchain", Fault::new(why).hint("remove this key"));
+        }
+    }
+    let requires = wheel.requires.iter().flat_map(|list| list.iter()).map(|text| ("requires", text));
+    let names = [("name", &wheel.name), ("local", &wheel.local)];
+    for (key, text) in names.into_iter().filter_map(|(key, text)| Some((key, text.as_ref()?))).chain(requires)
+    {
+        placeholders::check(text, &WHEEL_PLACEHOLDERS).or_else(|fault| refuse(key, fault))?;
+        let sample = expand(text, &WHEEL_PLACEHOLDERS.map(|name| (name, "1".to_owned())));
+        let (is_valid, what) = match key {
+            "name" => (
+                metadata::is_name(&sample),
+                "distribution name: use letters and digits, with `-`, `_` or `.` between them",
+            ),
+            "local" => {
+                (metadata::is_name(&sample), "local version: use letters and digits, with `.` between them")
+            }
+            _ => (metadata::is_requirement(&sample), "requirement such as `torch==2.12.*`"),
+        };
+        if !is_valid {
+            return refuse(key, Fault::new(format!("`{}` is no {what}", text.escape_debug())));
+        }
+    }
+    Ok(())
+}
+
+/// A template that names an axis which the wheel lacks would give every build the same name.
+pub fn check_axes(wheel: &WheelPlan) -> Result<(), Fault> {
+    let WheelSettings { name, local, requires, .. } = &wheel.settings;
+    let templates = || name.iter().chain(local).chain(requires.iter().flat_map(|it| it.iter()));
+    let absent = [("python", wheel.variant.python.is_none()), ("torch", wheel.variant.torch.is_none())];
+    for (axis, _) in absent.into_iter().filter(|(_, is_absent)| *is_absent) {
+        if let Some(text) = templates().find(|text| placeholders::mentions(text, axis)) {
+            let why = format!("`{text}` needs `{{{axis}}}`, and {} has no `{axis}`", wheel.id);
+            return Err(Fault::new(why).hint(format_args!("list the versions under `project.{axis}`")));
+        }
+    }
+    Ok(())
 }
 
 /// What is allowed, and more likely a slip.

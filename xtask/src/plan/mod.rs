@@ -1,20 +1,28 @@
 //! Matrix and selection in, [`Plan`] out. No I/O: everything that can be wrong with a call or a matrix is
 //! found here, before any work starts.
 
+mod builds;
 mod check;
 mod placeholders;
 mod resolve;
 mod select;
+#[cfg(test)]
+mod tests;
 mod toolchains;
+mod wheels;
 
 use std::path::PathBuf;
 
 use serde::Serialize;
 
-pub use placeholders::expand;
+pub use builds::{BuildPlan, Driver, Torch, Variant};
+pub use placeholders::{Values, expand};
 pub use select::{Given, Selection, plan};
+pub use wheels::{WheelPlan, wheels};
 
-use crate::matrix::{Debian, MatrixFile, Pip, Project, Runner, Size, Variables};
+use crate::matrix::{Debian, MatrixFile, Pip, Project, Runner, Size, Variables, WheelSettings};
+use crate::python::pyproject::Pyproject;
+use crate::python::{PythonVersion, TorchVersion};
 use crate::rocm::{Architecture, Backend, GpuTarget, Os, RocmRelease};
 use crate::support::places::Places;
 
@@ -24,7 +32,11 @@ pub struct Plan {
     pub places: Places,
     /// The selected targets.
     pub targets: Vec<Target>,
-    /// Every target of the matrix, in its order, as listed: `--arch` does not apply.
+    /// What the selected targets compile, in order.
+    pub builds: Vec<BuildPlan>,
+    /// What those builds are packed into.
+    pub wheels: Vec<WheelPlan>,
+    /// Every target of the matrix, in its order, as listed: `--python` and `--torch` apply, `--arch` does not.
     pub listed: Vec<Target>,
     /// Whether the call chose the targets, rather than the matrix's defaults.
     pub explicit: bool,
@@ -41,12 +53,30 @@ impl Plan {
         self.places.root.join(self.project().source.replace('\\', "/")).components().collect()
     }
 
+    /// A target as the call selected it, or else as it is listed.
+    pub fn target(&self, name: &str) -> Option<&Target> {
+        self.targets.iter().find(|it| it.name.eq_ignore_ascii_case(name)).or_else(|| self.listed_target(name))
+    }
+
+    /// Refuses a Python that the project's `requires-python` excludes.
+    pub fn check_pythons(&self, pyproject: &Pyproject) -> anyhow::Result<()> {
+        let mut pythons = self.wheels.iter().filter_map(|wheel| wheel.variant.python);
+        pythons.try_for_each(|python| pyproject.admits(python))
+    }
+
+    /// Replaces the selected targets, and with them the builds and the wheels.
+    pub fn select(&mut self, targets: Vec<Target>) {
+        self.builds = builds::builds(self.project(), &targets);
+        self.wheels = wheels(self.project(), &targets, &[]);
+        self.targets = targets;
+    }
+
     pub fn listed_target(&self, name: &str) -> Option<&Target> {
         self.listed.iter().find(|target| target.name.eq_ignore_ascii_case(name))
     }
 }
 
-/// One build.
+/// One entry of `targets`, with the rules and the project's settings applied.
 #[derive(Debug, Clone, Serialize)]
 pub struct Target {
     pub name: String,
@@ -67,6 +97,15 @@ pub struct Target {
     /// 1 where it is not sharded.
     #[serde(skip)]
     pub shards: usize,
+    /// Oldest first. These four reach JSON through the plan's wheels.
+    #[serde(skip)]
+    pub python: Vec<PythonVersion>,
+    #[serde(skip)]
+    pub torch: Vec<TorchVersion>,
+    #[serde(skip)]
+    pub torch_index: Option<String>,
+    #[serde(skip)]
+    pub wheel: WheelSettings,
     pub default: bool,
     pub release: bool,
 }

@@ -1,7 +1,54 @@
 //! `{name}` in the matrix's values.
 
+use std::collections::BTreeMap;
+
+use crate::matrix::Variables;
 use crate::support::error::{Fault, Hint};
 use crate::support::text::{did_you_mean, join};
+
+/// The placeholders of one build or wheel. Some have no value there, as a CPU target has no `{architectures}`.
+#[derive(Debug, Clone, Default)]
+pub struct Values(BTreeMap<&'static str, Option<String>>);
+
+impl Values {
+    pub fn new(values: impl IntoIterator<Item = (&'static str, Option<String>)>) -> Self {
+        Self(values.into_iter().collect())
+    }
+
+    pub fn with(mut self, name: &'static str, value: Option<String>) -> Self {
+        self.0.insert(name, value);
+        self
+    }
+
+    pub fn get(&self, name: &str) -> Option<&String> {
+        self.0.get(name)?.as_ref()
+    }
+
+    /// The first placeholder in `text` that has no value here.
+    pub fn lacking<'a>(&self, text: &'a str) -> Option<&'a str> {
+        placeholders(text).map(|(_, name)| name).find(|name| self.0.get(name).is_some_and(Option::is_none))
+    }
+
+    /// Replaces the placeholders that have a value. All other braces stay text.
+    pub fn expand(&self, text: &str) -> String {
+        let known = self.0.iter().filter_map(|(name, value)| Some((*name, value.clone()?)));
+        expand(text, &known.collect::<Vec<_>>())
+    }
+
+    /// Nothing, where `text` needs a value that is lacking.
+    pub fn fill(&self, text: &str) -> Option<String> {
+        self.lacking(text).is_none().then(|| self.expand(text))
+    }
+
+    /// Leaves out the variables that need a value that is lacking.
+    pub fn fill_all(&self, typed: &Variables) -> Variables {
+        typed.iter().filter_map(|(name, text)| Some((name.clone(), self.fill(text)?))).collect()
+    }
+}
+
+pub fn mentions(text: &str, name: &str) -> bool {
+    placeholders(text).any(|(_, found)| found == name)
+}
 
 /// Replaces each known `{name}`, in one pass, so that a value is never read as a placeholder.
 pub fn expand(text: &str, values: &[(&str, String)]) -> String {

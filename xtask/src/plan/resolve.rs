@@ -1,11 +1,13 @@
 //! Applies the matrix's rules to its targets, and checks what one key alone cannot show.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 
-use super::check::{check_build_values, check_project};
+use super::check::{check_build_values, check_project, check_target};
 use super::toolchains::{rule_toolchain, toolchain, with_release};
-use super::{Target, Toolchain};
-use crate::matrix::{Matrix, MatrixFile, TargetEntry, Variables};
+use super::{Target, Toolchain, Values};
+use crate::matrix::{Driver, Matrix, MatrixFile, Per, TargetEntry, Variables, WheelSettings};
 use crate::rocm::{Architecture, Backend, Os, ReleaseRange, RocmRelease, unique_architectures};
 use crate::support::error::{Fault, Hint};
 use crate::support::text::did_you_mean;
@@ -38,6 +40,7 @@ pub fn listed_targets(file: &MatrixFile) -> Result<Vec<Target>> {
             &entry.env,
             entry.hip_flags.as_deref().unwrap_or_default(),
         )?;
+        check_target(file, &at, entry)?;
         let target =
             resolve(matrix, entry).map_err(|(key, why)| file.error_at(&format!("{at}/{key}"), why))?;
         let same_build = |other: &Target| {
@@ -53,13 +56,19 @@ pub fn listed_targets(file: &MatrixFile) -> Result<Vec<Target>> {
         targets.push(target);
     }
     let project = &matrix.project;
-    for (key, name) in [("wheel", &project.wheel.toolchain), ("test", &project.test.toolchain)] {
+    let own = matrix
+        .targets
+        .iter()
+        .enumerate()
+        .map(|(index, it)| (format!("targets/{index}/wheel"), &it.wheel.toolchain));
+    let shared = [("project/wheel", &project.wheel.toolchain), ("project/test", &project.test.toolchain)];
+    for (key, name) in shared.map(|(key, name)| (key.to_owned(), name)).into_iter().chain(own) {
         if let Some(name) =
             name.as_ref().filter(|name| !targets.iter().any(|it| it.name.eq_ignore_ascii_case(name)))
         {
             let suggestion = did_you_mean(name, targets.iter().map(|target| target.name.as_str()));
             let why = format!("no target is named `{name}`{suggestion}");
-            return Err(file.error_at(&format!("project/{key}/toolchain"), why));
+            return Err(file.error_at(&format!("{key}/toolchain"), why));
         }
     }
     Ok(targets)
@@ -145,6 +154,17 @@ fn resolve(matrix: &Matrix, entry: &TargetEntry) -> Result<Target, Misfit> {
     }
 
     let project = &matrix.project;
+    let mut wheel = project.wheel.with(&entry.wheel);
+    if project.driver == Driver::Pep517 {
+        wheel.per = Some(Per::Target);
+    }
+    if entry.wheel != WheelSettings::default() && wheel.per != Some(Per::Target) {
+        let why = format!("{name} shares the {os} wheel, so it cannot have `wheel` settings of its own");
+        return Err(("wheel", Fault::new(why).hint("set `wheel.per: target`")));
+    }
+    let release = Values::new([("rocm", rocm.map(|rocm| rocm.to_string()))]);
+    let torch_index =
+        entry.torch_index.as_ref().or(project.torch_index.as_ref()).and_then(|url| release.fill(url));
     let merged = |base: &Variables, own: &Variables| base.clone().into_iter().chain(own.clone()).collect();
     Ok(Target {
         name,
@@ -157,11 +177,19 @@ fn resolve(matrix: &Matrix, entry: &TargetEntry) -> Result<Target, Misfit> {
         cmake: merged(&project.cmake, &entry.cmake),
         env: merged(&project.env, &entry.env),
         hip_flags: entry.hip_flags.as_ref().unwrap_or(&project.hip_flags).to_vec(),
+        python: sorted(entry.python.as_ref().unwrap_or(&project.python)),
+        torch: sorted(entry.torch.as_ref().unwrap_or(&project.torch)),
+        torch_index,
+        wheel,
         runs_on: entry.runs_on.clone(),
         shards,
         default: entry.default,
         release: entry.release,
     })
+}
+
+pub fn sorted<T: Ord + Clone>(values: &[T]) -> Vec<T> {
+    Vec::from_iter(BTreeSet::from_iter(values.iter().cloned()))
 }
 
 pub fn check_vendor(architectures: &[Architecture], backend: Backend) -> Result<(), String> {

@@ -4,10 +4,10 @@ use std::str::FromStr;
 
 use anyhow::Result;
 
-use super::{Plan, Target, check, resolve};
-use crate::matrix::{MatrixFile, Words};
+use super::{Plan, Target, check, resolve, wheels};
+use crate::matrix::{Driver, MatrixFile, Words};
 use crate::rocm::{Architecture, Backend, Os, RocmRelease, unique_architectures};
-use crate::support::error::Hint;
+use crate::support::error::{Fault, Hint};
 use crate::support::text::{did_you_mean, join};
 use crate::usage;
 
@@ -22,6 +22,11 @@ impl Given {
     fn parse<T: FromStr<Err = String>>(&self) -> Result<T> {
         self.text.parse().map_err(|why| usage!("{}: {why}", self.origin))
     }
+
+    fn list<T: FromStr<Err = String>>(&self) -> Result<Words<T>> {
+        let list: Words<T> = self.parse()?;
+        if list.is_empty() { Err(usage!("{}: the list is empty", self.origin)) } else { Ok(list) }
+    }
 }
 
 /// The call's choice, after each flag has beaten the variables that it beats.
@@ -32,6 +37,8 @@ pub struct Selection {
     pub names: Vec<String>,
     pub all: bool,
     pub architectures: Option<Given>,
+    pub python: Option<Given>,
+    pub torch: Option<Given>,
     /// The command needs no target, so a matrix without defaults is fine.
     pub optional: bool,
 }
@@ -46,9 +53,10 @@ impl Selection {
     }
 }
 
-pub fn plan(file: MatrixFile, selection: &Selection) -> Result<Plan> {
+pub fn plan(mut file: MatrixFile, selection: &Selection) -> Result<Plan> {
     let os = selection.os()?;
-    let listed = resolve::listed_targets(&file)?;
+    let mut listed = resolve::listed_targets(&file)?;
+    replace_axes(&mut file, &mut listed, selection)?;
     let mut warnings = check::doubts(&file.matrix.project);
     let of_os = |wanted: fn(&Target) -> bool| -> Vec<Target> {
         listed.iter().filter(|target| target.os == os && wanted(target)).cloned().collect()
@@ -77,7 +85,45 @@ pub fn plan(file: MatrixFile, selection: &Selection) -> Result<Plan> {
             warnings.push(doubt);
         }
     }
-    Ok(Plan { places: file.places(), file, targets, listed, explicit: selection.is_explicit(), warnings })
+    let (places, explicit) = (file.places(), selection.is_explicit());
+    let (builds, wheels) = (Vec::new(), Vec::new());
+    let mut plan = Plan { places, file, targets: Vec::new(), builds, wheels, listed, explicit, warnings };
+    plan.select(targets);
+    check_wheels(&plan).map_err(|fault| plan.file.error_at("project/wheel", fault))?;
+    for doubt in plan.wheels.iter().filter_map(|wheel| wheels::doubt(&plan.file.matrix.project, wheel)) {
+        if !plan.warnings.contains(&doubt) {
+            plan.warnings.push(doubt);
+        }
+    }
+    Ok(plan)
+}
+
+/// The release's wheels are checked too, so that a clash shows before the release does.
+fn check_wheels(plan: &Plan) -> Result<(), Fault> {
+    let released: Vec<Target> = plan.listed.iter().filter(|target| target.release).cloned().collect();
+    for wheel in &plan.wheels {
+        check::check_axes(wheel)?;
+        wheels::check_templates(wheel)?;
+    }
+    wheels::check_distinct(&plan.wheels)?;
+    wheels::check_distinct(&wheels::wheels(plan.project(), &released, &[]))
+}
+
+/// `--python` and `--torch` replace the project's lists, and those of its targets.
+fn replace_axes(file: &mut MatrixFile, listed: &mut [Target], selection: &Selection) -> Result<()> {
+    let project = &mut file.matrix.project;
+    if let Some(given) = &selection.python {
+        project.python = given.list()?;
+        listed.iter_mut().for_each(|target| target.python = resolve::sorted(&project.python));
+    }
+    if let Some(given) = &selection.torch {
+        if project.driver == Driver::CMake {
+            return Err(check::torch_needs_pep517().usage_at(given.origin));
+        }
+        project.torch = given.list()?;
+        listed.iter_mut().for_each(|target| target.torch = resolve::sorted(&project.torch));
+    }
+    Ok(())
 }
 
 fn by_name(listed: &[Target], selection: &Selection, os: Os) -> Result<Vec<Target>> {
@@ -134,10 +180,7 @@ fn by_release(
 /// Each GPU target takes the entries of its own vendor.
 fn replace_architectures(targets: &mut [Target], given: &Given) -> Result<()> {
     let wrong = |why: String| usage!("{}: {why}", given.origin);
-    let list = unique_architectures(given.parse::<Words<Architecture>>()?.0).map_err(wrong)?;
-    if list.is_empty() {
-        return Err(wrong("the list is empty".to_owned()));
-    }
+    let list = unique_architectures(given.list::<Architecture>()?.0).map_err(wrong)?;
     let (amd, nvidia): (Vec<_>, Vec<_>) = list.into_iter().partition(|it| it.amd().is_some());
     for (backend, other, own) in [(Backend::Hip, Backend::Cuda, amd), (Backend::Cuda, Backend::Hip, nvidia)] {
         let selected = |backend: Backend| targets.iter().any(|target| target.backend == backend);

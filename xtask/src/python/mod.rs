@@ -1,8 +1,11 @@
 //! What Python's packaging standards say: wheel names, tags, the manylinux policy and pyproject.toml.
 
+pub mod metadata;
 pub mod platform;
 pub mod pyproject;
+mod version;
 mod wheel_name;
 
 pub use platform::PlatformTag;
+pub use version::{PythonVersion, TorchVersion};
 pub use wheel_name::WheelName;

@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use toml::{Table, Value};
 
+use super::PythonVersion;
 use crate::usage;
 
 pub const FILE_NAME: &str = "pyproject.toml";
@@ -71,6 +72,11 @@ impl Pyproject {
             Some(_) => self.texts("build-system.requires"),
             None => LEGACY_REQUIREMENTS.to_vec(),
         }
+    }
+
+    /// Refuses a Python that `requires-python` excludes.
+    pub fn admits(&self, python: PythonVersion) -> Result<()> {
+        self.text("project.requires-python").map_or(Ok(()), |wanted| python.require(wanted))
     }
 
     pub fn takes_version_from_git(&self) -> bool {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
+use super::PythonVersion;
 use crate::rocm::Os;
 use crate::support::files::file_name;
 
@@ -55,6 +56,21 @@ impl WheelName {
         pairs.map(|(python, abi)| format!("{python}-{abi}-{}", self.platform)).collect()
     }
 
+    /// Whether pip under `python` accepts the Python and ABI tags.
+    pub fn installs_on(&self, python: PythonVersion) -> bool {
+        let fits = |interpreter: &str, abi: &str| {
+            let minor = |start| interpreter.strip_prefix(start)?.parse::<u8>().ok();
+            let stable = if python.free_threaded { "abi3t" } else { "abi3" };
+            match (abi, minor("cp3")) {
+                ("none", None) => interpreter == "py3" || minor("py3").is_some_and(|it| it <= python.minor),
+                (_, None) => false,
+                (_, Some(oldest)) if abi == stable => oldest <= python.minor,
+                (_, Some(only)) => only == python.minor && (abi == "none" || abi == python.abi()),
+            }
+        };
+        self.python.split('.').any(|interpreter| self.abi.split('.').any(|abi| fits(interpreter, abi)))
+    }
+
     /// The wheels in `folder`, by name.
     pub fn all_in(folder: &Path) -> Vec<(PathBuf, Self)> {
         let mut paths: Vec<PathBuf> =
@@ -75,6 +91,18 @@ impl fmt::Display for WheelName {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_stable_abi_or_none_serves_a_later_python() {
+        let served = |tags: &str| {
+            let name = WheelName::of(Path::new(&format!("a-1-{tags}-any.whl"))).unwrap();
+            ["3.10", "3.12", "3.14", "3.14t"].map(|python| name.installs_on(python.parse().unwrap()))
+        };
+        assert_eq!(served("py2.py3-none"), [true; 4]);
+        assert_eq!(served("cp312-abi3"), [false, true, true, false]);
+        assert_eq!(served("cp312-cp312"), [false, true, false, false]);
+        assert_eq!(served("cp314-cp314t"), [false, false, false, true]);
+    }
 
     #[test]
     fn a_name_has_five_parts_or_six_and_loses_none() {

@@ -11,6 +11,11 @@ pub struct RocmRelease {
 }
 
 impl RocmRelease {
+    /// Without the patch: 7.2 for 7.2.4.
+    pub fn series(self) -> Self {
+        Self { patch: None, ..self }
+    }
+
     /// Whether `other` is this release or, where this one names no patch, any of its patches.
     pub fn includes(self, other: Self) -> bool {
         match self.patch {

@@ -62,7 +62,7 @@ impl Location {
 pub fn generate(file: MatrixFile) -> Result<Generated> {
     let location = Location::of(&file)?;
     let mut plan = plan::plan(file, &Selection { optional: true, ..Selection::default() })?;
-    plan.targets = plan.listed.iter().filter(|target| target.release).cloned().collect();
+    plan.select(plan.listed.iter().filter(|target| target.release).cloned().collect());
     check::release(&plan)?;
     let settings = &plan.file.matrix.workflow;
     let install = settings.install.as_ref().ok_or_else(|| {

@@ -1,0 +1,92 @@
+//! The builds of a plan: one for each target or, under pep517, for each target, PyTorch and Python.
+
+use serde::Serialize;
+
+use super::Target;
+use crate::matrix::{self, Project};
+use crate::python::{PythonVersion, TorchVersion};
+use crate::rocm::Backend;
+
+const TORCH_INDEXES: &str = "https://download.pytorch.org/whl";
+
+#[derive(Debug, Clone)]
+pub struct BuildPlan {
+    /// Names its folders and its log: `linux-rocm-7.2.4`, or `linux-rocm-7.2.4+torch2.12+py3.13`.
+    pub id: String,
+    pub target: Target,
+    pub driver: Driver,
+}
+
+/// Who compiles.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub enum Driver {
+    CMake,
+    Pep517(Variant),
+}
+
+/// One point on the axes `python` and `torch`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct Variant {
+    /// `None` is the toolchain's own.
+    pub python: Option<PythonVersion>,
+    pub torch: Option<Torch>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Torch {
+    pub version: TorchVersion,
+    /// `None` is pip's usual index. It may hold a password.
+    #[serde(skip)]
+    pub index: Option<String>,
+}
+
+impl Variant {
+    /// Every pair. For each PyTorch the oldest Python comes first, since its wheel may serve the later ones.
+    pub fn all(pythons: &[PythonVersion], target: Option<&Target>) -> Vec<Self> {
+        fn or_none<T>(values: Vec<T>) -> Vec<Option<T>> {
+            if values.is_empty() { vec![None] } else { values.into_iter().map(Some).collect() }
+        }
+        let torches = or_none(target.map(torches_of).unwrap_or_default());
+        let pythons = or_none(pythons.to_vec());
+        let pairs = torches.iter().flat_map(|torch| pythons.iter().map(move |python| (torch, python)));
+        pairs.map(|(torch, python)| Self { python: *python, torch: torch.clone() }).collect()
+    }
+
+    /// `name`, followed by what tells this variant from the others. No target's name holds a plus.
+    pub fn id(&self, name: &str) -> String {
+        let torch = self.torch.as_ref().map(|torch| format!("+torch{}", torch.version));
+        let python = self.python.map(|python| format!("+py{python}"));
+        format!("{name}{}{}", torch.unwrap_or_default(), python.unwrap_or_default())
+    }
+
+    pub fn torch_version(&self) -> Option<&TorchVersion> {
+        self.torch.as_ref().map(|torch| &torch.version)
+    }
+}
+
+fn torches_of(target: &Target) -> Vec<Torch> {
+    let usual = match (target.backend, target.rocm) {
+        (Backend::Hip, Some(release)) => Some(format!("{TORCH_INDEXES}/rocm{}", release.series())),
+        (Backend::Cpu, _) => Some(format!("{TORCH_INDEXES}/cpu")),
+        _ => None,
+    };
+    let index = target.torch_index.clone().or(usual);
+    target.torch.iter().map(|version| Torch { version: version.clone(), index: index.clone() }).collect()
+}
+
+pub fn builds(project: &Project, targets: &[Target]) -> Vec<BuildPlan> {
+    let of_target = |target: &Target| match project.driver {
+        matrix::Driver::CMake => {
+            vec![BuildPlan { id: target.name.clone(), target: target.clone(), driver: Driver::CMake }]
+        }
+        matrix::Driver::Pep517 => {
+            let build = |variant: Variant| BuildPlan {
+                id: variant.id(&target.name),
+                target: target.clone(),
+                driver: Driver::Pep517(variant),
+            };
+            Variant::all(&target.python, Some(target)).into_iter().map(build).collect()
+        }
+    };
+    targets.iter().flat_map(of_target).collect()
+}
