@@ -33,15 +33,7 @@ targets:
 
 @pytest.fixture
 def audit(hipwheel, tmp_path):
-    """Packs the files and audits the wheel, in a folder that has a matrix only if one is given."""
-
-    def of_files(files, *arguments, matrix=None, env=None, **options):
-        if matrix:
-            (tmp_path / "matrix.yaml").write_text(matrix)
-        wheel = wheels.pack(tmp_path, files, **options)
-        return wheels.audit(hipwheel, wheel, *arguments, cwd=tmp_path, env=env)
-
-    return of_files
+    return wheels.auditor(hipwheel, tmp_path)
 
 
 def recorded(library=None, name=NAME, **fields):
@@ -270,11 +262,32 @@ def test_a_bad_waiver_is_a_wrong_call(hipwheel, tmp_path, flag, waiver, cause):
 
 
 def test_platform_tag_and_needed_libraries(audit):
-    needs = {NAME: link(compile_hip(), stand_in("libtorch_hip.so"), stand_in("librocblas.so.4"))}
-    assert only(audit(needs), "platform-tag")["message"].endswith(": libtorch_hip.so")
-    assert audit(needs, "--provided=libtorch*") == []
-    assert audit(needs | {"demo.libs/libtorch_hip.so": stand_in("libtorch_hip.so")}) == []
-    assert audit(needs, matrix=MATRIX + "audit: {provided: [libtorch_hip.so]}") == []
+    needs = {NAME: link(compile_hip(), stand_in("libhelper.so"), stand_in("librocblas.so.4"))}
+    assert only(audit(needs), "platform-tag")["message"].endswith(": libhelper.so")
+    assert audit(needs, "--provided=libhelp*") == []
+    assert audit(needs | {"demo.libs/libhelper.so": stand_in("libhelper.so")}) == []
+    assert audit(needs, matrix=MATRIX + "audit: {provided: [libhelper.so]}") == []
+
+
+def test_libraries_of_pytorch_of_pips_rocm_and_of_a_required_package_are_provided(audit):
+    names = ["libtorch_hip.so", "libc10.so", "libgomp.so.1", "librocm_sysdeps_numa.so.1"]
+    assert audit({NAME: link(compile_hip(), *map(stand_in, names))}) == []
+    plugin = {NAME: link(compile_hip(), stand_in("libOpenMMDrude.so"))}
+    assert audit(plugin, requires=["numpy", "openmm ==8.6.1"]) == []
+    only(audit(plugin, requires=["numpy"]), "platform-tag")
+
+
+def test_needed_dlls(audit):
+    def needing(name, *arguments, beside=()):
+        files = {"libdemo.dll": dll(name), **dict.fromkeys(beside, dll())}
+        return audit(files, *arguments, tag="win_amd64")
+
+    openmp = "libomp140.x86_64.dll"
+    assert only(needing(openmp), "platform-tag")["message"].endswith(f": {openmp}")
+    assert needing(openmp, beside=["demo.libs/LIBOMP140.x86_64.dll"]) == []
+    assert needing(openmp, "--provided=libomp*") == []
+    for name in ("KERNEL32.dll", "VCOMP140.DLL", "python312.dll", "c10_hip.dll", "hiprtc0702.dll"):
+        assert needing(name) == []
 
 
 def test_platform_tag_and_the_kind_of_library(audit):

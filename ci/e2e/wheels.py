@@ -62,7 +62,8 @@ def compile_hip(source=DOUBLE, architectures="gfx90a", *flags):
 @functools.cache
 def compile_c(source="int answer(void) { return 42; }", *flags):
     with tempfile.TemporaryDirectory() as folder:
-        run(["clang-19", "-x", "c", "-fPIC", *flags, "-c", "-", "-o", "c.o"], cwd=folder, input=source)
+        pic = [] if any("windows" in flag for flag in flags) else ["-fPIC"]
+        run(["clang-19", "-x", "c", *pic, *flags, "-c", "-", "-o", "c.o"], cwd=folder, input=source)
         return Path(folder, "c.o").read_bytes()
 
 
@@ -76,15 +77,18 @@ def link(*inputs, flags=()):
         return Path(folder, "out").read_bytes()
 
 
-def link_dll(code, runtime):
-    """A Windows library's bytes. It takes the HIP functions from a DLL called `runtime`."""
+def link_dll(code, runtime, *flags):
+    """A Windows library's bytes. It takes whatever it calls from a DLL called `runtime`."""
     hip = "hipLaunchKernel __hipPopCallConfiguration __hipRegisterFatBinary __hipRegisterFunction"
-    exports = "\n".join([*hip.split(), "__hipUnregisterFatBinary", "atexit"])
+    exports = "\n".join([*hip.split(), "__hipUnregisterFatBinary", "atexit", "PyModule_Create2"])
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "k.obj").write_bytes(code)
         Path(folder, "r.def").write_text(f"LIBRARY {runtime}\nEXPORTS\n{exports}\n")
         run(["llvm-dlltool-19", "-m", "i386:x86-64", "-d", "r.def", "-l", "r.lib"], cwd=folder)
-        run(["lld-link-19", "/dll", "/noentry", "/nodefaultlib", "k.obj", "r.lib", "/out:k.dll"], cwd=folder)
+        run(
+            ["lld-link-19", "/dll", "/noentry", "/nodefaultlib", "k.obj", "r.lib", *flags, "/out:k.dll"],
+            cwd=folder,
+        )
         return Path(folder, "k.dll").read_bytes()
 
 
@@ -155,23 +159,24 @@ def record_row(path, digest, size):
     return f"{path},sha256={base64.urlsafe_b64encode(digest).decode().rstrip('=')},{size}\n"
 
 
-def pack(folder, files, *, tag="manylinux_2_28_x86_64", edit=None):
+def pack(folder, files, *, tag="manylinux_2_28_x86_64", python="py3-none", requires=(), edit=None):
     """A valid wheel of the package `demo`. A name without a folder goes into the package.
 
     `edit` may change the members after RECORD is made.
     """
     members = {name if "/" in name else f"demo/{name}": contents for name, contents in files.items()}
     members["demo/__init__.py"] = b""
-    members[f"{DIST_INFO}/METADATA"] = b"Metadata-Version: 2.1\nName: demo\nVersion: 1.0\n"
+    required = "".join(f"Requires-Dist: {requirement}\n" for requirement in requires)
+    members[f"{DIST_INFO}/METADATA"] = f"Metadata-Version: 2.1\nName: demo\nVersion: 1.0\n{required}".encode()
     members[f"{DIST_INFO}/WHEEL"] = (
-        f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: py3-none-{tag}\n".encode()
+        f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {python}-{tag}\n".encode()
     )
     rows = [record_row(name, hashlib.sha256(data).digest(), len(data)) for name, data in members.items()]
     members[f"{DIST_INFO}/RECORD"] = "".join([*rows, f"{DIST_INFO}/RECORD,,\n"]).encode()
     if edit:
         edit(members)
     folder.mkdir(parents=True, exist_ok=True)
-    wheel = folder / f"demo-1.0-py3-none-{tag}.whl"
+    wheel = folder / f"demo-1.0-{python}-{tag}.whl"
     with zipfile.ZipFile(wheel, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, contents in members.items():
             archive.writestr(name, contents)
@@ -186,6 +191,17 @@ def audit(hipwheel, *arguments, **options):
     assert done.returncode == any(finding["severity"] == "error" for finding in findings), done.stderr
     assert all(finding["library"] and finding["message"] and finding["fix"] for finding in findings)
     return findings
+
+
+def auditor(hipwheel, folder):
+    """A function that packs files and audits the wheel. The folder has a matrix only if one is given."""
+
+    def of_files(files, *arguments, matrix=None, env=None, **options):
+        if matrix:
+            (folder / "matrix.yaml").write_text(matrix)
+        return audit(hipwheel, pack(folder, files, **options), *arguments, cwd=folder, env=env)
+
+    return of_files
 
 
 def only(findings, rule, severity="error"):

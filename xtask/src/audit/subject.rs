@@ -1,6 +1,6 @@
 //! A wheel as the rules see it: each library beside its record and the target that it stands for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
@@ -17,12 +17,16 @@ pub struct Subject<'a> {
     pub expected: &'a Expectations,
     /// The selected targets of the wheel's OS.
     pub targets: Vec<&'a Target>,
-    pub libraries: Vec<Library<'a>>,
+    pub libraries: Vec<NativeFile<'a>>,
     /// By the file name of the library that each describes.
     pub records: BTreeMap<&'a str, Result<Record>>,
+    /// The wheel's `Requires-Dist` values.
+    pub requires: Vec<String>,
+    /// Each member's file name, as Windows compares it.
+    pub lowercase_names: BTreeSet<String>,
 }
 
-pub struct Library<'a> {
+pub struct NativeFile<'a> {
     pub member: &'a Member,
     pub binary: &'a Binary,
     pub record: Option<Record>,
@@ -30,7 +34,7 @@ pub struct Library<'a> {
     pub target: Option<&'a Target>,
 }
 
-impl<'a> Library<'a> {
+impl<'a> NativeFile<'a> {
     pub fn path(&self) -> &'a str {
         &self.member.path
     }
@@ -59,16 +63,18 @@ impl<'a> Subject<'a> {
             let record = records.get(member.file_name()).and_then(|record| record.as_ref().ok()).cloned();
             let named = record.as_ref().and_then(|record| record.target.as_deref());
             let target = named.and_then(|name| targets.iter().find(|it| it.name.eq_ignore_ascii_case(name)));
-            Library { member, binary, target: target.copied(), record }
+            NativeFile { member, binary, target: target.copied(), record }
         };
         let libraries = wheel.libraries().map(library).collect();
-        let mut subject = Self { wheel, expected, targets, libraries, records };
+        let lowercase_names = wheel.members.iter().map(|it| it.file_name().to_lowercase()).collect();
+        let requires = wheel.requirements();
+        let mut subject = Self { wheel, expected, targets, libraries, records, requires, lowercase_names };
         subject.match_unattributed();
         subject
     }
 
     /// By its record, else by the project's patterns, else by its name.
-    pub fn backend_of(&self, library: &Library<'_>) -> Option<Backend> {
+    pub fn backend_of(&self, library: &NativeFile<'_>) -> Option<Backend> {
         let name = base_name(library.path());
         let by_pattern = || {
             let patterns = self.expected.patterns.as_ref()?;

@@ -1,12 +1,12 @@
 //! The tables of a Linux library.
 
 use anyhow::{Context, Result, ensure};
-use object::read::elf::{FileHeader, SectionHeader};
+use object::read::elf::{FileHeader, SectionHeader, Sym};
 use object::{Endianness, FileKind, elf};
 
 use super::linkage::{Format, Layout, Linkage, SymbolVersion};
-use super::printable;
-use super::region::{Region, Tables};
+use super::region::{Region, Tables, name_at};
+use super::{PythonSymbols, printable};
 
 pub fn read<'a>(file: Region<'a>, tables: &Tables<'_>) -> Result<Layout<'a>> {
     match FileKind::parse(tables)? {
@@ -72,6 +72,19 @@ fn read_as<'a, Elf: FileHeader<Endian = Endianness>>(
                     library: printable(need.file(endian, strings)?),
                     name: printable(version.name(endian, strings)?),
                 });
+            }
+        }
+    }
+    let symbols = sections.symbols(endian, tables, elf::SHT_DYNSYM)?;
+    if !symbols.is_empty() {
+        let names = sections.section(symbols.string_section())?.data(endian, tables)?;
+        for symbol in symbols.iter() {
+            let start = symbol.st_name(endian) as usize;
+            let name = names.get(start..).filter(|rest| PythonSymbols::may_matter(rest));
+            match name.and_then(|rest| name_at(rest, 0, 512)) {
+                Some(name) if symbol.is_undefined(endian) => linkage.python.imported(name),
+                Some(name) => linkage.python.exported(name),
+                None => {}
             }
         }
     }

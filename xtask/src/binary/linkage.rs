@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use serde::Serialize;
 
 use super::region::{Region, Spool, Tables};
-use super::{elf, pe};
+use super::{PythonSymbols, elf, pe};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -48,6 +48,7 @@ pub struct Linkage {
     /// Each folder of `DT_RUNPATH` and `DT_RPATH`.
     pub runpaths: Vec<String>,
     pub versions: Vec<SymbolVersion>,
+    pub python: PythonSymbols,
 }
 
 impl Linkage {
@@ -59,7 +60,20 @@ impl Linkage {
     }
 
     pub(crate) fn empty(format: Format, machine: &'static str) -> Self {
-        Self { format, machine, soname: None, needed: Vec::new(), runpaths: Vec::new(), versions: Vec::new() }
+        Self {
+            format,
+            machine,
+            soname: None,
+            needed: Vec::new(),
+            runpaths: Vec::new(),
+            versions: Vec::new(),
+            python: PythonSymbols::default(),
+        }
+    }
+
+    /// Whether Python can import the file under this name: `_core.so` must export `PyInit__core`.
+    pub fn is_extension_module(&self, file_name: &str) -> bool {
+        self.python.has_init_for(file_name)
     }
 }
 

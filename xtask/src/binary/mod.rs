@@ -8,6 +8,7 @@ pub mod isa;
 mod linkage;
 mod name;
 mod pe;
+mod python;
 mod region;
 mod truncation;
 
@@ -19,6 +20,7 @@ use anyhow::{Context, Result};
 pub use bundle::{Bundle, CodeObject, Packing, read_bundles};
 pub use linkage::{Format, Linkage, SymbolVersion};
 pub use name::{is_library_name, is_native_name};
+pub use python::PythonSymbols;
 pub use region::{Region, Spool};
 pub use truncation::Scan;
 

@@ -2,11 +2,11 @@
 
 use anyhow::{Context, Result};
 use object::read::pe::{ImageNtHeaders, SectionTable, optional_header_magic};
-use object::{LittleEndian as LE, ReadRef, pe};
+use object::{LittleEndian as LE, ReadRef, U32, pe};
 
 use super::linkage::{Format, Layout, Linkage};
-use super::printable;
 use super::region::{Region, Tables};
+use super::{PythonSymbols, printable};
 
 pub fn read<'a>(file: Region<'a>, tables: &Tables<'_>) -> Result<Layout<'a>> {
     match optional_header_magic(tables)? {
@@ -19,6 +19,8 @@ fn read_as<'a, Pe: ImageNtHeaders>(file: Region<'a>, tables: &Tables<'_>) -> Res
     let mut offset = pe::ImageDosHeader::parse(tables)?.nt_headers_offset().into();
     let (headers, directories) = Pe::parse(tables, &mut offset)?;
     let sections = headers.sections(tables, offset)?;
+    // Each address is looked up in this table, and Windows loads no image with more.
+    anyhow::ensure!(sections.len() <= 96, "it has more than 96 sections");
     let machine = match headers.file_header().machine.get(LE) {
         pe::IMAGE_FILE_MACHINE_AMD64 => "x86_64",
         pe::IMAGE_FILE_MACHINE_I386 => "i686",
@@ -46,7 +48,31 @@ fn read_as<'a, Pe: ImageNtHeaders>(file: Region<'a>, tables: &Tables<'_>) -> Res
         let names = imported(tables, &sections, imports.virtual_address.get(LE));
         layout.linkage.needed = names.context("its import table lies outside the file")?;
     }
+    if let Some(exports) = directories.get(pe::IMAGE_DIRECTORY_ENTRY_EXPORT) {
+        let python = python_exports(tables, &sections, exports.virtual_address.get(LE));
+        layout.linkage.python = python.context("its export table lies outside the file")?;
+    }
     Ok(layout)
+}
+
+fn python_exports(tables: &Tables<'_>, sections: &SectionTable<'_>, address: u32) -> Option<PythonSymbols> {
+    let offset_of = |address: u32| sections.pe_file_range_at(address).map(|(offset, _)| u64::from(offset));
+    let directory: &pe::ImageExportDirectory = tables.read_at(offset_of(address)?).ok()?;
+    let (mut python, count) = (PythonSymbols::default(), directory.number_of_names.get(LE) as usize);
+    if count == 0 {
+        return Some(python);
+    }
+    let names: &[U32<LE>] =
+        tables.read_slice_at(offset_of(directory.address_of_names.get(LE))?, count).ok()?;
+    // Ordinals have 16 bits, so no DLL has more names.
+    for address in names.iter().take(1 << 16) {
+        let (start, size) = sections.pe_file_range_at(address.get(LE))?;
+        let range = u64::from(start)..u64::from(start) + u64::from(size);
+        if PythonSymbols::may_matter(tables.read_bytes_at(range.start, size.min(3).into()).ok()?) {
+            python.exported(tables.read_bytes_at_until(range, 0).ok()?);
+        }
+    }
+    Some(python)
 }
 
 /// `object`'s own reader would load the whole section around the table, which can be most of the file.

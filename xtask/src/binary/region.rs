@@ -132,6 +132,12 @@ impl Seek for Region<'_> {
     }
 }
 
+/// The name at `offset` of a string table, unless it is longer than `limit` or has no end.
+pub(super) fn name_at(table: &[u8], offset: usize, limit: usize) -> Option<&[u8]> {
+    let rest = table.get(offset..)?;
+    Some(&rest[..memchr::memchr(0, &rest[..rest.len().min(limit + 1)])?])
+}
+
 /// Serves the `object` crate only the tables that it asks for, and no more of them than the limit.
 pub(super) struct Tables<'a> {
     cache: ReadCache<Region<'a>>,

@@ -14,12 +14,13 @@ pub enum Rule {
     SuffixMismatch,
     DppFloatTruncation,
     PlatformTag,
+    PythonTag,
     Runpath,
     Record,
     Size,
 }
 
-const NAMES: [(Rule, &str); 10] = [
+const NAMES: &[(Rule, &str)] = &[
     (Rule::Unreadable, "unreadable"),
     (Rule::NoDeviceCode, "no-device-code"),
     (Rule::MissingArchitecture, "missing-architecture"),
@@ -27,6 +28,7 @@ const NAMES: [(Rule, &str); 10] = [
     (Rule::SuffixMismatch, "suffix-mismatch"),
     (Rule::DppFloatTruncation, "dpp-float-truncation"),
     (Rule::PlatformTag, "platform-tag"),
+    (Rule::PythonTag, "python-tag"),
     (Rule::Runpath, "runpath"),
     (Rule::Record, "record"),
     (Rule::Size, "size"),
@@ -34,7 +36,7 @@ const NAMES: [(Rule, &str); 10] = [
 
 impl Rule {
     pub fn all() -> impl Iterator<Item = Self> {
-        NAMES.into_iter().map(|(rule, _)| rule)
+        NAMES.iter().map(|(rule, _)| *rule)
     }
 }
 
@@ -44,8 +46,12 @@ impl FromStr for Rule {
     fn from_str(text: &str) -> Result<Self, String> {
         let typed = text.trim().to_lowercase().replace('_', "-");
         NAMES.iter().find(|(_, name)| *name == typed).map(|(rule, _)| *rule).ok_or_else(|| {
-            let names = NAMES.map(|(_, name)| name);
-            format!("`{text}` is not one of the rules ({}){}", join(names, ", "), did_you_mean(&typed, names))
+            let names = NAMES.iter().map(|(_, name)| *name);
+            format!(
+                "`{text}` is not one of the rules ({}){}",
+                join(names.clone(), ", "),
+                did_you_mean(&typed, names)
+            )
         })
     }
 }

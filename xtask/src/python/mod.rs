@@ -3,6 +3,7 @@
 pub mod metadata;
 pub mod platform;
 pub mod pyproject;
+pub mod tags;
 mod version;
 mod wheel_name;
 

@@ -6,6 +6,7 @@
 mod architecture;
 mod hip;
 mod platform;
+pub mod provided;
 mod release;
 pub mod selection;
 pub mod suffix;

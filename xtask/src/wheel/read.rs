@@ -18,12 +18,13 @@ use crate::rocm::Os;
 use crate::support::{files, interrupt};
 
 const MAX_MEMBERS: usize = 500_000;
+const MAX_REQUIREMENTS: usize = 1000;
 /// Anything may expand to this many times its packed size, or to its allowance below if that is more.
 const MAX_RATIO: u64 = 100;
 const LIBRARY_ALLOWANCE: u64 = 2 << 30;
 const MEMBER_ALLOWANCE: u64 = 6 << 30;
 const WHEEL_ALLOWANCE: u64 = 12 << 30;
-/// For RECORD, WHEEL and the libraries' records together, which are kept in memory.
+/// For RECORD, WHEEL, METADATA and the libraries' records together, which are kept in memory.
 const MAX_METADATA: u64 = 64 << 20;
 
 #[derive(Debug)]
@@ -51,7 +52,7 @@ pub struct Member {
 #[derive(Debug)]
 pub enum Contents {
     Library(Box<Binary>),
-    /// RECORD, WHEEL or a library's record.
+    /// RECORD, WHEEL, METADATA or a library's record.
     Metadata(Vec<u8>),
     /// Anything else, and whatever was not asked for.
     Other,
@@ -145,7 +146,7 @@ impl Wheel {
         })
     }
 
-    /// RECORD or WHEEL, if it is there and could be read.
+    /// RECORD, WHEEL or METADATA, if it is there and could be read.
     pub fn metadata(&self, name: &str) -> Option<&[u8]> {
         match &self.member(&format!("{}/{name}", self.dist_info))?.contents {
             Contents::Metadata(bytes) => Some(bytes),
@@ -153,8 +154,16 @@ impl Wheel {
         }
     }
 
+    /// The `Requires-Dist` values, with those of the extras.
+    pub fn requirements(&self) -> Vec<String> {
+        let text = String::from_utf8_lossy(self.metadata("METADATA").unwrap_or_default());
+        let fields = text.lines().take_while(|line| !line.is_empty()).filter_map(|line| line.split_once(':'));
+        let required = fields.filter(|(name, _)| name.eq_ignore_ascii_case("Requires-Dist"));
+        required.map(|(_, value)| value.trim().to_owned()).take(MAX_REQUIREMENTS).collect()
+    }
+
     /// Installers go by the file's name, whatever its letter case.
-    fn name(&self) -> Option<WheelName> {
+    pub fn name(&self) -> Option<WheelName> {
         WheelName::of(Path::new(&self.file_name.to_lowercase())).ok()
     }
 
@@ -226,7 +235,7 @@ fn dist_info_of(entries: &[Entry]) -> Result<String> {
 impl Entry {
     fn is_metadata(&self) -> bool {
         match self.path.split_once('/').filter(|(top, _)| top.ends_with(".dist-info")) {
-            Some((_, "RECORD" | "WHEEL")) => true,
+            Some((_, "RECORD" | "WHEEL" | "METADATA")) => true,
             Some((_, rest)) => rest.starts_with(record::WHEEL_FOLDER) && rest.ends_with(record::SUFFIX),
             None => false,
         }

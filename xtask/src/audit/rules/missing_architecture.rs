@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::audit::subject::{Library, Subject};
+use crate::audit::subject::{NativeFile, Subject};
 use crate::audit::{Finding, Rule};
 use crate::binary::{Binary, in_gpu_order};
 use crate::rocm::{Architecture, Backend, Coverage, GpuTarget};
@@ -44,7 +44,7 @@ pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
     }
 }
 
-fn planned(subject: &Subject<'_>, library: &Library<'_>) -> BTreeSet<GpuTarget> {
+fn planned(subject: &Subject<'_>, library: &NativeFile<'_>) -> BTreeSet<GpuTarget> {
     let recorded =
         library.record.iter().flat_map(|record| &record.architectures).filter_map(Architecture::amd);
     // One that names no target, and stands for none, is held to what every selected HIP target plans.

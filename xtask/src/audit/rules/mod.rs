@@ -5,7 +5,7 @@ mod missing_architecture;
 mod missing_library;
 mod no_device_code;
 mod platform_tag;
-mod provided;
+mod python_tag;
 mod record;
 mod runpath;
 mod size;
@@ -24,6 +24,7 @@ pub fn check(subject: &Subject<'_>) -> Vec<Finding> {
         suffix_mismatch::check,
         dpp_float_truncation::check,
         platform_tag::check,
+        python_tag::check,
         runpath::check,
         record::check,
         size::check,

@@ -1,16 +1,15 @@
 //! A ROCm library holds device code.
 
-use super::provided;
-use crate::audit::subject::{Library, Subject};
+use crate::audit::subject::{NativeFile, Subject};
 use crate::audit::{Finding, Rule};
-use crate::rocm::Backend;
 use crate::rocm::suffix::rocm_digits;
+use crate::rocm::{Backend, provided};
 
 const FIX: &str = "build it with the HIP back end: check that the project reads the CMake option that chooses \
                    it, and that its sources have the language HIP";
 
 pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
-    let of_hip: Vec<&Library> = subject
+    let of_hip: Vec<&NativeFile> = subject
         .libraries
         .iter()
         .filter(|library| subject.backend_of(library) == Some(Backend::Hip))

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::provided;
-use crate::audit::subject::{Library, Subject};
+use crate::audit::subject::{NativeFile, Subject};
 use crate::audit::{Finding, Rule};
 use crate::binary::Format;
 use crate::python::PlatformTag;
 use crate::python::platform::{Floor, first_policy_with};
+use crate::rocm::provided::{Needer, provider};
 use crate::support::text::join;
 use crate::wheel::read::Wheel;
 
@@ -86,7 +86,11 @@ fn check_name(wheel: &Wheel, platforms: &[String]) -> Option<Finding> {
     Some(Finding::warning(RULE, name, message, "give it a manylinux tag before it is published"))
 }
 
-fn check_promise(library: &Library<'_>, promise: &Promise<'_>, bundled: &BTreeSet<&str>) -> Option<Finding> {
+fn check_promise(
+    library: &NativeFile<'_>,
+    promise: &Promise<'_>,
+    bundled: &BTreeSet<&str>,
+) -> Option<Finding> {
     let (linkage, tag) = (&library.binary.linkage, promise.tag);
     let broken = |message: String, fix: &str| Some(Finding::error(RULE, library.path(), message, fix));
     let machine = linkage.machine;
@@ -116,31 +120,42 @@ fn check_promise(library: &Library<'_>, promise: &Promise<'_>, bundled: &BTreeSe
     }
 }
 
-fn check_needs(subject: &Subject<'_>, library: &Library<'_>, bundled: &BTreeSet<&str>) -> Option<Finding> {
+/// The needed libraries that nothing brings.
+fn check_needs(subject: &Subject<'_>, library: &NativeFile<'_>, bundled: &BTreeSet<&str>) -> Option<Finding> {
     let linkage = &library.binary.linkage;
-    let absent = |name: &&String| match linkage.format {
-        Format::Pe => DEBUG_RUNTIMES.contains(&name.to_lowercase().as_str()),
-        Format::Elf => {
-            first_policy_with(name).is_none()
-                && !name.starts_with("libc.musl")
-                && !provided::is_gpu_runtime(name)
-        }
+    let needer = Needer { needed: &linkage.needed, runpaths: &linkage.runpaths, requires: &subject.requires };
+    let is_met = |name: &str| {
+        let by_platform = match linkage.format {
+            Format::Pe => subject.lowercase_names.contains(&name.to_lowercase()),
+            Format::Elf => {
+                bundled.contains(name) || first_policy_with(name).is_some() || name.starts_with("libc.musl")
+            }
+        };
+        by_platform
+            || provider(name, needer).is_some()
+            || subject.expected.settings.provided.iter().any(|pattern| pattern.matches(name))
     };
-    let declared =
-        |name: &str| subject.expected.settings.provided.iter().any(|pattern| pattern.matches(name));
-    let unmet = linkage
-        .needed
-        .iter()
-        .filter(absent)
-        .filter(|name| !bundled.contains(name.as_str()) && !declared(name));
-    let unmet = Some(join(unmet, ", ")).filter(|names| !names.is_empty())?;
+    let unmet: Vec<&String> = linkage.needed.iter().filter(|name| !is_met(name)).collect();
+    let is_debug = |name: &&String| DEBUG_RUNTIMES.contains(&name.to_lowercase().as_str());
+    let names = join(&unmet, ", ");
+    let bundle = "put it in the wheel (`hipwheel repair` does) or link it statically; if users have it, list it in \
+                  `audit.provided` or --provided";
     let (message, fix) = match linkage.format {
-        Format::Pe => (format!("it needs the debug runtime: {unmet}"), "build it with a release build type"),
+        _ if unmet.is_empty() => return None,
+        Format::Pe if unmet.iter().any(is_debug) => {
+            (format!("it needs the debug runtime: {names}"), "build it with a release build type")
+        }
+        Format::Pe => (
+            format!(
+                "it needs a DLL that is not in the wheel, and is not part of Windows, Python or a GPU runtime: {names}"
+            ),
+            "put the DLL in the wheel or link it statically; if users have it, list it in `audit.provided` or --provided",
+        ),
         Format::Elf => (
             format!(
-                "it needs what is neither in the wheel, in the manylinux policy nor a GPU runtime: {unmet}"
+                "it needs a library that is not in the wheel, the manylinux policy, a GPU runtime or a required package: {names}"
             ),
-            "link it statically or put it in the wheel; if users have it, list it in `audit.provided` or --provided",
+            bundle,
         ),
     };
     Some(Finding::error(RULE, library.path(), message, fix))

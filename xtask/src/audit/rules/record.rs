@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
-use crate::audit::subject::{Library, Subject};
+use crate::audit::subject::{NativeFile, Subject};
 use crate::audit::{Finding, Rule};
 use crate::binary::printable;
 use crate::plan::Target;
@@ -120,7 +120,7 @@ fn mismatch(member: &Member, hash: &str, size: &str) -> Option<String> {
     }
 }
 
-fn check_library(subject: &Subject<'_>, library: &Library<'_>) -> Option<Finding> {
+fn check_library(subject: &Subject<'_>, library: &NativeFile<'_>) -> Option<Finding> {
     let error = |message: String| Some(Finding::error(Rule::Record, library.path(), message, REBUILD));
     let actual = hex::encode(library.member.sha256?);
     if let Some(record) = library.record.as_ref().filter(|record| record.sha256 != actual) {

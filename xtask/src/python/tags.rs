@@ -1,0 +1,176 @@
+//! Which Pythons can import an extension module, and whether a wheel's tags promise more than that.
+
+use std::fmt;
+
+use crate::binary::Linkage;
+
+/// What an extension module needs of the Python that imports it.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ModuleNeed {
+    /// One CPython 3: `_core.cpython-314t-x86_64-linux-gnu.so`, or a module that needs `python314t.dll`.
+    CPython { minor: u16, free_threaded: bool },
+    /// The stable ABI: `_core.abi3.so`, or a module that needs `python3.dll`. The file does not say from which
+    /// version on. `abi3t` also serves free-threaded Pythons.
+    Stable { free_threaded: bool },
+    /// A bare `_core.so`. It suits the Python that built it, and the file does not say which that was.
+    Unstated {
+        /// It calls a function that is outside the stable ABI.
+        one_version: bool,
+    },
+    /// Another implementation, by the tag in the file's name: `pypy311-pp73-x86_64-linux-gnu`.
+    Other(String),
+}
+
+impl ModuleNeed {
+    /// `None` for a file that any Python can load, such as a library for ctypes.
+    ///
+    /// A name with a Python's tag counts even where the file has no init function, since packages find such a
+    /// file by the running Python's suffix. [`Linkage::is_extension_module`] tells the two apart.
+    pub fn of(file_name: &str, linkage: &Linkage) -> Option<Self> {
+        let named = Self::named(file_name);
+        if !linkage.is_extension_module(file_name) {
+            return named;
+        }
+        Some(match (named, Self::linked(linkage)) {
+            (None | Some(Self::Stable { .. }), Some(linked)) => linked,
+            (Some(named), _) => named,
+            (None, None) => Self::Unstated { one_version: linkage.python.private_symbol.is_some() },
+        })
+    }
+
+    /// By the tag between the module's name and `.so` or `.pyd`.
+    fn named(file_name: &str) -> Option<Self> {
+        let lower = file_name.to_lowercase();
+        let (_, tag) = lower.strip_suffix(".so").or(lower.strip_suffix(".pyd"))?.rsplit_once('.')?;
+        match tag.split('-').collect::<Vec<_>>()[..] {
+            ["abi3", ..] => Some(Self::Stable { free_threaded: false }),
+            ["abi3t", ..] => Some(Self::Stable { free_threaded: true }),
+            ["cpython", version, ..] => Self::cpython(version),
+            [first, ..] if first.starts_with("pypy") || first.starts_with("graalpy") => {
+                Some(Self::Other(tag.to_owned()))
+            }
+            [first, _] => Self::cpython(first.strip_prefix("cp")?),
+            _ => None,
+        }
+    }
+
+    /// By the Python library that the file needs.
+    pub fn linked(linkage: &Linkage) -> Option<Self> {
+        linkage.needed.iter().find_map(|name| {
+            let lower = name.to_lowercase();
+            let linux = || Some(lower.strip_prefix("libpython")?.split_once(".so")?.0);
+            match lower.strip_prefix("python").and_then(|it| it.strip_suffix(".dll")).or_else(linux)? {
+                "3" => Some(Self::Stable { free_threaded: false }),
+                "3t" => Some(Self::Stable { free_threaded: true }),
+                version => Self::cpython(&version.replace('.', "")),
+            }
+        })
+    }
+
+    /// From `312`, `314t` or `37m`.
+    fn cpython(version: &str) -> Option<Self> {
+        let rest = version.strip_prefix('3')?;
+        let digits = rest.trim_end_matches(['t', 'd', 'm', 'u']);
+        Some(Self::CPython { minor: digits.parse().ok()?, free_threaded: rest.contains('t') })
+    }
+
+    /// Whether every Python that installs a wheel with this pair of tags can import the module.
+    pub fn serves(&self, python: &str, abi: &str) -> bool {
+        let cpython = |tag: &str| tag.strip_prefix("cp").and_then(Self::cpython);
+        let Some(Self::CPython { minor: wanted, .. }) = cpython(python) else {
+            // `py3` and `py312` invite every implementation and every later version.
+            return !python.starts_with("py") && matches!(self, Self::Other(_) | Self::Unstated { .. });
+        };
+        match (self, abi) {
+            (Self::Other(_), _) | (Self::CPython { .. }, "abi3" | "abi3t") => false,
+            (Self::Unstated { one_version }, "abi3" | "abi3t") => !one_version,
+            (Self::Unstated { .. }, _) => true,
+            (Self::CPython { minor, .. }, "none") => *minor == wanted,
+            (Self::CPython { .. }, _) => cpython(abi).as_ref() == Some(self),
+            (Self::Stable { free_threaded }, _) => *free_threaded || !abi.ends_with('t'),
+        }
+    }
+
+    /// The Python and ABI tags of a wheel that holds only such modules, where the file says enough.
+    pub fn tags(&self) -> Option<(String, String)> {
+        let Self::CPython { minor, free_threaded } = self else { return None };
+        let flag = match (free_threaded, minor) {
+            (true, _) => "t",
+            (false, ..8) => "m",
+            _ => "",
+        };
+        Some((format!("cp3{minor}"), format!("cp3{minor}{flag}")))
+    }
+}
+
+/// The pairs that some Python installs, out of tags such as `cp312.cp313` and `cp312.cp313`.
+pub fn installable_pairs<'a>(pythons: &'a str, abis: &'a str) -> Vec<(&'a str, &'a str)> {
+    let pairs = pythons.split('.').flat_map(|python| abis.split('.').map(move |abi| (python, abi)));
+    let agree = |(python, abi): &(&str, &str)| {
+        !abi.starts_with("cp") || abi.trim_end_matches(['t', 'd', 'm', 'u']) == *python
+    };
+    pairs.filter(agree).collect()
+}
+
+impl fmt::Display for ModuleNeed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::CPython { minor, free_threaded: false } => write!(f, "CPython 3.{minor}"),
+            Self::CPython { minor, free_threaded: true } => write!(f, "free-threaded CPython 3.{minor}"),
+            Self::Stable { free_threaded: false } => f.write_str("CPython's stable ABI (abi3)"),
+            Self::Stable { free_threaded: true } => f.write_str("CPython's stable ABI (abi3t)"),
+            Self::Unstated { .. } => f.write_str("the Python that built it"),
+            Self::Other(tag) => f.write_str(tag),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::binary::Format;
+
+    fn need(file: &str, init: &str, needed: &str) -> Option<ModuleNeed> {
+        let mut linkage = Linkage::empty(Format::Elf, "x86_64");
+        linkage.python.modules.push(init.to_owned());
+        linkage.needed.push(needed.to_owned());
+        ModuleNeed::of(file, &linkage)
+    }
+
+    #[test]
+    fn a_module_serves_only_the_tags_that_it_can() {
+        let all = "py3-none py312-none cp312-none cp312-cp312 cp314-cp314 cp314-cp314t cp39-abi3 pp311-pypy311_pp73";
+        for (file, needed, served) in [
+            ("_core.cpython-312-x86_64-linux-gnu.so", "", "cp312-none cp312-cp312"),
+            ("_core.cpython-314t-x86_64-linux-gnu.so", "", "cp314-cp314t"),
+            ("_core.cp314-win_amd64.pyd", "python314.dll", "cp314-cp314"),
+            ("_core.pyd", "PYTHON314T.DLL", "cp314-cp314t"),
+            ("_core.pyd", "python3.dll", "cp312-none cp312-cp312 cp314-cp314 cp39-abi3"),
+            ("_core.abi3.so", "", "cp312-none cp312-cp312 cp314-cp314 cp39-abi3"),
+            ("_core.abi3.so", "libpython3.12.so.1.0", "cp312-none cp312-cp312"),
+            ("_core.pypy311-pp73-x86_64-linux-gnu.so", "", "pp311-pypy311_pp73"),
+            ("_core.so", "", all.strip_prefix("py3-none py312-none ").unwrap()),
+        ] {
+            let need = need(file, "_core", needed).unwrap();
+            let serves =
+                |tag: &&str| tag.split_once('-').is_some_and(|(python, abi)| need.serves(python, abi));
+            assert_eq!(
+                all.split(' ').filter(serves).collect::<Vec<_>>().join(" "),
+                served,
+                "{file} {needed}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_library_that_python_cannot_import_needs_nothing() {
+        assert_eq!(need("libkernels.so", "_core", ""), None);
+        assert_eq!(need("libx.1-2.so", "", ""), None);
+    }
+
+    #[test]
+    fn crossed_tags_are_left_out() {
+        let pairs = installable_pairs("cp312.cp313", "cp312.cp313t");
+        assert_eq!(pairs, [("cp312", "cp312"), ("cp313", "cp313t")]);
+    }
+}

@@ -1,0 +1,178 @@
+//! The libraries that a wheel may need without carrying them, because something else brings them.
+//!
+//! Each is listed as its file name without `lib` and from the first dot on, so a copy that a repair tool
+//! renamed does not pass for the original. The manylinux policy has its own list.
+
+const ROCM: &str = "amdhip64 hiprtc hiprtc-builtins hsa-runtime64 hsakmt hsa-amd-aqlprofile64 amd_comgr \
+    amd_comgr_loader amd_smi amdocl64 hipblas hipblaslt hipfft hipfftw hiprand hipsolver hipsparse hipsparselt \
+    hiptensor hipfile hipdnn_backend rocblas rocfft rocrand rocsolver rocsparse rocalution rocdecode rocjpeg \
+    rocshmem rocroller rccl miopen migraphx migraphx_c migraphx_gpu migraphx_onnx migraphx_tf migraphx_device \
+    roctx64 roctracer64 rocprofiler64 rocprofiler64v2 rocprofiler-register rocprofiler-sdk rocprofiler-sdk-roctx \
+    rocprofiler-sdk-rocpd rocm_smi64 rocm-core rocm-dbgapi rocm-openblas rocm_kpack";
+const CUDA: &str = "cuda nvcuda cudart cublas cublaslt cufft cufftw curand cusolver cusolvermg cusparse cusparselt \
+    cudnn cufile cupti cutensor nccl nvrtc nvrtc-builtins nvjitlink nvfatbin nvjpeg nvtoolsext nvidia-ml nvml \
+    nvshmem_host";
+const ONEAPI: &str = "sycl ur_loader ze_loader opencl svml imf irng intlc iomp5 tbb tbbmalloc dnnl ccl umf mkl_rt \
+    mkl_core mkl_sycl mkl_sycl_blas mkl_sycl_dft mkl_sycl_lapack mkl_sycl_rng mkl_sycl_sparse mkl_intel_lp64 \
+    mkl_intel_ilp64 mkl_intel_thread mkl_gnu_thread mkl_tbb_thread mkl_sequential";
+/// The Windows names of oneAPI's compiler libraries, and what a graphics driver installs.
+const OTHER_GPU_DLLS: &str = "mmd svml_dispmd iomp5md ur_win_proxy_loader vulkan-1";
+const PYTORCH: &str = "torch torch_cpu torch_hip torch_cuda torch_cuda_linalg torch_xpu torch_python \
+    torch_global_deps torch_nvshmem torch_rocshmem c10 c10_hip c10_cuda c10_xpu shm caffe2_nvrtc aotriton_v2";
+/// The DLLs that every desktop and server edition of Windows has.
+const WINDOWS: &str = "advapi32 authz avicap32 avrt bcrypt bcryptprimitives cabinet cfgmgr32 combase comctl32 \
+    comdlg32 credui crypt32 cryptbase cryptui d2d1 d3d9 d3d11 d3d12 d3dcompiler_47 dbgeng dbghelp dcomp dhcpcsvc \
+    dinput8 directml dnsapi dsound dwmapi dwrite dxcore dxgi dxva2 fwpuclnt gdi32 gdiplus glu32 hid httpapi icu \
+    icuin icuuc imagehlp imm32 iphlpapi kernel32 kernelbase ktmw32 mf mfplat mfreadwrite mpr mscoree msi msimg32 \
+    msvcp_win msvcrt msvfw32 mswsock ncrypt netapi32 normaliz ntdll odbc32 ole32 oleacc oleaut32 opengl32 pdh \
+    powrprof propsys psapi rpcrt4 rstrtmgr sechost secur32 setupapi shcore shell32 shlwapi sspicli tdh ucrtbase \
+    uiautomationcore urlmon user32 userenv usp10 uxtheme version wer wevtapi windowscodecs winhttp wininet winmm \
+    winscard winspool wintrust winusb wlanapi wldap32 ws2_32 wsock32 wtsapi32 xmllite";
+/// Microsoft's redistributable. It has neither the debug runtimes nor LLVM's OpenMP (`libomp140`).
+const MSVC: &str = "vcruntime140 vcruntime140_1 vcruntime140_threads msvcp140 msvcp140_1 msvcp140_2 \
+    msvcp140_atomic_wait msvcp140_codecvt_ids concrt140 vcomp140 vcamp140 vccorlib140 mfc140 mfc140u";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Provider {
+    /// Installed on the system or by pip.
+    Rocm,
+    /// CUDA, oneAPI or a graphics driver.
+    OtherGpuRuntime,
+    PyTorch,
+    /// Windows itself, or the MSVC redistributable.
+    Windows,
+    /// Only on Windows. A Linux Python need not have a `libpython`.
+    Python,
+    /// A package that the wheel requires.
+    Dependency,
+}
+
+/// The file that needs a library, and its wheel.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Needer<'a> {
+    /// Every library that the file needs.
+    pub needed: &'a [String],
+    pub runpaths: &'a [String],
+    /// The wheel's `Requires-Dist` values, or only the names in them.
+    pub requires: &'a [String],
+}
+
+/// Who brings `library`, such as `libtorch_hip.so` or `KERNEL32.dll`. `None` means that the wheel must carry it,
+/// unless the manylinux policy or the user's `provided` list has it.
+pub fn provider(library: &str, needer: Needer<'_>) -> Option<Provider> {
+    if library.contains(['/', '\\']) {
+        return None;
+    }
+    let stem = stem(library);
+    let uses_pytorch = || needer.needed.iter().any(|name| by_name(name) == Some(Provider::PyTorch));
+    let searches_rocm = || needer.runpaths.iter().any(|path| path.contains("rocm") && path.contains("llvm"));
+    by_name(library).or_else(|| match stem.as_str() {
+        // PyTorch carries GNU's OpenMP, and is loaded before its extensions.
+        "gomp" if uses_pytorch() && !is_windows(library) => Some(Provider::PyTorch),
+        "omp" if searches_rocm() => Some(Provider::Rocm),
+        _ => is_of_a_dependency(&stem, needer).then_some(Provider::Dependency),
+    })
+}
+
+pub fn is_rocm(library: &str) -> bool {
+    by_name(library) == Some(Provider::Rocm)
+}
+
+fn is_windows(library: &str) -> bool {
+    [".dll", ".drv"].iter().any(|extension| library.to_lowercase().ends_with(extension))
+}
+
+fn stem(library: &str) -> String {
+    let lower = library.to_lowercase();
+    lower.strip_prefix("lib").unwrap_or(&lower).split('.').next().unwrap_or_default().to_owned()
+}
+
+fn by_name(library: &str) -> Option<Provider> {
+    let (stem, windows) = (stem(library), is_windows(library));
+    let exactly = |list: &str| list.split(' ').any(|known| known == stem);
+    // A GPU runtime's DLL has its version in its name: `amdhip64_7`, `hiprtc0702`, `cublas64_12`.
+    let is_version = |rest: &str| windows && rest.chars().all(|c| c.is_ascii_digit() || c == '_');
+    let versioned =
+        |list: &str| exactly(list) || list.split(' ').any(|it| stem.strip_prefix(it).is_some_and(is_version));
+    let is_python = |rest: &str| rest.trim_end_matches('t').chars().all(|c| c.is_ascii_digit());
+    Some(match () {
+        () if versioned(ROCM) || stem.starts_with("rocm_sysdeps_") => Provider::Rocm,
+        () if versioned(CUDA) || versioned(ONEAPI) => Provider::OtherGpuRuntime,
+        () if exactly(PYTORCH) => Provider::PyTorch,
+        () if !windows => return None,
+        () if exactly(OTHER_GPU_DLLS) => Provider::OtherGpuRuntime,
+        () if exactly(WINDOWS) || exactly(MSVC) => Provider::Windows,
+        () if stem.starts_with("api-ms-win-") || stem.starts_with("ext-ms-") => Provider::Windows,
+        () if stem.strip_prefix("python3").is_some_and(is_python) => Provider::Python,
+        () => return None,
+    })
+}
+
+/// The other package's files are not at hand, so this goes by names. `libOpenMMAmoeba.so` is taken to be of the
+/// package `openmm`. So is any library that a runpath such as `$ORIGIN/../openmm/lib` may find.
+fn is_of_a_dependency(stem: &str, needer: Needer<'_>) -> bool {
+    let letters = |text: &str| text.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "");
+    let stem = letters(stem);
+    needer.requires.iter().any(|requirement| {
+        let mut name = requirement.trim().split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
+        let name = letters(name.next().unwrap_or_default());
+        // `librmm` holds librmm.so, and `scipy-openblas32` holds libscipy_openblas.so.
+        let core = name.strip_prefix("lib").unwrap_or(&name).trim_end_matches(|c: char| c.is_ascii_digit());
+        let named_after_it = stem == core || (core.len() >= 4 && stem.starts_with(core));
+        let leads_into_it = |path: &String| {
+            let folder = path.split('/').skip(1).find(|part| !["..", ".", ""].contains(part));
+            path.starts_with('$')
+                && path.contains("/..")
+                && folder.is_some_and(|folder| letters(folder.trim_end_matches(".libs")) == name)
+        };
+        // The folders of PyTorch and ROCm hold what the lists above name, and no more.
+        let is_listed = ["torch", "rocm"].contains(&name.as_str());
+        !name.is_empty() && !is_listed && (named_after_it || needer.runpaths.iter().any(leads_into_it))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn list(text: &str) -> Vec<String> {
+        text.split_whitespace().map(str::to_owned).collect()
+    }
+
+    #[test]
+    fn a_similar_name_is_not_provided() {
+        for (expected, names) in [
+            (Some(Provider::Rocm), "libMIOpen.so.1 librocm_sysdeps_z.so.1 amdhip64_7.dll hiprtc0702.dll"),
+            (Some(Provider::OtherGpuRuntime), "libcublasLt.so.12 libsvml.so cublas64_12.dll sycl8.dll"),
+            (Some(Provider::PyTorch), "libtorch.so libc10_hip.so libshm.so torch_python.dll c10.dll"),
+            (Some(Provider::Windows), "KERNEL32.dll api-ms-win-crt-heap-l1-1-0.dll VCOMP140.DLL"),
+            (Some(Provider::Python), "python3.dll python313t.dll"),
+            (None, "librocksdb.so.8 libhipblas-1a2b3c4d.so.2 libcurl.so.4 libversion.so libgomp.so.1"),
+            (None, "libomp140.x86_64.dll libomp.dll ucrtbased.dll python312_d.dll libpython3.12.so.1.0"),
+            (None, "libtorchcodec.so /opt/rocm/lib/libamdhip64.so.7"),
+        ] {
+            for name in names.split(' ') {
+                assert_eq!(provider(name, Needer::default()), expected, "{name}");
+            }
+        }
+    }
+
+    #[test]
+    fn what_else_the_file_and_its_wheel_need_counts() {
+        for (library, needed, runpaths, requires, expected) in [
+            ("libgomp.so.1", "libc10.so", "", "", Some(Provider::PyTorch)),
+            ("libgomp.so.1", "", "", "numpy torch", None),
+            ("libomp.so", "", "/opt/rocm/lib/llvm/lib", "", Some(Provider::Rocm)),
+            ("libOpenMMAmoeba.so", "", "", "OpenMM==8.6.1", Some(Provider::Dependency)),
+            ("libscipy_openblas.so", "", "", "scipy-openblas32>=0.3", Some(Provider::Dependency)),
+            ("libhelper.so", "", "$ORIGIN/../other_pkg/lib", "other-pkg", Some(Provider::Dependency)),
+            ("libhelper.so", "", "$ORIGIN/../other_pkg/lib", "numpy", None),
+            ("libhelper.so", "", "$ORIGIN/../torch/lib", "torch", None),
+            ("libpython3.12.so", "", "", "py", None),
+        ] {
+            let needer =
+                Needer { needed: &list(needed), runpaths: &list(runpaths), requires: &list(requires) };
+            assert_eq!(provider(library, needer), expected, "{library} {runpaths} {requires}");
+        }
+    }
+}
