@@ -8,6 +8,7 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
 import time
 import zipfile
 from pathlib import Path
@@ -214,3 +215,17 @@ def processes_with(marker):
             if marker.encode() in path.read_bytes():
                 found.append(int(path.parent.name))
     return found
+
+
+def assert_auditwheel_agrees(wheel):
+    """auditwheel, told that users have the GPU runtime and PyTorch, finds the wheel's own tag."""
+    script = """
+import pathlib, sys
+from auditwheel.wheel_abi import analyze_wheel_abi
+provided = frozenset(["libamdhip64*", "libhip*", "libroc*", "libtorch*", "libc10*"])
+options = {"disable_isa_ext_check": False, "allow_graft": False}
+found = analyze_wheel_abi(None, None, pathlib.Path(sys.argv[1]), provided, **options)
+print(found.overall_policy.name)
+"""
+    tag = run([sys.executable, "-c", script, wheel], env={"LD_LIBRARY_PATH": None}).stdout.strip()
+    assert tag == Path(wheel).stem.rsplit("-", 1)[1]

@@ -42,6 +42,8 @@ pub enum Command {
     Collect(commands::collect::Args),
     /// Make one wheel for each platform
     Wheel(commands::wheel::Args),
+    /// Bundle, strip and retag a wheel that something else built
+    Repair(commands::repair::Args),
     /// Install a wheel in a clean environment and run the project's test
     Test(commands::test::Args),
     /// Show what a library or wheel holds: its GPUs, needs and runpaths

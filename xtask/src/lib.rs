@@ -16,6 +16,7 @@ pub mod init;
 pub mod matrix;
 pub mod plan;
 pub mod python;
+pub mod repair;
 pub mod rocm;
 pub mod source;
 pub mod support;

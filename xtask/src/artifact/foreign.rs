@@ -124,5 +124,6 @@ fn unplanned(library: &Found, os: Os, backend: Backend) -> Result<Record> {
         architectures: held.iter().filter_map(|id| id.parse().ok()).collect(),
         sha256: files::sha256_file(&library.path)?,
         source_digest: None,
+        built_sha256: None,
     })
 }

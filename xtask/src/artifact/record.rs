@@ -35,6 +35,9 @@ pub struct Record {
     pub architectures: Vec<Architecture>,
     pub sha256: String,
     pub source_digest: Option<String>,
+    /// In a wheel, where repair has changed the library: its hash as it was built.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub built_sha256: Option<String>,
 }
 
 impl Record {
@@ -53,6 +56,7 @@ impl Record {
             architectures: target.architectures.clone(),
             sha256,
             source_digest: None,
+            built_sha256: None,
         }
     }
 

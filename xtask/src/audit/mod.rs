@@ -5,6 +5,7 @@ mod finding;
 pub mod inventory;
 mod rules;
 pub mod scope;
+pub mod sizes;
 mod subject;
 pub mod which;
 

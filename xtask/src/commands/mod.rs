@@ -13,6 +13,7 @@ pub mod doctor;
 pub mod init;
 pub mod inspect;
 pub mod plan;
+pub mod repair;
 pub mod schema;
 pub mod shell;
 pub mod test;
@@ -44,6 +45,7 @@ pub fn run(Cli { command, global }: Cli) -> Result<ExitCode> {
         Command::CheckTag(args) => check_tag::run(&global, &args),
         Command::Collect(args) => collect::run(&global, &args),
         Command::Wheel(args) => wheel::run(&global, &args),
+        Command::Repair(args) => repair::run(&global, &args),
         Command::Test(args) => test::run(&global, &args),
         Command::Init(args) => init::run(&global, &args),
         Command::Shell(args) => shell::run(&global, &args),

@@ -2,6 +2,7 @@
 
 pub mod archive;
 mod audit;
+mod glibc;
 mod json_schema;
 mod rule;
 mod runner;
@@ -18,6 +19,7 @@ use anyhow::Result;
 use serde::Deserialize;
 
 pub use audit::{AuditSettings, Waiver};
+pub use glibc::Glibc;
 pub use json_schema::json_schema;
 pub use rule::Rule;
 pub use runner::{Runner, Runners};

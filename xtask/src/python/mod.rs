@@ -3,6 +3,7 @@
 pub mod metadata;
 pub mod platform;
 pub mod pyproject;
+pub mod runpath;
 pub mod tags;
 mod version;
 mod wheel_name;

@@ -13,6 +13,7 @@ pub mod pip;
 mod provenance;
 pub mod python;
 mod sdk;
+pub mod sysroot;
 
 use anyhow::{Result, anyhow, bail, ensure};
 

@@ -14,3 +14,9 @@ pub fn program(log: PathBuf, options: &Options) -> Result<PathBuf> {
     ensure!(cfg!(unix), "editing a Linux library needs patchelf, which does not run on Windows");
     Ok(conda::install(&[SPEC.to_owned()], None, log, options)?.path.join("bin/patchelf"))
 }
+
+/// A newer one, for a file whose program headers were moved, as kpack's tool does. [`program`] damages those.
+pub fn for_moved_headers(log: PathBuf, options: &Options) -> Result<PathBuf> {
+    ensure!(cfg!(unix), "editing a Linux library needs patchelf, which does not run on Windows");
+    Ok(conda::install(&["patchelf=0.19.1".to_owned()], None, log, options)?.path.join("bin/patchelf"))
+}

@@ -180,7 +180,7 @@ fn platform(plan: &Plan, os: Os, needs: &[(String, Linkage)]) -> Result<Platform
     }
 }
 
-fn retag(wheel_file: &str, name: &WheelName) -> String {
+pub fn retag(wheel_file: &str, name: &WheelName) -> String {
     let is_ours =
         |line: &str| ["tag:", "root-is-purelib:"].iter().any(|key| line.to_lowercase().starts_with(key));
     let kept = wheel_file.lines().filter(|line| !line.is_empty() && !is_ours(line)).map(str::to_owned);

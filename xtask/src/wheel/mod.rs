@@ -3,11 +3,13 @@
 mod assemble;
 mod backend;
 mod base;
+mod deflate;
 mod libraries;
 
 mod package;
 
 pub mod read;
+pub mod repair;
 pub mod sbom;
 mod write;
 

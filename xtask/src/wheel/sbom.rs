@@ -3,12 +3,18 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use crate::artifact::record::Record;
+use crate::python::WheelName;
+use crate::repair::Dependency;
 use crate::support::files::sha256;
 use crate::support::text::join;
 use crate::toolchain::Provenance;
+
+/// Inside `.dist-info`.
+pub const FILE: &str = "sboms/hipwheel.cdx.json";
 
 pub struct Library<'a> {
     /// In the wheel.
@@ -46,6 +52,48 @@ pub fn document(name: &str, version: &str, libraries: &[Library<'_>]) -> Vec<u8>
     });
     bom["serialNumber"] = serial_number(&sha256(bom.to_string())).into();
     format!("{bom:#}\n").into_bytes()
+}
+
+/// The document of a repaired wheel, from the one that it had, if any. `files` are its libraries, each with its
+/// path, its hash and, if it was bundled, what it is. `exists` says whether the wheel still has a path.
+pub fn amended(
+    earlier: Option<&str>,
+    name: &WheelName,
+    files: &[(&str, &str, Option<&Dependency>)],
+    exists: &dyn Fn(&str) -> bool,
+) -> Result<Vec<u8>> {
+    let empty = document(&name.distribution, &name.version, &[]);
+    let mut bom: serde_json::Map<String, Value> =
+        serde_json::from_slice(earlier.map_or(&empty[..], str::as_bytes))
+            .with_context(|| format!("cannot read {FILE}"))?;
+    let components = bom.remove("components").and_then(|it| serde_json::from_value(it).ok());
+    let (libraries, toolchains): (Vec<Value>, Vec<Value>) =
+        Vec::into_iter(components.unwrap_or_default()).partition(|it: &Value| it["type"] == "library");
+    let path_of = |component: &Value| component["bom-ref"].as_str().unwrap_or_default().to_owned();
+    let mut libraries: BTreeMap<String, Value> = libraries.into_iter().map(|it| (path_of(&it), it)).collect();
+    libraries.retain(|path, _| exists(path));
+    for (path, sha256, bundled) in files {
+        let plain = describe_library(&Library { path, sha256, record: None });
+        let component = libraries.entry((*path).to_owned()).or_insert_with(|| plain.clone());
+        component["hashes"] = plain["hashes"].clone();
+        let Some(Dependency { need, origin, .. }) = bundled else { continue };
+        let facts = [
+            ("bundled-from", Some(&need.name)),
+            ("original-sha256", Some(&need.sha256)),
+            ("package", origin.package.as_ref()),
+        ];
+        component["properties"] =
+            facts.into_iter().filter_map(|(name, value)| Some(property(name, value?))).collect();
+        for (key, value) in [("version", &origin.version), ("purl", &origin.purl)] {
+            value.iter().for_each(|value| component[key] = json!(value));
+        }
+    }
+    bom.remove("serialNumber");
+    let mut bom = Value::Object(bom);
+    bom["dependencies"] = json!([{"ref": bom["metadata"]["component"]["bom-ref"], "dependsOn": Vec::from_iter(libraries.keys())}]);
+    bom["components"] = libraries.into_values().chain(toolchains).collect();
+    bom["serialNumber"] = serial_number(&sha256(bom.to_string())).into();
+    Ok(format!("{bom:#}\n").into_bytes())
 }
 
 fn describe_library(library: &Library<'_>) -> Value {

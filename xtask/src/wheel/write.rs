@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
@@ -13,12 +13,14 @@ use tempfile::SpooledTempFile;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, DateTime, ZipArchive, ZipWriter};
 
+use super::deflate::{Sums, deflate};
 use crate::usage;
 
 /// A compressed member stays in memory up to this size, and goes to a temporary file beyond it.
 const IN_MEMORY: usize = 256 << 10;
 /// Within a hundredth of the size that level 6 gives, and faster.
 const LEVEL: i64 = 5;
+const ON_EVERY_CORE_FROM: u64 = 1 << 20;
 /// Zip64 has to be asked for before a member is written, and deflate may grow it a little.
 const ZIP64_FROM: u64 = 0xF000_0000;
 
@@ -57,6 +59,19 @@ impl<'a> Packer<'a> {
             .unix_permissions(if executable { 0o755 } else { 0o644 })
             .large_file(size >= ZIP64_FROM);
         let mut zip = ZipWriter::new(tempfile::spooled_tempfile_in(IN_MEMORY, self.scratch));
+        if (ON_EVERY_CORE_FROM..ZIP64_FROM).contains(&size) {
+            zip.start_file(
+                &name,
+                options.compression_method(CompressionMethod::Stored).compression_level(None),
+            )?;
+            let sums = deflate(content, LEVEL as u32, &mut zip)?;
+            return Ok(Member {
+                name,
+                sha256: sums.sha256,
+                size: sums.size,
+                zip: as_deflated(zip.finish()?, &sums)?,
+            });
+        }
         zip.start_file(&name, options)?;
         let (mut hasher, mut size, mut block) = (Sha256::new(), 0, Vec::new());
         // Whole blocks, since deflate's output depends on how its input is cut.
@@ -67,6 +82,19 @@ impl<'a> Packer<'a> {
             block.clear();
         }
         Ok(Member { name, sha256: hasher.finalize().into(), size, zip: zip.finish()? })
+    }
+
+    pub fn file(&self, name: String, path: &Path, executable: bool) -> Result<Member> {
+        self.compress(name, fs_err::File::open(path)?, fs_err::metadata(path)?.len(), executable)
+    }
+
+    /// Takes a member of another wheel as it is, still compressed.
+    pub fn copy(&self, member: zip::read::ZipFile<'_, impl Read>, sha256: [u8; 32]) -> Result<Member> {
+        let (name, size) = (member.name()?.into_owned(), member.size());
+        let executable = member.unix_mode().is_some_and(|mode| mode & 0o100 != 0);
+        let mut zip = ZipWriter::new(tempfile::spooled_tempfile_in(IN_MEMORY, self.scratch));
+        zip.raw_copy_file_touch(member, self.time, Some(if executable { 0o755 } else { 0o644 }))?;
+        Ok(Member { name, sha256, size, zip: zip.finish()? })
     }
 
     pub fn text(&self, name: String, bytes: &[u8]) -> Result<Member> {
@@ -100,6 +128,20 @@ impl<'a> Packer<'a> {
         zip.finish()?.into_inner().map_err(io::IntoInnerError::into_error)?;
         Ok(())
     }
+}
+
+/// The zip crate takes no data that is deflated already. So that is stored, and its two headers are corrected.
+fn as_deflated(mut zip: SpooledTempFile, sums: &Sums) -> Result<SpooledTempFile> {
+    let central = ZipArchive::new(&mut zip)?.central_directory_start();
+    let size = u32::try_from(sums.size)?.to_le_bytes();
+    // From "version needed" on, the central header has the fields of the local one.
+    for start in [4, central + 6] {
+        for (offset, value) in [(0, &[20, 0][..]), (4, &[8, 0]), (10, &sums.crc.to_le_bytes()), (18, &size)] {
+            zip.seek(SeekFrom::Start(start + offset))?;
+            zip.write_all(value)?;
+        }
+    }
+    Ok(zip)
 }
 
 fn zip_time(epoch: &str) -> Result<DateTime> {

@@ -11,7 +11,10 @@ pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
     let mut hold = |name: &str, size: u64, Size(budget): Size, key: &str| {
         if size > budget.as_u64() {
             let message = format!("it takes {} ({size} bytes), and its budget is {budget}", ByteSize(size));
-            let fix = format!("build with --offload-compress or for fewer architectures, or raise `{key}`");
+            let fix = format!(
+                "`hipwheel inspect --sizes` shows where the bytes go; build with --offload-compress or for fewer \
+                 architectures, or raise `{key}`"
+            );
             findings.push(Finding::error(Rule::Size, name, message, fix));
         }
     };

@@ -165,7 +165,11 @@ fn recipe(wanted: &Debian) -> Vec<String> {
 /// Leaves the root in `folder/root`.
 fn bootstrap(wanted: &Debian, folder: &Path, log: &mut Log, options: &Options) -> Result<()> {
     let mut command = mmdebstrap(options)?;
-    command.args(["--verbose", &format!("--keyring={KEYRING}")]).args(recipe(wanted));
+    let mut arguments = recipe(wanted);
+    // Repair bundles a library with its licence. dpkg obeys the last rule that matches.
+    let options_end = arguments.iter().position(|it| it == "--").expect("the recipe has one");
+    arguments.insert(options_end, "--dpkgopt=path-include=/usr/share/doc/*/copyright".to_owned());
+    command.args(["--verbose", &format!("--keyring={KEYRING}")]).args(arguments);
     let (tar, writer) = std::io::pipe()?;
     let root = folder.join("root");
     let (made, unpacked) = std::thread::scope(|scope| {

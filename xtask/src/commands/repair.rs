@@ -1,0 +1,123 @@
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+
+use crate::cli::Global;
+use crate::engine::{Access, Base, Environment};
+use crate::matrix::{AuditSettings, Pattern, Waiver, Words};
+use crate::python::WheelName;
+use crate::repair::{Editor, Exempt, Finder};
+use crate::rocm::Os;
+use crate::support::error::Hint;
+use crate::support::files::{self, Partial, file_name};
+use crate::support::{places, ui};
+use crate::wheel::repair::{Repair, Repaired};
+use crate::{toolchain, usage};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Libraries are looked for as this machine's loader would, with LD_LIBRARY_PATH.\n\n\
+    Examples:\n  hipwheel repair dist/*.whl\n  hipwheel repair x.whl --out fixed --provided 'libmpi.so*'")]
+pub struct Args {
+    /// They are only read
+    #[arg(required = true, value_name = "WHEEL", value_parser = super::existing_file)]
+    wheels: Vec<PathBuf>,
+    /// The folder for the repaired wheels
+    #[arg(long, value_name = "DIR", default_value = "wheelhouse")]
+    out: PathBuf,
+    /// Further libraries that the user's machine provides, which are not bundled; repeatable
+    #[arg(long, value_name = "PATTERNS")]
+    provided: Vec<Words<Pattern>>,
+    /// As for `audit`; nothing is bundled for a library whose `platform-tag` is waived
+    #[arg(long, value_name = "RULE[:LIBRARY]=REASON")]
+    waive: Vec<Waiver>,
+    /// Names in a chain of links that must stay loadable; repeatable
+    #[arg(long, value_name = "PATTERNS")]
+    keep: Vec<Words<Pattern>>,
+    /// Take symbol tables and debug data out of the libraries, which is the default
+    #[arg(long, overrides_with = "no_strip")]
+    strip: bool,
+    /// Leave symbol tables and debug data in the libraries
+    #[arg(long)]
+    no_strip: bool,
+    /// The folder for the debug files
+    #[arg(long, value_name = "DIR", default_value = "output/debug")]
+    debug_out: PathBuf,
+    /// Fail if patchelf has not been fetched yet
+    #[arg(long)]
+    offline: bool,
+}
+
+pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
+    if cfg!(windows) {
+        return Err(usage!(
+            "`repair` bundles the libraries of the machine that it runs on, so it needs Linux"
+        ));
+    }
+    // Nothing reaches `--out` unless every wheel could be repaired.
+    let temporary = tempfile::Builder::new().prefix("hipwheel-repair-").tempdir()?;
+    let scratch = Partial::new(std::path::absolute(temporary.path())?)?;
+    let mut host = Environment::open(&Base::Host, Access::default())?;
+    let searched = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let searched = std::env::split_paths(&searched).filter_map(|folder| std::path::absolute(folder).ok());
+    host.variables
+        .insert("LD_LIBRARY_PATH".to_owned(), std::env::join_paths(searched)?.to_string_lossy().into());
+    let hint = "install it, or add its folder to LD_LIBRARY_PATH; if users have it, name it with --provided";
+    let mut finder = Finder::new(&host, scratch.folder.join("found"), hint);
+
+    let mut made: Vec<(PathBuf, PathBuf, Option<Repaired>)> = Vec::new();
+    for (index, wheel) in args.wheels.iter().enumerate() {
+        let folder = files::fresh_folder(scratch.folder.join(index.to_string()))?;
+        let repaired = repair(args, wheel, &folder, &mut finder)
+            .with_context(|| format!("cannot repair {}", wheel.display()))?;
+        let from = repaired.as_ref().map_or(wheel, |it| &it.wheel).clone();
+        let to = args.out.join(file_name(&from));
+        let is_target = |input: &&PathBuf| {
+            to.canonicalize().is_ok_and(|to| input.canonicalize().is_ok_and(|it| it == to))
+        };
+        if let Some(input) = args.wheels.iter().find(is_target) {
+            return Err(usage!("the repaired wheel would replace {}", input.display())
+                .hint("name another folder with --out"));
+        }
+        if made.iter().any(|(_, other, _)| *other == to) {
+            return Err(usage!("two of the wheels would both become {}", to.display()));
+        }
+        made.push((from, to, repaired));
+    }
+    for (from, to, repaired) in &made {
+        repaired.as_ref().map(Repaired::keep_debug_files).transpose()?;
+        if repaired.is_none()
+            || fs_err::create_dir_all(&args.out).and_then(|()| std::fs::rename(from, to)).is_err()
+        {
+            files::publish_copy(&args.out, from, to)?;
+        }
+    }
+    super::print_paths(global, "wheels", &made.into_iter().map(|(_, to, _)| to).collect::<Vec<_>>())
+}
+
+fn repair(args: &Args, wheel: &Path, scratch: &Path, finder: &mut Finder) -> Result<Option<Repaired>> {
+    let options = toolchain::Options { offline: args.offline, ..Default::default() };
+    let provided = Words(args.provided.iter().flat_map(|words| words.iter().cloned()).collect());
+    let repair = Repair {
+        exempt: Exempt::new(
+            &AuditSettings { provided, waive: args.waive.clone(), ..Default::default() },
+            Vec::new(),
+        ),
+        debug: (!args.no_strip).then(|| args.debug_out.clone()),
+        keep: &|name| args.keep.iter().flat_map(|words| words.iter()).any(|pattern| pattern.matches(name)),
+        tag: &|oldest, why| {
+            ui::status("Tagging", why);
+            Ok(oldest)
+        },
+        editor: Editor::new(places::home()?.join("logs/patchelf.log"), &options),
+        scratch,
+    };
+    let repaired = match WheelName::of(wheel)? {
+        name if name.os() == Some(Os::Windows) || name.platform.starts_with("macosx") => None,
+        _ => repair.run(wheel, &mut |name, file, skip| finder.closure(name, file, skip))?,
+    };
+    if repaired.is_none() {
+        ui::warn(format_args!("{} has no Linux library, and is copied as it is", file_name(wheel)));
+    }
+    Ok(repaired)
+}

@@ -1,0 +1,52 @@
+//! What a runpath means on a machine other than the one that built the library.
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Place {
+    Portable,
+    /// Only the build machine has it; on any other, whoever makes it decides what is loaded.
+    Build,
+    Sdk,
+}
+
+pub fn place_of(path: &str) -> Place {
+    let parts: Vec<&str> = path.split('/').filter(|part| !part.is_empty()).collect();
+    let is_build = |part: &&str| {
+        ["build", "_build", "_skbuild", ".hipwheel"].contains(part) || part.starts_with("cmake-build-")
+    };
+    let is_sdk = |part: &&str| {
+        let name = part.trim_end_matches(|c: char| c.is_ascii_digit() || ".-".contains(c));
+        ["rocm", "cuda", "oneapi"].contains(&name) || part.starts_with("_rocm_sdk")
+    };
+    match parts[..] {
+        ["$ORIGIN" | "${ORIGIN}", ..] if !path.starts_with('/') => Place::Portable,
+        _ if !path.starts_with('/') || parts.iter().any(is_build) => Place::Build,
+        _ if parts.iter().any(is_sdk) => Place::Sdk,
+        ["lib" | "lib64"] | ["usr", "lib" | "lib64"] => Place::Portable,
+        ["lib", triple] | ["usr", "lib", triple] if triple.ends_with("-linux-gnu") => Place::Portable,
+        ["usr", "src", ..] | ["usr", "local", "src", ..] => Place::Build,
+        ["opt" | "usr" | "lib" | "lib64", ..] => Place::Sdk,
+        _ => Place::Build,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn places() {
+        for (place, paths) in [
+            (Place::Portable, "$ORIGIN:${ORIGIN}/../build:/usr/lib64:/usr/lib/x86_64-linux-gnu/"),
+            (
+                Place::Build,
+                ":.:lib:/hipwheel/tree:/a/.hipwheel/targets/x:/opt/x/build:/home/a/rocm-kernels/out:/$ORIGIN",
+            ),
+            (
+                Place::Sdk,
+                "/opt/rocm/core-10.0/lib:/opt/rocm-7.2.4/lib:/usr/local/cuda-12.8/lib:/v/_rocm_sdk_core/lib",
+            ),
+        ] {
+            paths.split(':').for_each(|path| assert_eq!(place_of(path), place, "{path}"));
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! What is never bundled.
+
+use crate::binary::Linkage;
+use crate::matrix::{AuditSettings, Pattern, Rule};
+use crate::python::platform::first_policy_with;
+use crate::rocm::provided::{Needer, provider};
+
+#[derive(Debug, Clone, Default)]
+pub struct Exempt {
+    provided: Vec<Pattern>,
+    /// The files whose needs are waived. `None` stands for all.
+    waived: Vec<Option<Pattern>>,
+    /// The wheel's requirements.
+    pub requires: Vec<String>,
+}
+
+impl Exempt {
+    pub fn new(settings: &AuditSettings, requires: Vec<String>) -> Self {
+        let waivers = settings.waive.iter().filter(|waiver| waiver.rule == Rule::PlatformTag);
+        Self {
+            provided: settings.provided.to_vec(),
+            waived: waivers.map(|waiver| waiver.library.clone()).collect(),
+            requires,
+        }
+    }
+
+    /// Whether `library` is left to the user's machine. The file named `needer` needs it, and has `linkage`.
+    pub fn covers(&self, library: &str, needer: &str, linkage: &Linkage) -> bool {
+        let asking =
+            Needer { needed: &linkage.needed, runpaths: &linkage.runpaths, requires: &self.requires };
+        let is_waived = |pattern: &Option<Pattern>| {
+            pattern.as_ref().is_none_or(|pattern| pattern.matches(needer) || pattern.matches(library))
+        };
+        // A path to a runtime is the audit's to refuse, and no reason to bundle the runtime.
+        let name = library.rsplit('/').next().unwrap_or(library);
+        first_policy_with(name).is_some()
+            // A second interpreter in the process would crash it.
+            || name.starts_with("libpython3")
+            || provider(name, asking).is_some()
+            || self.provided.iter().any(|pattern| pattern.matches(name))
+            || self.waived.iter().any(is_waived)
+    }
+
+    /// Changes whenever [`Exempt::covers`] may.
+    pub fn key(&self) -> String {
+        let waived = self.waived.iter().map(|it| it.as_ref().map_or("*".to_owned(), Pattern::to_string));
+        let provided = self.provided.iter().map(Pattern::to_string);
+        format!("{:?} {:?} {:?}", Vec::from_iter(provided), Vec::from_iter(waived), self.requires)
+    }
+}

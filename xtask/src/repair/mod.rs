@@ -1,0 +1,15 @@
+//! The libraries that a wheel has to carry because users' machines lack them: which they are, where they come
+//! from, and how a file is edited to use them. `wheel::repair` puts them into a wheel.
+
+mod dependency;
+mod edit;
+mod elf;
+mod exempt;
+mod find;
+mod origin;
+
+pub use dependency::{Dependency, Need, Origin, hashed_name};
+pub use edit::{Edit, Editor};
+pub use elf::Shape;
+pub use exempt::Exempt;
+pub use find::{Finder, Skip};
