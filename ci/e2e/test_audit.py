@@ -223,7 +223,7 @@ def test_record_of_a_library(audit):
         (audit(recorded(format=99)), "format 99"),
         (audit(record(NAME, b"")), "not the library"),
         (audit(recorded(rocm="6.3"), "--target=hip", matrix=MATRIX), "built for ROCm 6.3"),
-        (audit(recorded(os="x\n::error::y")), "x\ufffd::error::y"),
+        (audit(recorded(os="x\n::error::y")), "x; ::error::y"),
     ]:
         assert evidence in only(findings, "record")["message"]
 

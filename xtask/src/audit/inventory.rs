@@ -50,7 +50,7 @@ pub struct Entry {
 impl Entry {
     fn new(path: String, wheel: Option<String>, size: u64, binary: &Binary) -> Self {
         let linkage = &binary.linkage;
-        let packing: BTreeSet<_> = binary.bundles.iter().map(|bundle| bundle.packing).collect();
+        let packing: BTreeSet<_> = binary.code.bundles.iter().map(|bundle| bundle.packing).collect();
         let floor = Floor::of(linkage, |_| false).minor.filter(|_| linkage.format == Format::Elf);
         Self {
             path,
@@ -59,8 +59,13 @@ impl Entry {
             format: linkage.format,
             machine: linkage.machine,
             architectures: binary.architectures(),
-            code_sizes: binary.code_sizes().into_iter().map(|(id, size)| (id.to_owned(), size)).collect(),
-            bundles: binary.bundles.len(),
+            code_sizes: binary
+                .code
+                .code_sizes()
+                .into_iter()
+                .map(|(id, size)| (id.to_owned(), size))
+                .collect(),
+            bundles: binary.code.bundles.len(),
             packing: packing.iter().map(ToString::to_string).collect(),
             kpack: binary.kpack,
             soname: linkage.soname.clone(),

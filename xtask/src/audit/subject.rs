@@ -44,7 +44,7 @@ impl<'a> NativeFile<'a> {
     }
 
     pub fn has_device_code(&self) -> bool {
-        self.binary.kpack || self.binary.code_objects().next().is_some()
+        self.binary.kpack || self.binary.code.code_objects().next().is_some()
     }
 }
 

@@ -111,7 +111,7 @@ fn judge(binary: &Binary, gpu: &GpuTarget, warnings: &mut Vec<String>) -> GpuAns
         return answer(false, cause.to_owned());
     }
     let (mut used, mut lacking, mut partial, mut compiled) = (Vec::new(), 0, false, false);
-    for bundle in &binary.bundles {
+    for bundle in &binary.code.bundles {
         let ids = || bundle.code_objects.iter().map(|object| object.architecture.as_str());
         used.extend(ids().filter(|id| gpu.coverage([id]) != Coverage::None));
         match gpu.coverage(ids()) {
@@ -122,7 +122,7 @@ fn judge(binary: &Binary, gpu: &GpuTarget, warnings: &mut Vec<String>) -> GpuAns
         }
     }
     let used = in_gpu_order(used.into_iter().chain(compiled.then_some("amdgcnspirv"))).join(" ");
-    match binary.bundles.len() {
+    match binary.code.bundles.len() {
         all if lacking == all => return answer(false, format!("it holds code only for {}", held.join(" "))),
         all if lacking > 0 => {
             return answer(false, format!("{lacking} of its {all} bundles have no code for it"));

@@ -1,50 +1,30 @@
 //! Clang's offload bundles, plain and compressed.
 //!
-//! Bundles are found by their declared sizes, never by searching: the magic also occurs inside data. Each
+//! A section's bundles are found by their declared sizes, never by searching: the magic also occurs inside data. Each
 //! one is read as a stream, so memory does not grow with its size.
 
 use std::fmt;
 use std::io::{self, BufRead, BufReader, Read, Seek};
-use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use md5::{Digest, Md5};
-use rayon::prelude::*;
 
+use super::reading::{Allowance, Room, in_parallel};
 use super::region::{Region, Spool};
-use super::truncation::{self, Scan};
-use super::{Depth, printable, workers};
+use super::{CodeObject, Depth, Reading, printable};
 use crate::support::interrupt;
 
-const PLAIN_MAGIC: &[u8; 24] = b"__CLANG_OFFLOAD_BUNDLE__";
-const COMPRESSED_MAGIC: &[u8; 4] = b"CCOB";
-const MAX_BUNDLES: usize = 20_000;
+pub(super) const PLAIN_MAGIC: &[u8; 24] = b"__CLANG_OFFLOAD_BUNDLE__";
+pub(super) const COMPRESSED_MAGIC: &[u8; 4] = b"CCOB";
+const MAX_BUNDLES: usize = 100_000;
 const MAX_ENTRIES: u64 = 256;
 const MAX_ID_BYTES: u64 = 256;
-/// A section may expand to the larger of a size and a multiple of its own.
-const MAX_EXPANSION: (u64, u64) = (2 << 30, 1000);
-
-/// Shared by all libraries, since each decoder at work holds a window and a code object in memory.
-static DECODERS: LazyLock<rayon::ThreadPool> = LazyLock::new(|| {
-    rayon::ThreadPoolBuilder::new().num_threads(workers()).build().expect("a few threads can be started")
-});
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Bundle {
     pub packing: Packing,
     pub code_objects: Vec<CodeObject>,
-}
-
-/// One source file's code for one target.
-#[derive(Debug, Clone, PartialEq)]
-pub struct CodeObject {
-    /// The target id, with its features: `gfx90a:xnack-`.
-    pub architecture: String,
-    /// Uncompressed.
-    pub size: u64,
-    /// Empty below [`Depth::Full`].
-    pub scan: Scan,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,37 +45,40 @@ impl fmt::Display for Packing {
 }
 
 /// Every bundle of a `.hip_fatbin` section. One that cannot be read fails them all.
-pub fn read_bundles(section: Region<'_>, depth: Depth) -> Result<Vec<Bundle>> {
+pub fn read_bundles(section: Region<'_>, reading: &Reading) -> Result<Vec<Bundle>> {
     let blame = |index: usize, offset: u64| format!("offload bundle {}, at offset {offset:#x}", index + 1);
-    let mut allowance = MAX_EXPANSION.0.max(section.size().saturating_mul(MAX_EXPANSION.1));
+    let allowance = Allowance::to_expand(section.size());
     let mut found = Vec::new();
     let mut end = 0;
-    while let Some(start) = skip_padding(section, end)? {
+    while let Some(start) = section.skip_zeros(end)? {
         ensure!(found.len() < MAX_BUNDLES, "it has more than the limit of {MAX_BUNDLES} offload bundles");
-        let (stored, size) = Stored::locate(section.after(start)?, &mut allowance)
+        let (stored, size) = Stored::locate(section.after(start)?, &allowance, reading)
             .with_context(|| blame(found.len(), start))?;
         found.push((start, stored));
         end = start + size;
     }
     ensure!(!found.is_empty(), "its device code section holds only zeros");
-    // Collected in order before the first error is taken, so that the same bundle is blamed on every run.
-    let read = |(index, (start, stored)): (usize, &(u64, Stored))| {
-        stored.read(depth).with_context(|| blame(index, *start))
-    };
-    DECODERS.install(|| found.par_iter().enumerate().map(read).collect::<Vec<_>>()).into_iter().collect()
+    in_parallel(&found, |index, (start, stored)| stored.read(reading).with_context(|| blame(index, *start)))
 }
 
-/// The offset of the first byte from `offset` on that is not zero.
-fn skip_padding(section: Region<'_>, mut offset: u64) -> Result<Option<u64>> {
-    static ZEROS: [u8; 4096] = [0; 4096];
-    while offset < section.size() {
-        let block = section.after(offset)?.head(4096 - offset % 4096)?;
-        if block != ZEROS[..block.len()] {
-            return Ok(block.iter().position(|byte| *byte != 0).map(|index| offset + index as u64));
-        }
-        offset += block.len() as u64;
+/// Whether a file's first 64 bytes are those of a bundle. The four letters alone can start any text.
+pub(super) fn starts(head: &[u8]) -> bool {
+    let [b'C', b'C', b'O', b'B', version @ 1..=3, 0, method, 0, ..] = *head else {
+        return head.starts_with(PLAIN_MAGIC);
+    };
+    let payload = head.get([20, 24, 32][usize::from(version) - 1]..).unwrap_or_default();
+    matches!((method, payload), (0, [0x78, ..]) | (1, [0x28, 0xb5, 0x2f, 0xfd, ..]))
+}
+
+/// The bundle at the start of `rest`, and the bytes that it takes. `None` where only its magic is there.
+pub(super) fn read_embedded(rest: Region<'_>, reading: &Reading) -> Result<Option<(Bundle, u64)>> {
+    let head = rest.head(64)?;
+    let is_decoy = || read_header(&mut BufReader::new(rest), rest.size()).is_err();
+    if !starts(&head) || (head.starts_with(PLAIN_MAGIC) && is_decoy()) {
+        return Ok(None);
     }
-    Ok(None)
+    let (stored, size) = Stored::locate(rest, &Allowance::to_expand(rest.size()), reading)?;
+    Ok(Some((stored.read(reading)?, size)))
 }
 
 /// A bundle as it lies in the section.
@@ -109,7 +92,7 @@ struct Stored<'a> {
 
 impl<'a> Stored<'a> {
     /// The bundle at the start of `rest`, and the bytes that it takes there.
-    fn locate(mut rest: Region<'a>, allowance: &mut u64) -> Result<(Self, u64)> {
+    fn locate(mut rest: Region<'a>, allowance: &Allowance, reading: &Reading) -> Result<(Self, u64)> {
         if !rest.head(4)?.starts_with(COMPRESSED_MAGIC) {
             let (entries, header_size) = read_header(&mut BufReader::new(rest), rest.size())?;
             let size = entries.iter().map(|entry| entry.offset + entry.size).fold(header_size, u64::max);
@@ -131,9 +114,10 @@ impl<'a> Stored<'a> {
             _ => bail!("its compressed format has version {version}, and hipwheel reads 1 to 3"),
         };
         let hash = field(&mut rest)?;
-        *allowance = allowance.checked_sub(raw_size).with_context(|| {
+        allowance.take(raw_size).ok().with_context(|| {
             format!("it claims to expand to {}, which is past the limit for its library", ByteSize(raw_size))
         })?;
+        reading.expand(raw_size)?;
 
         let header_size = rest.stream_position()?;
         let payload_size = match total {
@@ -141,6 +125,7 @@ impl<'a> Stored<'a> {
             Some(total) => bail!("it claims {total} bytes, and the section has {} left", rest.size()),
             // Version 1 does not say where it ends; only the decoder knows.
             None => {
+                let _room = Room::wait_for(raw_size);
                 let mut input = BufReader::new(rest.after(header_size)?);
                 io::copy(&mut decoder(packing, &mut input)?.take(raw_size + 1), &mut io::sink())?;
                 input.stream_position()?
@@ -150,29 +135,32 @@ impl<'a> Stored<'a> {
         Ok((Self { packing, payload, raw_size, hash }, header_size + payload_size))
     }
 
-    fn read(&self, depth: Depth) -> Result<Bundle> {
+    fn read(&self, reading: &Reading) -> Result<Bundle> {
         interrupt::check()?;
-        let mut input = BufReader::with_capacity(1 << 16, self.payload);
-        let md5 = (self.packing != Packing::Plain).then(Md5::new);
+        reading.keep(2 * size_of::<Bundle>())?;
+        let is_plain = self.packing == Packing::Plain;
+        let _room = (!is_plain).then(|| Room::wait_for(self.raw_size));
+        let mut input = BufReader::with_capacity(if is_plain { 1 << 12 } else { 1 << 16 }, self.payload);
+        let md5 = (!is_plain).then(Md5::new);
         let mut stream = Stream { inner: decoder(self.packing, &mut input)?, position: 0, md5 };
         let (entries, _) = read_header(&mut stream, self.raw_size)?;
         let mut code_objects = Vec::new();
         for entry in entries.iter().filter(|entry| entry.size > 0) {
             let Some(architecture) = architecture_of(&entry.id) else { continue };
-            let scan = match (depth, self.packing) {
-                (Depth::Listing, _) => Ok(Scan::default()),
-                (Depth::Full, Packing::Plain) => {
-                    truncation::scan(&architecture, self.payload.part(entry.offset, entry.size)?)
+            let blame = format!("the code for {architecture} is corrupt");
+            let object = match reading.depth {
+                Depth::Listing => Ok(CodeObject::listed(architecture, entry.size, reading)?),
+                _ if is_plain => {
+                    CodeObject::named(architecture, self.payload.part(entry.offset, entry.size)?, reading)
                 }
-                (Depth::Full, _) => {
+                _ => {
                     stream.skip_to(entry.offset)?;
-                    truncation::scan(&architecture, Spool::fill(&mut stream, entry.size)?.region())
+                    CodeObject::named(architecture, Spool::fill(&mut stream, entry.size)?.region(), reading)
                 }
             };
-            let scan = scan.with_context(|| format!("the code for {architecture} is corrupt"))?;
-            code_objects.push(CodeObject { architecture, size: entry.size, scan });
+            code_objects.push(object.context(blame)?);
         }
-        if self.packing != Packing::Plain {
+        if !is_plain {
             stream.skip_to(self.raw_size)?;
             ensure!(
                 stream.read(&mut [0])? == 0,

@@ -4,8 +4,9 @@ use anyhow::{Context, Result, ensure};
 use object::read::elf::{FileHeader, SectionHeader, Sym};
 use object::{Endianness, FileKind, elf};
 
-use super::linkage::{Format, Layout, Linkage, SymbolVersion};
+use super::linkage::{Format, Layout, Section, SymbolVersion};
 use super::region::{Region, Tables, name_at};
+use super::segments::load_faults;
 use super::{PythonSymbols, printable};
 
 pub fn read<'a>(file: Region<'a>, tables: &Tables<'_>) -> Result<Layout<'a>> {
@@ -36,26 +37,42 @@ fn read_as<'a, Elf: FileHeader<Endian = Endianness>>(
         elf::EM_LOONGARCH => "loongarch64",
         _ => "an unknown processor",
     };
-    let mut layout =
-        Layout { linkage: Linkage::empty(Format::Elf, machine), device_code: Vec::new(), kpack: false };
+    let mut layout = Layout::empty(Format::Elf, machine);
+    let mut is_debug_info = false;
     for section in sections.iter().skip(1) {
         let name = sections.section_name(endian, section)?;
         let (offset, size) = section.file_range(endian).unwrap_or_default();
         let contents = file.part(offset, size).with_context(|| format!("section {}", printable(name)))?;
+        let has_flag = |flag: elf::SectionFlags| section.sh_flags(endian).0 & flag.0 != 0;
         match name {
-            b".hip_fatbin" if size > 0 => layout.device_code.push(contents),
-            b".rocm_kpack_ref" => layout.kpack = true,
+            b".rocm_kpack_ref" => layout.kpack_reference = Some(contents),
+            b".text" | b".dynamic" if section.sh_type(endian) == elf::SHT_NOBITS => is_debug_info = true,
+            _ if size == 0 => {}
+            b".hip_fatbin" => {
+                ensure!(
+                    layout.fat_binaries.replace(contents).is_none(),
+                    "it has several .hip_fatbin sections"
+                );
+            }
+            b".nv_fatbin" => layout.cuda.push(contents),
+            b".note.gnu.build-id" => layout.build_id = Some(contents.head(256)?),
+            _ if section.sh_type(endian) == elf::SHT_PROGBITS && !name.starts_with(b".debug") => {
+                let address =
+                    if has_flag(elf::SHF_ALLOC) { section.sh_addr(endian).into() } else { u64::MAX };
+                layout.sections.push(Section { address, contents, is_code: has_flag(elf::SHF_EXECINSTR) });
+            }
             _ => {}
         }
     }
-    ensure!(layout.device_code.len() <= 1, "it has several .hip_fatbin sections");
 
+    let mut is_pie = false;
     let linkage = &mut layout.linkage;
     let dynamic = sections.dynamic_table(endian, tables)?;
     for entry in dynamic.iter() {
         let text = || dynamic.string(entry).map(printable);
         match entry.tag {
             elf::DT_NEEDED => linkage.needed.push(text()?),
+            elf::DT_FLAGS_1 => is_pie = entry.val & elf::DF_1_PIE.0 != 0,
             elf::DT_SONAME => linkage.soname = Some(text()?),
             elf::DT_RUNPATH | elf::DT_RPATH if !text()?.is_empty() => {
                 linkage.runpaths.extend(text()?.split(':').map(str::to_owned));
@@ -87,6 +104,10 @@ fn read_as<'a, Elf: FileHeader<Endian = Endianness>>(
                 None => {}
             }
         }
+    }
+    if !is_debug_info {
+        let segments = header.program_headers(endian, tables)?;
+        layout.load_faults = load_faults(header, endian, segments, file.size(), is_pie);
     }
     Ok(layout)
 }

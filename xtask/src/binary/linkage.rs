@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 
 use super::region::{Region, Spool, Tables};
-use super::{PythonSymbols, elf, pe};
+use super::{LoadFault, PythonSymbols, elf, pe};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -80,12 +80,45 @@ impl Linkage {
 /// What a library's tables say.
 pub(super) struct Layout<'a> {
     pub linkage: Linkage,
-    pub device_code: Vec<Region<'a>>,
-    pub kpack: bool,
+    pub fat_binaries: Option<Region<'a>>,
+    pub cuda: Vec<Region<'a>>,
+    pub kpack_reference: Option<Region<'a>>,
+    /// The other sections that are loaded, by address.
+    pub sections: Vec<Section<'a>>,
+    pub load_faults: Vec<LoadFault>,
+    pub build_id: Option<Vec<u8>>,
+}
+
+pub(super) struct Section<'a> {
+    pub address: u64,
+    pub contents: Region<'a>,
+    pub is_code: bool,
 }
 
 impl<'a> Layout<'a> {
+    pub fn empty(format: Format, machine: &'static str) -> Self {
+        Self {
+            linkage: Linkage::empty(format, machine),
+            fat_binaries: None,
+            cuda: Vec::new(),
+            kpack_reference: None,
+            sections: Vec::new(),
+            load_faults: Vec::new(),
+            build_id: None,
+        }
+    }
+
     pub fn read(file: Region<'a>) -> Result<Self> {
+        let mut layout = Self::read_tables(file)?;
+        layout.sections.sort_by_key(|section| section.address);
+        // Sections that share their bytes would have them searched again and again.
+        let searched = layout.sections.iter().map(|section| &section.contents).chain(&layout.cuda);
+        let size = searched.map(Region::size).fold(0, u64::saturating_add);
+        ensure!(size <= file.size().saturating_mul(2), "its sections overlap");
+        Ok(layout)
+    }
+
+    fn read_tables(file: Region<'a>) -> Result<Self> {
         match Format::of(&file.head(4)?) {
             Some(Format::Elf) => Tables::read(file, |tables| elf::read(file, tables))
                 .context("the ELF file is truncated or corrupt"),

@@ -1,92 +1,117 @@
-//! Reads ELF and PE libraries and the offload bundles in them, in process and in bounded memory.
+//! Reads ELF and PE files and the device code in and beside them, in process and in bounded memory.
 //!
 //! Every size in a file is a claim: nothing is allocated or skipped on its word alone.
 
 mod bundle;
+mod code_object;
+mod cuda;
+mod device_code;
 mod elf;
+mod embedded;
 pub mod isa;
+mod kernel;
+mod kind;
+mod kpack;
 mod linkage;
+mod msgpack;
 mod name;
 mod pe;
+mod processor;
 mod python;
+mod reading;
 mod region;
+mod registration;
+mod segments;
+mod stub;
 mod truncation;
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 
-pub use bundle::{Bundle, CodeObject, Packing, read_bundles};
+pub use bundle::{Bundle, Packing, read_bundles};
+pub use code_object::{CodeObject, KernelId, Roster};
+pub use cuda::CudaArchitecture;
+pub use device_code::DeviceCode;
+pub use kernel::{Kernel, demangle, read_kernels};
+pub use kind::{Kind, LooseKind, Parsed};
 pub use linkage::{Format, Linkage, SymbolVersion};
 pub use name::{is_library_name, is_native_name};
 pub use python::PythonSymbols;
+pub use reading::{Depth, Reading, WORKERS};
 pub use region::{Region, Spool};
+pub use registration::MissingKernel;
+pub use segments::LoadFault;
+pub use stub::Stub;
 pub use truncation::Scan;
 
 use linkage::Layout;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Depth {
-    /// Enough to say what is there.
-    Listing,
-    /// Also decodes the instructions, and hashes every member of a wheel.
-    Full,
-}
-
-/// How many libraries, and how many bundles, are read at once. The cap is what bounds memory.
-pub fn workers() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from).min(4)
-}
-
-/// What a native library needs and holds.
+/// What a library, an extension module or a program needs and holds.
 #[derive(Debug, Clone)]
 pub struct Binary {
     pub linkage: Linkage,
-    /// One for each source file with device code.
-    pub bundles: Vec<Bundle>,
-    /// The device code is kept in separate `.kpack` files.
+    pub code: DeviceCode,
+    /// Its fat binaries were moved to `.kpack` archives.
     pub kpack: bool,
+    /// The name that it has in those archives.
+    pub kpack_name: Option<String>,
+    /// Only at [`Depth::Full`].
+    pub missing_kernels: Vec<MissingKernel>,
+    pub load_faults: Vec<LoadFault>,
+    /// The linker's hash of the file, which stays when a repair tool renames or strips it.
+    pub build_id: Option<Vec<u8>>,
 }
 
 impl Binary {
-    pub fn read(file: Region<'_>, depth: Depth) -> Result<Self> {
-        let Layout { linkage, device_code, kpack } = Layout::read(file)?;
-        let mut bundles = Vec::new();
+    pub fn read(file: Region<'_>, reading: &Reading) -> Result<Self> {
+        let layout = Layout::read(file)?;
+        let Linkage { needed, runpaths, versions, python, .. } = &layout.linkage;
+        let names = needed.iter().chain(runpaths).chain(&python.modules);
+        let names = names.chain(versions.iter().flat_map(|version| [&version.library, &version.name]));
+        reading.keep(names.map(|name| name.len() + 32).sum())?;
+
+        let (mut code, kpack) = (DeviceCode::default(), layout.kpack_reference.is_some());
         // The kpack tool leaves the section behind, emptied.
-        for section in device_code.into_iter().filter(|_| !kpack) {
-            bundles.extend(read_bundles(section, depth)?);
+        if let Some(section) = layout.fat_binaries.filter(|_| !kpack) {
+            code.bundles = read_bundles(section, reading)?;
         }
-        Ok(Self { linkage, bundles, kpack })
+        for section in &layout.cuda {
+            cuda::add(&mut code.cuda, cuda::read_fat_binaries(*section)?)?;
+        }
+        for section in &layout.sections {
+            embedded::search(section.contents, reading, &mut code)?;
+        }
+        Ok(Self {
+            missing_kernels: registration::missing_kernels(&layout, &code, reading)?,
+            kpack_name: layout.kpack_reference.and_then(|section| kpack::read_reference(section).ok()),
+            linkage: layout.linkage,
+            load_faults: layout.load_faults,
+            build_id: layout.build_id,
+            code,
+            kpack,
+        })
     }
 
     pub fn of_file(path: &Path) -> Result<Self> {
         let file = Spool::open(path)?;
-        Self::read(file.region(), Depth::Listing).with_context(|| format!("cannot read {}", path.display()))
+        let read = Self::read(file.region(), &Reading::new(Depth::Listing, file.region().size()));
+        read.with_context(|| format!("cannot read {}", path.display()))
     }
 
-    pub fn code_objects(&self) -> impl Iterator<Item = &CodeObject> {
-        self.bundles.iter().flat_map(|bundle| &bundle.code_objects)
-    }
-
-    /// Uncompressed bytes of device code, by target id.
-    pub fn code_sizes(&self) -> BTreeMap<&str, u64> {
-        let mut sizes = BTreeMap::new();
-        for object in self.code_objects() {
-            *sizes.entry(object.architecture.as_str()).or_default() += object.size;
-        }
-        sizes
-    }
-
-    /// The target ids in any bundle, oldest GPU first.
+    /// The target ids of all its code for AMD GPUs, oldest GPU first.
     pub fn architectures(&self) -> Vec<String> {
-        in_gpu_order(self.code_objects().map(|object| object.architecture.as_str()))
+        self.code.architectures()
     }
 }
 
-/// The target ids of a library's device code.
+/// The target ids of the AMD device code in any file: a library, a program, a code object or an archive.
+///
+/// The list is empty for a file that holds none, such as a host library or a text. A file that should be
+/// native, by its name or its first bytes, and cannot be read is an error.
 pub fn architectures_of_file(path: &Path) -> Result<Vec<String>> {
-    Ok(Binary::of_file(path)?.architectures())
+    let parsed = Parsed::of_file(path, Depth::Listing)?;
+    Ok(parsed.map(|parsed| parsed.code().architectures()).unwrap_or_default())
 }
 
 /// Drops repeats and sorts as people expect: gfx90a before gfx1100, and generic targets last.

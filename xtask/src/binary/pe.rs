@@ -1,10 +1,10 @@
 //! The tables of a Windows library.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use object::read::pe::{ImageNtHeaders, SectionTable, optional_header_magic};
 use object::{LittleEndian as LE, ReadRef, U32, pe};
 
-use super::linkage::{Format, Layout, Linkage};
+use super::linkage::{Format, Layout, Section};
 use super::region::{Region, Tables};
 use super::{PythonSymbols, printable};
 
@@ -20,30 +20,35 @@ fn read_as<'a, Pe: ImageNtHeaders>(file: Region<'a>, tables: &Tables<'_>) -> Res
     let (headers, directories) = Pe::parse(tables, &mut offset)?;
     let sections = headers.sections(tables, offset)?;
     // Each address is looked up in this table, and Windows loads no image with more.
-    anyhow::ensure!(sections.len() <= 96, "it has more than 96 sections");
+    ensure!(sections.len() <= 96, "it has more than 96 sections");
     let machine = match headers.file_header().machine.get(LE) {
         pe::IMAGE_FILE_MACHINE_AMD64 => "x86_64",
         pe::IMAGE_FILE_MACHINE_I386 => "i686",
         pe::IMAGE_FILE_MACHINE_ARM64 => "aarch64",
         _ => "an unknown processor",
     };
-    let mut layout =
-        Layout { linkage: Linkage::empty(Format::Pe, machine), device_code: Vec::new(), kpack: false };
+    let mut layout = Layout::empty(Format::Pe, machine);
     for section in sections.iter() {
         // An image keeps only the first eight letters of a section's name.
         let name = section.raw_name();
         let stored = file
             .part(section.pointer_to_raw_data.get(LE).into(), section.size_of_raw_data.get(LE).into())
             .with_context(|| format!("section {}", printable(name)))?;
+        let contents = stored.part(0, section.pe_file_range().1.into())?;
         match name {
-            b".hip_fat" if stored.size() > 0 => {
-                layout.device_code.push(stored.part(0, section.pe_file_range().1.into())?);
+            b".kpackrf" => layout.kpack_reference = Some(contents),
+            _ if stored.size() == 0 => {}
+            b".hip_fat" => {
+                ensure!(layout.fat_binaries.replace(contents).is_none(), "it has several .hip_fat sections");
             }
-            b".kpackrf" => layout.kpack = true,
-            _ => {}
+            b".nv_fatb" => layout.cuda.push(contents),
+            _ => layout.sections.push(Section {
+                address: section.virtual_address.get(LE).into(),
+                contents,
+                is_code: section.characteristics.get(LE).0 & pe::IMAGE_SCN_MEM_EXECUTE.0 != 0,
+            }),
         }
     }
-    anyhow::ensure!(layout.device_code.len() <= 1, "it has several .hip_fat sections");
     if let Some(imports) = directories.get(pe::IMAGE_DIRECTORY_ENTRY_IMPORT) {
         let names = imported(tables, &sections, imports.virtual_address.get(LE));
         layout.linkage.needed = names.context("its import table lies outside the file")?;

@@ -1,5 +1,6 @@
 //! Bytes that are in memory when they are few and in a file when they are many.
 
+use std::borrow::Cow;
 use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Seek, SeekFrom};
@@ -10,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use object::{ReadCache, ReadRef};
 
 /// Anything larger goes to a temporary file.
-const MAX_IN_MEMORY: u64 = 32 << 20;
+pub(super) const MAX_IN_MEMORY: u64 = 32 << 20;
 /// For one file's headers, names and symbols together.
 const MAX_TABLE_BYTES: u64 = 128 << 20;
 
@@ -76,7 +77,7 @@ impl<'a> From<&'a [u8]> for Region<'a> {
     }
 }
 
-impl Region<'_> {
+impl<'a> Region<'a> {
     pub fn size(&self) -> u64 {
         self.end - self.start
     }
@@ -98,6 +99,48 @@ impl Region<'_> {
         let mut bytes = vec![0; count.min(self.size()) as usize];
         Self { position: 0, ..*self }.read_exact(&mut bytes)?;
         Ok(bytes)
+    }
+
+    /// All of it. The caller has checked that it is not too large.
+    pub(super) fn contents(&self) -> io::Result<Cow<'a, [u8]>> {
+        self.in_memory().map_or_else(|| self.head(self.size()).map(Cow::Owned), |bytes| Ok(bytes.into()))
+    }
+
+    fn in_memory(&self) -> Option<&'a [u8]> {
+        match self.store {
+            Store::Memory(bytes) => Some(&bytes[self.start as usize..self.end as usize]),
+            Store::File(_) => None,
+        }
+    }
+
+    /// The offset of the first byte from `offset` on that is not zero.
+    pub(super) fn skip_zeros(&self, mut offset: u64) -> Result<Option<u64>> {
+        static ZEROS: [u8; 4096] = [0; 4096];
+        while offset < self.size() {
+            let block = self.part(offset, (4096 - offset % 4096).min(self.size() - offset))?.contents()?;
+            if *block != ZEROS[..block.len()] {
+                return Ok(block.iter().position(|byte| *byte != 0).map(|index| offset + index as u64));
+            }
+            offset += block.len() as u64;
+        }
+        Ok(None)
+    }
+
+    /// Each place where one of `needles` starts, in order, with the needle's index.
+    pub(super) fn find(&self, needles: &[&[u8]], limit: usize) -> Result<Vec<(u64, usize)>> {
+        const BLOCK: u64 = 256 << 10;
+        let overlap = needles.iter().map(|needle| needle.len() as u64).max().unwrap_or(0);
+        let mut found = Vec::new();
+        for start in (0..self.size()).step_by(BLOCK as usize) {
+            let block = self.part(start, (BLOCK + overlap).min(self.size() - start))?.contents()?;
+            for (index, needle) in needles.iter().enumerate() {
+                let places = memchr::memmem::find_iter(&block, needle).map(|at| at as u64);
+                found.extend(places.filter(|at| *at < BLOCK).map(|at| (start + at, index)));
+            }
+            ensure!(found.len() <= limit, "a section has more than the limit of {limit} places to examine");
+        }
+        found.sort_unstable();
+        Ok(found)
     }
 }
 
@@ -140,19 +183,20 @@ pub(super) fn name_at(table: &[u8], offset: usize, limit: usize) -> Option<&[u8]
 
 /// Serves the `object` crate only the tables that it asks for, and no more of them than the limit.
 pub(super) struct Tables<'a> {
+    file: Region<'a>,
     cache: ReadCache<Region<'a>>,
     spent: Cell<u64>,
 }
 
 impl<'a> Tables<'a> {
     pub fn read<T>(file: Region<'a>, parse: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
-        let tables = Self { cache: ReadCache::new(file), spent: Cell::new(0) };
+        let tables = Self { file, cache: ReadCache::new(file), spent: Cell::new(0) };
         let parsed = parse(&tables);
         ensure!(tables.spent.get() <= MAX_TABLE_BYTES, "its tables claim more than the limit of 128 MiB");
         parsed
     }
 
-    fn spend(&self, bytes: u64) -> Result<(), ()> {
+    pub fn spend(&self, bytes: u64) -> Result<(), ()> {
         self.spent.set(self.spent.get().saturating_add(bytes));
         if self.spent.get() <= MAX_TABLE_BYTES { Ok(()) } else { Err(()) }
     }
@@ -165,7 +209,10 @@ impl<'a> ReadRef<'a> for &'a Tables<'_> {
 
     fn read_bytes_at(self, offset: u64, size: u64) -> Result<&'a [u8], ()> {
         self.spend(size)?;
-        (&self.cache).read_bytes_at(offset, size)
+        match self.file.in_memory() {
+            Some(bytes) => bytes.read_bytes_at(offset, size),
+            None => (&self.cache).read_bytes_at(offset, size),
+        }
     }
 
     fn read_bytes_at_until(self, range: Range<u64>, delimiter: u8) -> Result<&'a [u8], ()> {

@@ -5,16 +5,11 @@
 //! each value is followed from where it was made, through copies and along every branch.
 
 use std::collections::{BTreeMap, BTreeSet};
-
-use anyhow::{Result, ensure};
-use object::read::elf::{FileHeader, SectionHeader, Sym};
-use object::{LittleEndian as LE, SymbolIndex, elf};
+use std::sync::Arc;
 
 use super::isa::{self, Flow, Isa, Operation, Write};
-use super::printable;
-use super::region::{Region, Tables};
 
-const MAX_FUNCTION_BYTES: u64 = 16 << 20;
+pub(super) const MAX_FUNCTION_BYTES: u64 = 16 << 20;
 const MAX_BRANCH_TARGETS: usize = 100_000;
 /// Each pass carries what is known once more around the loops.
 const MAX_PASSES: usize = 16;
@@ -23,69 +18,13 @@ const MAX_PASSES: usize = 16;
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Scan {
     /// Truncating lane moves, by the symbol of the kernel or function.
-    pub truncations: BTreeMap<String, usize>,
+    pub truncations: BTreeMap<Arc<str>, usize>,
     /// Some code could not be followed.
     pub incomplete: bool,
 }
 
-pub fn scan(architecture: &str, code_object: Region<'_>) -> Result<Scan> {
-    let processor = architecture.split(':').next().unwrap_or_default();
-    let magic = code_object.head(4)?;
-    // SPIR-V and bitcode are compiled on the user's machine, and gfx6 and gfx7 have no DPP.
-    let older = ["gfx6", "gfx7"].iter().any(|major| processor.starts_with(major));
-    if !processor.starts_with("gfx") || magic == b"BC\xc0\xde" || older {
-        return Ok(Scan::default());
-    }
-    ensure!(magic == elf::ELFMAG, "it is not an ELF code object");
-    match Isa::of(processor) {
-        Some(isa) => Tables::read(code_object, |tables| scan_functions(isa, code_object, tables)),
-        None => Ok(Scan { incomplete: true, ..Scan::default() }),
-    }
-}
-
-fn scan_functions(isa: Isa, code_object: Region<'_>, tables: &Tables<'_>) -> Result<Scan> {
-    let header = elf::FileHeader64::<LE>::parse(tables)?;
-    ensure!(header.e_machine(header.endian()?) == elf::EM_AMDGPU, "it is not code for an AMD GPU");
-    let sections = header.sections(LE, tables)?;
-    let mut symbols = sections.symbols(LE, tables, elf::SHT_SYMTAB)?;
-    if symbols.is_empty() {
-        symbols = sections.symbols(LE, tables, elf::SHT_DYNSYM)?;
-    }
-
-    let mut functions = Vec::new();
-    for (index, symbol) in symbols.enumerate().filter(|(_, symbol)| symbol.st_type() == elf::STT_FUNC) {
-        let Some(section) = symbols.symbol_section(LE, symbol, index)? else { continue };
-        let section = sections.section(section)?;
-        let offset =
-            symbol.st_value(LE).wrapping_sub(section.sh_addr(LE)).wrapping_add(section.sh_offset(LE));
-        functions.push((offset, symbol.st_size(LE), index.0));
-    }
-    functions.sort_unstable();
-
-    let (mut scan, mut end) = (Scan::default(), 0);
-    for (offset, size, index) in functions {
-        // An alias of the function before.
-        if offset < end {
-            continue;
-        }
-        let function = code_object.part(offset, size)?;
-        end = offset + size;
-        let code = if size <= MAX_FUNCTION_BYTES { Some(function.head(size)?) } else { None };
-        match code.and_then(|code| count_in(isa, &code)) {
-            None => scan.incomplete = true,
-            Some(0) => {}
-            Some(count) => {
-                let name = symbols.symbol_name(LE, symbols.symbol(SymbolIndex(index))?);
-                let name = name.map_or_else(|_| format!("the kernel at {offset:#x}"), printable);
-                *scan.truncations.entry(name).or_default() += count;
-            }
-        }
-    }
-    Ok(scan)
-}
-
 /// The truncating lane moves in one function, or `None` if it cannot be decoded.
-fn count_in(isa: Isa, code: &[u8]) -> Option<usize> {
+pub(super) fn count_in(isa: Isa, code: &[u8]) -> Option<usize> {
     if !may_use_dpp(code) {
         return Some(0);
     }
@@ -123,17 +62,12 @@ fn count_in(isa: Isa, code: &[u8]) -> Option<usize> {
 
 /// A quick look that spares most functions the decoder: is any word shaped like VOP1 or VOP3 with DPP?
 fn may_use_dpp(code: &[u8]) -> bool {
-    let mut at = 0;
-    while at + 4 <= code.len() {
-        if isa::selects_dpp(code[at] as u32)
+    memchr::memchr3_iter(isa::DPP[0], isa::DPP[1], isa::DPP[2], code).any(|at| {
+        at % 4 == 0
+            && at + 4 <= code.len()
             && code[at + 1] & 1 == 0
             && (code[at + 3] >> 1 == 0x3f || (at > 0 && code[at - 1] >> 2 == 0x35))
-        {
-            return true;
-        }
-        at += 4;
-    }
-    false
+    })
 }
 
 /// A float that was rounded on purpose, so that converting it loses nothing.

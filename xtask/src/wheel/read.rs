@@ -11,7 +11,8 @@ use zip::ZipArchive;
 
 use crate::artifact::record;
 use crate::binary::{
-    Binary, Depth, Format, Region, Spool, is_library_name, is_native_name, printable, workers,
+    Binary, Depth, DeviceCode, Kind, LooseKind, Parsed, Reading, Region, Spool, WORKERS, is_library_name,
+    printable,
 };
 use crate::python::WheelName;
 use crate::rocm::Os;
@@ -52,6 +53,8 @@ pub struct Member {
 #[derive(Debug)]
 pub enum Contents {
     Library(Box<Binary>),
+    /// A file that holds only device code.
+    Loose(LooseKind, Box<DeviceCode>),
     /// RECORD, WHEEL, METADATA or a library's record.
     Metadata(Vec<u8>),
     /// Anything else, and whatever was not asked for.
@@ -67,6 +70,15 @@ pub fn base_name(path: &str) -> &str {
 impl Member {
     pub fn file_name(&self) -> &str {
         base_name(&self.path)
+    }
+
+    /// For a library or a file of device code.
+    pub fn code(&self) -> Option<&DeviceCode> {
+        match &self.contents {
+            Contents::Library(binary) => Some(&binary.code),
+            Contents::Loose(_, code) => Some(code),
+            _ => None,
+        }
     }
 }
 
@@ -100,23 +112,24 @@ impl Wheel {
 
         // Plain threads: a rayon worker that waits for a library's bundles would start on further libraries.
         entries.sort_by_key(|entry| entry.size);
+        let reading = Reading::new(depth, file.size());
         let queue = Mutex::new(entries);
         let next = || queue.lock().expect("popping does not panic").pop();
         let work = || -> Vec<Member> {
             let mut archive = archive.clone();
             let read = |entry: Entry| {
                 let mut sha256 = None;
-                let contents = match wanted(&entry.path).then(|| entry.read(&mut archive, depth, &mut sha256))
-                {
-                    Some(read) => read.unwrap_or_else(|error| Contents::Unreadable(format!("{error:#}"))),
-                    None => Contents::Other,
-                };
+                let contents =
+                    match wanted(&entry.path).then(|| entry.read(&mut archive, &reading, &mut sha256)) {
+                        Some(read) => read.unwrap_or_else(|error| Contents::Unreadable(format!("{error:#}"))),
+                        None => Contents::Other,
+                    };
                 Member { path: entry.path, size: entry.size, sha256, contents }
             };
             std::iter::from_fn(next).map(read).collect()
         };
         let mut members: Vec<Member> = std::thread::scope(|scope| {
-            let threads: Vec<_> = (0..workers()).map(|_| scope.spawn(work)).collect();
+            let threads: Vec<_> = (0..WORKERS).map(|_| scope.spawn(work)).collect();
             threads.into_iter().flat_map(|thread| thread.join().expect("a reader does not panic")).collect()
         });
         interrupt::check()?;
@@ -241,39 +254,22 @@ impl Entry {
         }
     }
 
-    /// Whether this is host code. Object files and loose GPU code objects are ELF too.
-    fn is_native(&self, head: &[u8]) -> bool {
-        match Format::of(head) {
-            Some(Format::Elf) if matches!(head.get(18..20), Some([224 | 190, 0])) => false,
-            Some(Format::Elf) => {
-                is_native_name(&self.path) || matches!(head.get(16..18), Some([2 | 3, 0] | [0, 2 | 3]))
-            }
-            _ => is_native_name(&self.path) && !self.is_link && !self.is_linker_script(head),
-        }
-    }
-
-    /// Wheels cannot hold links, so `libx.so` is often the text `INPUT(libx.so.1)`.
-    fn is_linker_script(&self, head: &[u8]) -> bool {
-        ["INPUT", "GROUP", "/*"].iter().any(|start| head.trim_ascii_start().starts_with(start.as_bytes()))
-    }
-
     fn read(
         &self,
         archive: &mut ZipArchive<Region<'_>>,
-        depth: Depth,
+        reading: &Reading,
         sha256: &mut Option<[u8; 32]>,
     ) -> Result<Contents> {
         interrupt::check()?;
-        let hasher = (depth == Depth::Full).then(Sha256::new);
+        let hasher = (reading.depth == Depth::Full).then(Sha256::new);
         let mut source = Checked { inner: &mut archive.by_index(self.index)?, left: self.size, hasher };
         let mut head = Vec::new();
-        (&mut source).take(64).read_to_end(&mut head)?;
-        let native = self.is_native(&head);
-        if !native && !self.is_metadata() && depth == Depth::Listing {
+        (&mut source).take(Kind::HEAD).read_to_end(&mut head)?;
+        let kind = if self.is_link { None } else { Kind::of(&self.path, &head)? };
+        let native = kind.is_some();
+        if !native && !self.is_metadata() && reading.depth != Depth::Full {
             return Ok(Contents::Other);
         }
-        ensure!(!native || self.size > 0, "the file is empty");
-        ensure!(!native || Format::of(&head).is_some(), "it is neither an ELF nor a PE library");
         let allowance = if native { LIBRARY_ALLOWANCE } else { MEMBER_ALLOWANCE };
         let limit = allowance.max(self.packed.saturating_mul(MAX_RATIO));
         let [size, packed, shown] = [self.size, self.packed, limit].map(ByteSize);
@@ -285,10 +281,12 @@ impl Entry {
             source.read_to_end(&mut head)?;
         }
         // The archive checks the CRC only at the end.
-        io::copy(&mut BufReader::with_capacity(1 << 17, &mut source), &mut io::sink())?;
+        let buffer = source.left.clamp(1, 1 << 17) as usize;
+        io::copy(&mut BufReader::with_capacity(buffer, &mut source), &mut io::sink())?;
         *sha256 = source.hasher.map(|hasher| hasher.finalize().into());
-        Ok(match spool {
-            Some(spool) => Contents::Library(Box::new(Binary::read(spool.region(), depth)?)),
+        Ok(match kind.zip(spool).map(|(kind, spool)| kind.read(spool.region(), reading)).transpose()? {
+            Some(Parsed::Host(binary)) => Contents::Library(binary),
+            Some(Parsed::Loose(kind, code)) => Contents::Loose(kind, code),
             None if self.is_metadata() => Contents::Metadata(head),
             None => Contents::Other,
         })

@@ -20,7 +20,7 @@ pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
             let message = describe(&sites);
             findings.push(Finding { sites, ..Finding::error(RULE, library.path(), message, FIX) });
         }
-        let unchecked = library.binary.code_objects().filter(|object| object.scan.incomplete);
+        let unchecked = library.binary.code.code_objects().filter(|object| object.scan.incomplete);
         let unchecked = in_gpu_order(unchecked.map(|object| object.architecture.as_str()));
         if !unchecked.is_empty() {
             let message = format!(
@@ -38,10 +38,10 @@ pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
 }
 
 fn sites(binary: &Binary) -> Vec<Site> {
-    let of_each = binary.code_objects().flat_map(|object| {
+    let of_each = binary.code.code_objects().flat_map(|object| {
         object.scan.truncations.iter().map(|(kernel, count)| Site {
             architecture: object.architecture.clone(),
-            kernel: kernel.clone(),
+            kernel: kernel.to_string(),
             count: *count,
         })
     });

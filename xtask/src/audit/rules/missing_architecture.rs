@@ -64,7 +64,7 @@ fn planned(subject: &Subject<'_>, library: &NativeFile<'_>) -> BTreeSet<GpuTarge
 fn gaps(binary: &Binary, wanted: &BTreeSet<GpuTarget>) -> Option<String> {
     // Nearly all bundles hold the same list, so each list is judged once.
     let mut lists: BTreeMap<Vec<&str>, usize> = BTreeMap::new();
-    for bundle in &binary.bundles {
+    for bundle in &binary.code.bundles {
         *lists.entry(bundle.code_objects.iter().map(|it| it.architecture.as_str()).collect()).or_default() +=
             1;
     }
@@ -77,7 +77,7 @@ fn gaps(binary: &Binary, wanted: &BTreeSet<GpuTarget>) -> Option<String> {
     by_lacking.remove(&0);
     let describe = |(lacking, gpus): (&usize, &Vec<String>)| {
         let gpus = in_gpu_order(gpus.iter().map(String::as_str)).join(" ");
-        match binary.bundles.len() {
+        match binary.code.bundles.len() {
             all if all == *lacking => format!("absent from the library: {gpus}"),
             all => format!("absent from {lacking} of its {all} bundles: {gpus}"),
         }

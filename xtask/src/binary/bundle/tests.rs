@@ -71,7 +71,7 @@ fn section(bundles: &[(Packing, Entries)]) -> Vec<u8> {
 }
 
 fn read(bytes: &[u8]) -> Result<Vec<Bundle>> {
-    read_bundles(bytes.into(), Depth::Listing)
+    read_bundles(bytes.into(), &Reading::new(Depth::Listing, 0))
 }
 
 fn bundle() -> impl Strategy<Value = (Packing, Entries)> {
@@ -88,7 +88,7 @@ proptest! {
     fn what_is_written_is_read(bundles in vec(bundle(), 1..4)) {
         let expected = bundles.iter().map(|(packing, entries)| {
             let code_objects = entries.iter().map(|((_, id), code)| {
-                CodeObject { architecture: id.to_string(), size: code.len() as u64, scan: Scan::default() }
+                CodeObject { architecture: id.to_string(), size: code.len() as u64, ..CodeObject::default() }
             });
             Bundle { packing: *packing, code_objects: code_objects.collect() }
         });

@@ -62,9 +62,11 @@ const LITERAL: u32 = 255;
 const LITERAL_64: u32 = 254;
 const SDWA: u32 = 249;
 
-/// Whether a first source operand says that a DPP word follows.
-pub fn selects_dpp(operand: u32) -> bool {
-    matches!(operand, 250 | 233 | 234)
+/// The first source operands that say that a DPP word follows.
+pub const DPP: [u8; 3] = [250, 233, 234];
+
+fn selects_dpp(operand: u32) -> bool {
+    operand == DPP[0] as u32 || operand == DPP[1] as u32 || operand == DPP[2] as u32
 }
 
 fn bits(word: u32, high: u32, low: u32) -> u32 {

@@ -1,0 +1,153 @@
+//! A kernel's resources, as the compiler wrote them into its code object's metadata.
+
+use std::fmt;
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde::Deserialize;
+
+use super::Reading;
+use super::msgpack::{self, Bounded};
+
+const MAX_KERNELS: usize = 200_000;
+const MAX_ARGUMENTS: usize = 10_000;
+/// A longer name is shown as its symbol. A short symbol can stand for a name of any length.
+const MAX_DEMANGLED: usize = 16 << 10;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Kernel {
+    pub symbol: Arc<str>,
+    pub vgprs: u32,
+    pub agprs: u32,
+    pub sgprs: u32,
+    /// Bytes of static shared memory for each block.
+    pub lds: u32,
+    /// Bytes of private memory for each thread.
+    pub scratch: u32,
+    /// It recurses or calls through a pointer, so it needs more than `scratch`.
+    pub dynamic_stack: bool,
+    pub vgpr_spills: u32,
+    pub sgpr_spills: u32,
+    pub wave_size: u32,
+    /// It may call `printf`, `assert` or `malloc`, and cannot be launched without PCIe atomics.
+    pub hostcall: bool,
+}
+
+#[derive(Deserialize)]
+struct Metadata<'a> {
+    #[serde(rename = "amdhsa.kernels", default, borrow)]
+    kernels: Bounded<Described<'a>, MAX_KERNELS>,
+}
+
+/// Assembly written by hand leaves out what it likes.
+#[derive(Deserialize)]
+struct Described<'a> {
+    #[serde(rename = ".name")]
+    name: &'a str,
+    #[serde(rename = ".vgpr_count", default)]
+    vgprs: u32,
+    #[serde(rename = ".agpr_count", default)]
+    agprs: u32,
+    #[serde(rename = ".sgpr_count", default)]
+    sgprs: u32,
+    #[serde(rename = ".group_segment_fixed_size", default)]
+    lds: u32,
+    #[serde(rename = ".private_segment_fixed_size", default)]
+    scratch: u32,
+    #[serde(rename = ".uses_dynamic_stack", default)]
+    dynamic_stack: bool,
+    #[serde(rename = ".vgpr_spill_count", default)]
+    vgpr_spills: u32,
+    #[serde(rename = ".sgpr_spill_count", default)]
+    sgpr_spills: u32,
+    #[serde(rename = ".wavefront_size", default)]
+    wave_size: u32,
+    #[serde(rename = ".args", default, deserialize_with = "has_hostcall_buffer")]
+    hostcall: bool,
+}
+
+fn has_hostcall_buffer<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+    #[derive(Deserialize)]
+    struct Argument<'a> {
+        #[serde(rename = ".value_kind", default)]
+        kind: &'a str,
+    }
+    let arguments = Bounded::<Argument, MAX_ARGUMENTS>::deserialize(deserializer)?;
+    Ok(arguments.0.iter().any(|argument| argument.kind == "hidden_hostcall_buffer"))
+}
+
+/// The kernels of one `NT_AMDGPU_METADATA` note.
+pub fn read_kernels(note: &[u8], reading: &Reading) -> Result<Vec<Kernel>> {
+    let described = msgpack::parse::<Metadata>(note)?.kernels.0;
+    reading.keep(described.len() * size_of::<Kernel>())?;
+    let kernel = |it: &Described| {
+        Ok(Kernel {
+            symbol: reading.name(it.name.as_bytes())?,
+            vgprs: it.vgprs,
+            agprs: it.agprs,
+            sgprs: it.sgprs,
+            lds: it.lds,
+            scratch: it.scratch,
+            dynamic_stack: it.dynamic_stack,
+            vgpr_spills: it.vgpr_spills,
+            sgpr_spills: it.sgpr_spills,
+            wave_size: it.wave_size,
+            hostcall: it.hostcall,
+        })
+    };
+    described.iter().map(kernel).collect()
+}
+
+/// The target id that a note names.
+pub(super) fn read_target(note: &[u8]) -> Option<&str> {
+    #[derive(Deserialize)]
+    struct Target<'a> {
+        #[serde(rename = "amdhsa.target")]
+        id: &'a str,
+    }
+    let id = msgpack::parse::<Target>(note).ok()?.id;
+    Some(&id[id.find("gfx")?..]).filter(|id| id.len() <= 64)
+}
+
+/// `void fill<8>(int*)` for `_Z4fillILi8EEvPi`. Anything that is not a C++ symbol stays as it is.
+pub fn demangle(symbol: &str) -> String {
+    struct Limited(String);
+
+    impl fmt::Write for Limited {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            self.0.push_str(text);
+            if self.0.len() <= MAX_DEMANGLED { Ok(()) } else { Err(fmt::Error) }
+        }
+    }
+
+    let demangled = || {
+        let parsed = cpp_demangle::Symbol::new(symbol.as_bytes()).ok()?;
+        let mut name = Limited(String::new());
+        parsed.structured_demangle(&mut name, &cpp_demangle::DemangleOptions::new()).ok()?;
+        Some(name.0)
+    };
+    // Without the prefix, a kernel called `f` would be read as the type `float`.
+    let is_cpp = symbol.starts_with("_Z") && symbol.len() <= MAX_DEMANGLED;
+    is_cpp.then(demangled).flatten().unwrap_or_else(|| symbol.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_cpp_symbols_are_demangled() {
+        for (symbol, name) in [("_Z4fillILi8EEvPi", "void fill<8>(int*)"), ("f", "f"), ("_Z99cut", "_Z99cut")]
+        {
+            assert_eq!(demangle(symbol), name);
+        }
+    }
+
+    #[test]
+    fn a_symbol_that_doubles_with_each_argument_stays_a_symbol() {
+        let doubling: String = ('0'..='9').chain('A'..='Z').map(|n| format!("S_IS{n}_S{n}_E")).collect();
+        let symbol = format!("_Z1f1pIiiE{doubling}");
+        assert!(demangle(&symbol[..40]).starts_with("f(p<int, int>, p<p<"));
+        assert_eq!(demangle(&symbol), symbol);
+    }
+}
