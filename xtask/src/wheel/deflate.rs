@@ -1,92 +1,82 @@
-//! Deflates one large file on every core. It is cut into pieces of a fixed size, so the result does not depend
-//! on the number of cores.
-
-use std::io::{Read, Write};
+//! Deflate in chunks, so that one large library keeps every core busy.
+//!
+//! A chunk's bytes depend only on its content and on the window before it, never on the number of cores.
 
 use anyhow::{Result, ensure};
-use flate2::{Compress, Compression, Crc, FlushCompress};
-use rayon::prelude::*;
-use sha2::{Digest, Sha256};
+use flate2::{Compress, Compression, FlushCompress, Status};
 
-const PIECE: usize = 256 << 10;
-/// How many pieces are in memory at once.
-const BATCH: usize = 16;
+pub const CHUNK: usize = 256 << 10;
 /// How far back deflate can refer.
-const WINDOW: usize = 32 << 10;
-/// A final block with nothing in it.
-const END: [u8; 2] = [3, 0];
+pub const WINDOW: usize = 32 << 10;
+/// The part of a chunk that is compressed on trial.
+const SAMPLE: usize = 8 << 10;
 
-/// Of the bytes that were read.
-pub struct Sums {
-    pub sha256: [u8; 32],
-    pub crc: u32,
-    pub size: u64,
+/// Within a hundredth of the size that level 6 gives, and faster.
+const THOROUGH: u32 = 5;
+const QUICK: u32 = 2;
+const STORE: u32 = 0;
+
+/// A piece of a deflate stream. `before` is the content that precedes `chunk`, or the end of it.
+pub fn piece(before: &[u8], chunk: &[u8], is_last: bool) -> Result<Vec<u8>> {
+    deflate(before, chunk, level_for(chunk)?, is_last)
 }
 
-pub fn deflate(mut content: impl Read, level: u32, out: &mut impl Write) -> Result<Sums> {
-    let (mut hasher, mut crc, mut size) = (Sha256::new(), Crc::new(), 0);
-    let mut bytes = Vec::with_capacity(WINDOW + PIECE * BATCH);
-    loop {
-        bytes.drain(..bytes.len().saturating_sub(WINDOW));
-        let start = bytes.len();
-        if content.by_ref().take((PIECE * BATCH) as u64).read_to_end(&mut bytes)? == 0 {
-            out.write_all(&END)?;
-            return Ok(Sums { sha256: hasher.finalize().into(), crc: crc.sum(), size });
-        }
-        let compress = |at: usize| {
-            piece(&bytes[at.saturating_sub(WINDOW)..at], &bytes[at..bytes.len().min(at + PIECE)], level)
-        };
-        let (pieces, ()) = rayon::join(
-            || (start..bytes.len()).into_par_iter().step_by(PIECE).map(compress).collect::<Result<Vec<_>>>(),
-            || {
-                hasher.update(&bytes[start..]);
-                crc.update(&bytes[start..]);
-            },
-        );
-        size += (bytes.len() - start) as u64;
-        pieces?.iter().try_for_each(|piece| out.write_all(piece))?;
+/// Device code is often compressed already, and a thorough search finds no more in it than a quick one.
+fn level_for(chunk: &[u8]) -> Result<u32> {
+    if chunk.len() < WINDOW + SAMPLE {
+        return Ok(THOROUGH);
     }
+    let spread = spread(chunk);
+    if spread < 16 {
+        return Ok(THOROUGH);
+    }
+    // Bytes of all values can still repeat, as in a table. zstd looks through a whole chunk very quickly.
+    let (before, sample) = chunk.split_at(chunk.len() - SAMPLE);
+    Ok(match deflate(before, sample, QUICK, true)?.len() * 100 / SAMPLE {
+        99.. if spread >= 240 && zstd::bulk::compress(chunk, 1)?.len() * 100 >= chunk.len() * 99 => STORE,
+        55.. => QUICK,
+        _ => THOROUGH,
+    })
 }
 
-/// Blocks that end on a whole byte, and may refer to the bytes `before`.
-fn piece(before: &[u8], bytes: &[u8], level: u32) -> Result<Vec<u8>> {
-    let level = if looks_random(bytes) { 0 } else { level };
-    let mut compressor = Compress::new(Compression::new(level), false);
+/// From 1 where all bytes are alike to 255 where they are random: one in so many pairs of bytes is equal.
+fn spread(chunk: &[u8]) -> u64 {
+    let mut counts = [0_u64; 256];
+    // An odd step, so that it meets every byte of an instruction or a number.
+    chunk.iter().step_by(7).for_each(|byte| counts[usize::from(*byte)] += 1);
+    counts.iter().sum::<u64>().pow(2) / counts.iter().map(|count| count * count).sum::<u64>()
+}
+
+fn deflate(before: &[u8], chunk: &[u8], level: u32, is_last: bool) -> Result<Vec<u8>> {
+    let mut encoder = Compress::new(Compression::new(level), false);
     if !before.is_empty() {
-        compressor.set_dictionary(before)?;
+        encoder.set_dictionary(&before[before.len().saturating_sub(WINDOW)..])?;
     }
-    let mut out = Vec::with_capacity(bytes.len() + bytes.len() / 4 + 1024);
-    compressor.compress_vec(bytes, &mut out, FlushCompress::Sync)?;
-    ensure!(
-        compressor.total_in() == bytes.len() as u64 && out.len() < out.capacity(),
-        "deflate ran out of room"
-    );
-    Ok(out)
-}
-
-/// Compressed device code is the slowest input for deflate, which then saves nothing. zstd tells that quickly.
-fn looks_random(bytes: &[u8]) -> bool {
-    // A sample rules out most pieces, at a small part of the cost.
-    let stays =
-        |bytes: &[u8]| zstd::bulk::compress(bytes, 1).is_ok_and(|it| it.len() * 100 >= bytes.len() * 99);
-    stays(&bytes[..bytes.len().min(4096)]) && stays(bytes)
+    let mut piece = Vec::with_capacity(chunk.len() + chunk.len() / 8 + 64);
+    // `Sync` ends the piece on a whole byte, so that the next one can follow it.
+    let flush = if is_last { FlushCompress::Finish } else { FlushCompress::Sync };
+    let status = encoder.compress_vec(chunk, &mut piece, flush)?;
+    let is_whole = if is_last { status == Status::StreamEnd } else { piece.len() < piece.capacity() };
+    ensure!(is_whole && encoder.total_in() == chunk.len() as u64, "deflate needed more room than it may");
+    Ok(piece)
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
+    use sha2::{Digest, Sha256};
+
     use super::*;
 
+    pub fn noise(length: usize) -> Vec<u8> {
+        (0_u64..).flat_map(|index| Sha256::digest(index.to_le_bytes())).take(length).collect()
+    }
+
     #[test]
-    fn any_length_and_any_content_comes_back() {
-        let noise: Vec<u8> = (0u32..20_000).flat_map(|it| Sha256::digest(it.to_le_bytes())).collect();
-        let mixed = [&b"kernel ".repeat(600_000), &noise[..], &noise[..9000].repeat(9)].concat();
-        for length in [0, 1, PIECE, PIECE * BATCH, PIECE * BATCH + 1, mixed.len()] {
-            let (bytes, mut packed, mut unpacked) = (&mixed[..length], Vec::new(), Vec::new());
-            let sums = deflate(bytes, 5, &mut packed).unwrap();
-            flate2::read::DeflateDecoder::new(&packed[..]).read_to_end(&mut unpacked).unwrap();
-            assert!(unpacked == bytes, "{length}");
-            assert_eq!((sums.size, sums.sha256), (length as u64, Sha256::digest(bytes).into()));
-            assert!(packed.len() < noise.len() + 40_000);
+    fn only_what_cannot_shrink_is_stored() {
+        assert_eq!(level_for(&noise(CHUNK)).unwrap(), STORE);
+        let half_zeros = [vec![0; CHUNK / 2], noise(CHUNK / 2)].concat();
+        for (chunk, at_most) in [(noise(30_001).repeat(8), 40_000), (half_zeros, CHUNK * 51 / 100)] {
+            assert!(piece(&[], &chunk, true).unwrap().len() < at_most);
         }
     }
 }

@@ -124,7 +124,7 @@ impl Contents {
         let mut archive = ZipArchive::new(self.input.region())?;
         let record = ["RECORD", "RECORD.jws", "RECORD.p7s"].map(|name| format!("{}/{name}", self.dist_info));
         let kept = self.entries.iter().filter(|it| !written.contains(&it.path) && !record.contains(&it.path));
-        kept.map(|entry| packer.copy(archive.by_name(&entry.path)?, entry.sha256)).collect()
+        kept.map(|entry| packer.copy(&mut archive, &entry.path, entry.sha256)).collect()
     }
 }
 
