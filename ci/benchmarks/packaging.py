@@ -84,7 +84,7 @@ def main(hipwheel: str) -> None:
     faster = f"{base[0] / usual[0]:.1f}x faster, {usual[2] / base[2]:.3f}x the size"
     for label, (seconds, memory, size), ratio, aim in [
         (f"`python -m build -n --wheel`, `wheel tags`; {megabytes:.0f} MB", base, "", ""),
-        ("`wheel --no-isolation`", usual, faster, "6x faster, 1.02x the size"),
+        ("`wheel --no-isolation`", usual, faster, "8x faster, 1.02x the size"),
         ("the same, ten times the bytes", tenfold, f"{tenfold[0] / usual[0]:.1f}x its time", "10x, 500 MB"),
     ]:
         print(f"| {label} | {seconds:.2f} s | {memory:.0f} MB | {size:.1f} MB | {ratio} | {aim} |")

@@ -9,7 +9,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from support import Project, members, sha256, shared_library
+from support import Project, members, peak_megabytes, sha256, shared_library
 
 NEEDS_GLIBC_2_34 = "#include <dlfcn.h>\nvoid* f() { return dlopen(0, 0); }"
 NEEDS_CXXABI_1_3_9 = "void f(int* p) { delete p; }"
@@ -177,3 +177,24 @@ def test_a_backend_in_the_tree_gets_its_settings(project, libs):
     project.matrix["project"]["wheel"] = {"config-settings": {"a": "b c"}}
     pack(project, libs)
     assert "tiny/__init__.py" in members(project.wheel())
+
+
+MANY_FILES = """
+import zipfile
+def build_wheel(folder, config_settings=None, metadata_directory=None):
+    with zipfile.ZipFile(f"{folder}/tiny-1.0-py3-none-any.whl", "w") as wheel:
+        for number in range(COUNT):
+            wheel.writestr(f"tiny/p{number // 100}/m{number}.py", f"X = {number}\\n" * 20)
+        wheel.writestr("tiny/__init__.py", "")
+        wheel.writestr("tiny-1.0.dist-info/METADATA", "Metadata-Version: 2.1\\nName: tiny\\nVersion: 1.0\\n")
+        wheel.writestr("tiny-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\\nTag: py3-none-any\\n")
+    return "tiny-1.0-py3-none-any.whl"
+"""
+
+
+@pytest.mark.parametrize("count", [3000, pytest.param(50_000, marks=pytest.mark.full)])
+def test_many_small_files_take_little_memory(project, libs, count):
+    project.write("many.py", MANY_FILES.replace("COUNT", str(count)))
+    project.write("pyproject.toml", '[build-system]\nrequires=[]\nbuild-backend="many"\nbackend-path=["."]')
+    assert peak_megabytes(project.start("wheel", "--no-isolation", f"--libs={libs}")) < 150
+    assert sum(name.endswith(".py") for name in members(project.wheel())) == count + 1
