@@ -23,7 +23,7 @@ const DERIVED: [&str; 2] = ["localhost/hipwheel-setup:", "localhost/hipwheel-roo
 /// Starts the name of a folder that nothing takes for whole.
 const PARTIAL: &str = ".partial-";
 /// The folders of `.hipwheel/`, besides the targets', that a run leaves.
-const LEFT_BY_RUNS: [&str; 4] = ["base", "logs", "staging", "wheels"];
+const LEFT_BY_RUNS: [&str; 5] = ["base", "logs", "source", "staging", "wheels"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]

@@ -14,6 +14,7 @@ pub mod engine;
 pub mod github;
 pub mod init;
 pub mod matrix;
+pub mod pipeline;
 pub mod plan;
 pub mod python;
 pub mod repair;

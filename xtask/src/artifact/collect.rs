@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow, bail};
 
 use crate::artifact::record::{self, Record};
-use crate::binary::{Linkage, is_library_name};
+use crate::binary::{Linkage, is_library_name, is_module_name};
 use crate::matrix::Pattern;
-use crate::rocm::Os;
+use crate::plan::{Plan, Target};
 use crate::rocm::suffix::rocm_digits;
 use crate::support::error::Hint;
 use crate::support::files::{self, file_name};
@@ -56,10 +56,10 @@ pub fn require(made: &[PathBuf], patterns: &[Pattern]) -> Result<Vec<Found>> {
                 if shown.is_empty() { "nothing".to_owned() } else { join(shown.iter().take(20), ", ") },
                 if shown.len() > 20 { ", …" } else { "" }
             )
-            .hint(
-                "check the options that choose the back end, or set `project.libraries` to the \
-             library's name"
-            )
+            .hint(match names.iter().any(|name| is_module_name(name)) {
+                true => "the project builds an extension module, so set `driver: pep517` under `project`",
+                false => "check the options that choose the back end, or set `project.libraries` to the library's name",
+            })
         );
     }
     Ok(found)
@@ -133,11 +133,14 @@ pub fn records_in(folder: &Path) -> Vec<Record> {
     records
 }
 
-/// Takes a target's libraries out of `folder`, so that none outlives the build that made it.
-pub fn withdraw(folder: &Path, target: &str) -> Result<()> {
-    for record in records_in(folder).iter().filter(|record| record.target.as_deref() == Some(target)) {
-        for suffix in ["", CHECKSUM_SUFFIX, record::SUFFIX] {
-            files::remove(&folder.join(format!("{}{suffix}", record.library)))?;
+/// Takes a target's libraries out of `output/`, so that none outlives the build that made it.
+pub fn withdraw(plan: &Plan, target: &Target) -> Result<()> {
+    for folder in [plan.places.output(target.os), plan.output_of_build(target, &target.name)] {
+        for record in records_in(&folder).iter().filter(|record| record.target.as_ref() == Some(&target.name))
+        {
+            for suffix in ["", CHECKSUM_SUFFIX, record::SUFFIX] {
+                files::remove(&folder.join(format!("{}{suffix}", record.library)))?;
+            }
         }
     }
     Ok(())
@@ -171,18 +174,28 @@ pub fn is_stored(record: &Record, folder: &Path) -> bool {
 
 /// Remembers which selected target made each name.
 #[derive(Default)]
-pub struct Claims(BTreeMap<(Os, String), String>);
+pub struct Claims(BTreeMap<PathBuf, String>);
 
 impl Claims {
-    pub fn claim(&mut self, record: &Record) -> Result<()> {
+    /// `folder` is where the library goes.
+    pub fn claim(&mut self, record: &Record, folder: &Path) -> Result<()> {
         let target = record.target.clone().unwrap_or_default();
-        match self.0.insert((record.os, record.library.to_lowercase()), target.clone()) {
-            Some(other) if other != target => bail!(anyhow!("the targets {other} and {target} both make {}, and a wheel can hold only one", record.library).hint(match rocm_digits(&record.library).filter(|digits| !digits.is_empty()) {
-                    Some(_) =>
-                        "the name comes from the HIP version, which two releases can share; keep one of the targets",
-                    None => "the name is the same for every target, so make a wheel for each, with --target",
-                })),
-            _ => Ok(()),
-        }
+        let earlier = self.0.insert(folder.join(record.library.to_lowercase()), target.clone());
+        let Some(other) = earlier.filter(|other| *other != target) else { return Ok(()) };
+        let hint = match rocm_digits(&record.library).filter(|digits| !digits.is_empty()) {
+            Some(_) => {
+                "the name comes from the HIP version, which two releases can share; keep one of the targets"
+            }
+            None => {
+                "the name is the same for every target, so make a wheel for each: set `wheel.per: target`, or use --target"
+            }
+        };
+        bail!(
+            anyhow!(
+                "the targets {other} and {target} both make {}, and a wheel can hold only one",
+                record.library
+            )
+            .hint(hint)
+        )
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 use super::collect::{self, Found};
-use crate::artifact::record::{self, Record};
+use crate::artifact::record::Record;
 use crate::binary::Linkage;
 use crate::matrix::Libraries;
 use crate::plan::Target;
@@ -111,19 +111,9 @@ fn earlier_record(library: &Found) -> Result<Option<Record>> {
 
 fn unplanned(library: &Found, os: Os, backend: Backend) -> Result<Record> {
     let held = crate::binary::architectures_of_file(&library.path).unwrap_or_default();
+    let architectures = held.iter().filter_map(|id| id.parse().ok()).collect();
     Ok(Record {
-        format: record::FORMAT,
-        library: library.name.clone(),
-        target: None,
-        os,
-        backend,
-        rocm: None,
-        hip: None,
-        compiler: None,
-        toolchain: None,
-        architectures: held.iter().filter_map(|id| id.parse().ok()).collect(),
-        sha256: files::sha256_file(&library.path)?,
-        source_digest: None,
-        built_sha256: None,
+        architectures,
+        ..Record::bare(&library.name, files::sha256_file(&library.path)?, os, backend)
     })
 }

@@ -4,10 +4,13 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::matrix::Variables;
 use crate::plan::Target;
+use crate::python::archive::Archive;
+use crate::python::{PythonVersion, TorchVersion};
 use crate::rocm::{Architecture, Backend, HipVersion, Os, RocmRelease};
 use crate::support::error::Hint;
 use crate::support::text::join;
@@ -38,26 +41,74 @@ pub struct Record {
     /// In a wheel, where repair has changed the library: its hash as it was built.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub built_sha256: Option<String>,
+    /// The target's flags and options. Older records have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settings: Option<Variables>,
+    /// Under pep517: the file's path in the wheel.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+    /// Under pep517: the Python that built it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub python: Option<PythonVersion>,
+    /// The entry of `torch` that it was built for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub torch: Option<TorchVersion>,
+    /// The exact PyTorch that it was built with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub torch_version: Option<String>,
 }
 
 impl Record {
-    /// What the plan alone says of a library.
-    pub fn planned(library: &str, sha256: String, target: &Target) -> Self {
+    /// One that names no target.
+    pub fn bare(library: &str, sha256: String, os: Os, backend: Backend) -> Self {
         Self {
             format: FORMAT,
             library: library.to_owned(),
-            target: Some(target.name.clone()),
-            os: target.os,
-            backend: target.backend,
-            rocm: target.rocm,
+            target: None,
+            os,
+            backend,
+            rocm: None,
             hip: None,
             compiler: None,
             toolchain: None,
-            architectures: target.architectures.clone(),
+            architectures: Vec::new(),
             sha256,
             source_digest: None,
             built_sha256: None,
+            settings: None,
+            path: None,
+            python: None,
+            torch: None,
+            torch_version: None,
         }
+    }
+
+    /// What the plan alone says of a library.
+    pub fn planned(library: &str, sha256: String, target: &Target) -> Self {
+        Self {
+            target: Some(target.name.clone()),
+            rocm: target.rocm,
+            architectures: target.architectures.clone(),
+            ..Self::bare(library, sha256, target.os, target.backend)
+        }
+    }
+
+    /// Its own path in a wheel, from `.dist-info`.
+    pub fn path_in_wheel(&self) -> String {
+        format!("{WHEEL_FOLDER}/{}{SUFFIX}", self.path.as_ref().unwrap_or(&self.library))
+    }
+
+    /// The records that a finished wheel carries.
+    pub fn all_in(wheel: &mut Archive) -> Result<Vec<Self>> {
+        let folder = format!("{}/{WHEEL_FOLDER}/", wheel.dist_info);
+        let names = Vec::from_iter(
+            wheel.members.iter().filter(|it| it.starts_with(&folder) && it.ends_with(SUFFIX)).cloned(),
+        );
+        let read = |name: &String| {
+            let json = std::io::read_to_string(std::io::Read::take(wheel.member(name)?.content, 1 << 20))?;
+            Self::parse(json.as_bytes()).with_context(|| format!("cannot read the record {name}"))
+        };
+        names.iter().map(read).collect()
     }
 
     pub fn path_beside(library: &Path) -> PathBuf {
@@ -67,16 +118,8 @@ impl Record {
     }
 
     pub fn parse(json: &[u8]) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Header {
-            format: u32,
-        }
-        match serde_json::from_slice::<Header>(json)?.format {
-            FORMAT => Ok(serde_json::from_slice(json)?),
-            other => bail!(
-                anyhow!("it has format {other}, and this hipwheel reads {FORMAT}").hint("upgrade hipwheel")
-            ),
-        }
+        check_format(json, FORMAT)?;
+        Ok(serde_json::from_slice(json)?)
     }
 
     /// The record beside `library`, if there is one.
@@ -95,32 +138,70 @@ impl Record {
         json
     }
 
-    /// How this library differs from what `target` plans, if it does.
-    pub fn departure_from(&self, target: &Target) -> Option<String> {
-        let release =
-            |rocm: Option<RocmRelease>| rocm.map_or("no ROCm".to_owned(), |it| format!("ROCm {it}"));
-        let set = |list: &[Architecture]| join(list.iter().collect::<BTreeSet<_>>(), " ");
-        let kind = |os: Os, backend: Backend| format!("{backend} on {os}");
-        let toolchain = |kind: &str, name: &str| format!("the toolchain {kind} {name}");
-        let planned_toolchain = toolchain(target.toolchain.kind(), &target.toolchain.name());
+    /// How this library differs from what `target` plans, if it does. Flags and options are left to
+    /// [`Record::changed_settings`].
+    pub fn departure_from(&self, target: &Target) -> Option<Departure> {
+        let differ = |built: String, planned: String| Some(Departure { built, planned });
+        if self.target.as_ref() != Some(&target.name) {
+            let built = self.target.as_ref().map_or("no target".to_owned(), |name| format!("target {name}"));
+            return differ(built, format!("target {}", target.name));
+        }
+        if (self.os, self.backend) != (target.os, target.backend) {
+            return differ(
+                format!("{} on {}", self.backend, self.os),
+                format!("{} on {}", target.backend, target.os),
+            );
+        }
+        if self.rocm != target.rocm {
+            let release =
+                |rocm: Option<RocmRelease>| rocm.map_or("no ROCm".to_owned(), |it| format!("ROCm {it}"));
+            return differ(release(self.rocm), release(target.rocm));
+        }
         // `--engine host` stands in for any toolchain; the probe has held its SDK to the release.
-        let built_toolchain = self
-            .toolchain
-            .as_ref()
-            .filter(|used| used.kind != "host")
-            .map(|used| toolchain(&used.kind, &used.name));
-        let built_target =
-            self.target.as_ref().map_or("no target".to_owned(), |name| format!("target {name}"));
-        let same_release = self.rocm == target.rocm;
-        [
-            (built_target, format!("target {}", target.name)),
-            (kind(self.os, self.backend), kind(target.os, target.backend)),
-            (release(if same_release { target.rocm } else { self.rocm }), release(target.rocm)),
-            (built_toolchain.unwrap_or_else(|| planned_toolchain.clone()), planned_toolchain),
-            (set(&self.architectures), set(&target.architectures)),
-        ]
-        .into_iter()
-        .find(|(built, planned)| built != planned)
-        .map(|(built, planned)| format!("it was built for {built}, and the plan is for {planned}"))
+        let (kind, name) = (target.toolchain.kind(), target.toolchain.name());
+        if let Some(used) =
+            self.toolchain.as_ref().filter(|it| it.kind != "host" && (it.kind != kind || it.name != name))
+        {
+            return differ(
+                format!("the toolchain {} {}", used.kind, used.name),
+                format!("the toolchain {kind} {name}"),
+            );
+        }
+        let [built, planned] = [&self.architectures, &target.architectures].map(BTreeSet::from_iter);
+        (built != planned).then(|| Departure { built: join(built, " "), planned: join(planned, " ") })
     }
+
+    /// The names of the flags and options that `target` now sets otherwise. An older record cannot tell.
+    pub fn changed_settings<'a>(&'a self, target: &'a Target) -> BTreeSet<&'a str> {
+        let Some(built) = &self.settings else { return BTreeSet::new() };
+        let names = built.keys().chain(target.settings.keys());
+        names.filter(|name| built.get(*name) != target.settings.get(*name)).map(String::as_str).collect()
+    }
+}
+
+/// The first thing in which a library is not what a target plans.
+#[derive(Debug)]
+pub struct Departure {
+    built: String,
+    planned: String,
+}
+
+impl std::fmt::Display for Departure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "it was built for {}, and the plan is for {}", self.built, self.planned)
+    }
+}
+
+/// Refuses a JSON file whose `format` is not `known`.
+pub(super) fn check_format(json: &[u8], known: u32) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Header {
+        format: u32,
+    }
+    let Header { format } = serde_json::from_slice(json)?;
+    ensure!(
+        format == known,
+        anyhow!("it has format {format}, and this hipwheel reads {known}").hint("upgrade hipwheel")
+    );
+    Ok(())
 }

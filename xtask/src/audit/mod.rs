@@ -15,10 +15,13 @@ use anyhow::Result;
 
 pub use finding::{Finding, Severity, Site, passes, print, verdict};
 
+use crate::artifact::identify::series_of;
+use crate::artifact::record::Record;
 use crate::binary::Depth;
 pub use crate::matrix::Rule;
 use crate::matrix::{AuditSettings, Libraries};
-use crate::plan::{Plan, Target};
+use crate::plan::{self, Plan, Target, WheelPlan};
+use crate::python::archive::installed_path;
 use crate::rocm::GpuTarget;
 use crate::support::{files, interrupt};
 use crate::wheel::read::{Wheel, base_name};
@@ -39,21 +42,38 @@ pub struct Expectations {
 }
 
 impl Expectations {
-    /// The matrix's settings and the plan's selected targets.
-    pub fn of(plan: &Plan) -> Self {
+    /// The matrix's settings, and those of the plan's selected targets that belong in `wheel`.
+    pub fn of(plan: &Plan, wheel: &Wheel) -> Self {
+        let released: Vec<Target> = plan.listed.iter().filter(|it| it.release).cloned().collect();
+        let is_another_targets = || {
+            planned_as(&plan::wheels(plan.project(), &released, &[]), wheel)
+                .iter()
+                .any(|it| it.owner().is_some())
+        };
+        let targets = match planned_as(&plan.wheels, wheel).first() {
+            Some(planned) => planned.targets.clone(),
+            None if is_another_targets() => Vec::new(),
+            None => plan.targets.clone(),
+        };
         Self {
             settings: plan.file.matrix.audit.clone(),
             patterns: Some(plan.project().libraries.clone()),
-            targets: plan.targets.clone(),
-            released: plan.listed.iter().filter(|it| it.release).map(|it| it.name.clone()).collect(),
+            targets,
+            released: released.into_iter().map(|it| it.name).collect(),
             gpus: Vec::new(),
         }
     }
 }
 
+/// Those of `plans` that `wheel` was made for, whatever their Python.
+fn planned_as<'a>(plans: &'a [WheelPlan], wheel: &Wheel) -> Vec<&'a WheelPlan> {
+    let records: Vec<Record> = subject::records_of(wheel).into_values().flatten().collect();
+    series_of(plans, Some(wheel.os()), &records)
+}
+
 /// Holds a wheel to its records and to the plan's selected targets of its platform. [`passes`] judges the result.
 pub fn gate(wheel: &Path, plan: &Plan) -> Result<Vec<Finding>> {
-    check_file(wheel, |_| Ok(Expectations::of(plan)))
+    check_file(wheel, |wheel| Ok(Expectations::of(plan, wheel)))
 }
 
 /// `expect` sees the wheel first, since its platform and package decide which plan applies.
@@ -73,21 +93,11 @@ pub fn check_file(path: &Path, expect: impl FnOnce(&Wheel) -> Result<Expectation
     let mut findings = rules::check(&Subject::new(&wheel, &expected));
     for finding in &mut findings {
         finding.wheel.clone_from(&wheel.file_name);
-        let waiver = expected.settings.waive.iter().find(|waiver| {
-            waiver.rule == finding.rule
-                && waiver.library.as_ref().is_none_or(|pattern| pattern.matches(base_name(&finding.library)))
-        });
-        if let Some(waiver) = waiver {
+        if let Some(waiver) = expected.settings.waiver(finding.rule, base_name(&finding.library)) {
             finding.severity = Severity::Warning;
             finding.waived = Some(waiver.reason.to_string());
         }
     }
     findings.sort_by_key(|finding| (finding.waived.is_some(), finding.severity, finding.rule));
     Ok(findings)
-}
-
-/// A member's path below site-packages.
-fn installed_path(path: &str) -> &str {
-    let moved = [".data/purelib/", ".data/platlib/"].iter().find_map(|mark| path.split_once(mark));
-    moved.filter(|(top, _)| !top.contains('/')).map_or(path, |(_, rest)| rest)
 }

@@ -2,10 +2,11 @@
 
 use anyhow::Result;
 
-use super::{Expectations, Finding, Rule, installed_path};
+use super::{Expectations, Finding, Rule, planned_as};
 use crate::matrix::{MatrixFile, Pattern, Size, Waiver, Words};
-use crate::plan::{self, Given, Selection, Target};
-use crate::rocm::{GpuTarget, Os};
+use crate::plan::{self, Given, Selection, WheelPlan};
+use crate::python::archive::top_level_name;
+use crate::rocm::GpuTarget;
 use crate::support::ui;
 use crate::usage;
 use crate::wheel::read::Wheel;
@@ -24,8 +25,9 @@ pub struct Scope {
     overrides: Overrides,
     /// `--arch` with no target to apply it to.
     gpus: Vec<GpuTarget>,
-    selected: Vec<Target>,
-    audited: Vec<Os>,
+    planned: Vec<WheelPlan>,
+    /// The ids of those that a wheel has stood for.
+    audited: Vec<String>,
 }
 
 impl Scope {
@@ -40,7 +42,7 @@ impl Scope {
                 return Err(usage!("{}: the list is empty", list.origin));
             }
         }
-        Ok(Self { matrix, selection, overrides, gpus, selected: Vec::new(), audited: Vec::new() })
+        Ok(Self { matrix, selection, overrides, gpus, planned: Vec::new(), audited: Vec::new() })
     }
 
     pub fn expectations_for(&mut self, wheel: &Wheel) -> Result<Expectations> {
@@ -57,8 +59,8 @@ impl Scope {
     fn by_matrix(&mut self, wheel: &Wheel) -> Result<Option<Expectations>> {
         let Some(matrix) = &self.matrix else { return Ok(None) };
         let package = &matrix.matrix.project.package;
-        let top = format!("{}/", package.split(['.', '/']).next().unwrap_or(package));
-        if !wheel.members.iter().any(|member| installed_path(&member.path).starts_with(&top)) {
+        let top = package.split(['.', '/']).next();
+        if !wheel.members.iter().any(|member| top_level_name(&member.path) == top) {
             let tell = if self.selection.is_explicit() { ui::warn } else { ui::note };
             tell(format!(
                 "the matrix is not applied: {} does not hold its package, {package}",
@@ -75,31 +77,49 @@ impl Scope {
         if plan.explicit {
             plan.warnings.iter().for_each(ui::warn);
         } else {
-            plan.targets.clear();
+            plan.select(Vec::new());
         }
-        for target in &plan.targets {
-            if !self.selected.iter().any(|known| known.name == target.name) {
-                self.selected.push(target.clone());
+        for planned in &plan.wheels {
+            if !self.planned.iter().any(|known| known.id == planned.id) {
+                self.planned.push(planned.clone());
             }
         }
-        self.audited.push(wheel.os());
-        Ok(Some(Expectations::of(&plan)))
+        let expected = Expectations::of(&plan, wheel);
+        // One that has no records of ours is taken for the wheel of the targets that it is held to.
+        let own = Some(planned_as(&plan.wheels, wheel)).filter(|own| !own.is_empty());
+        let stands_in = |it: &&WheelPlan| it.os == wheel.os() && !expected.targets.is_empty();
+        let own = own.unwrap_or_else(|| plan.wheels.iter().filter(stands_in).collect());
+        let served = own.into_iter().filter(|it| wheel.name().is_none_or(|name| it.is_served_by(&name)));
+        self.audited.extend(served.map(|it| it.id.clone()));
+        Ok(Some(expected))
     }
 
-    /// Selected targets that nothing has checked, since none of the wheels is for their OS.
+    /// What the selection plans and nothing has checked, since none of the wheels is for it.
     pub fn targets_without_a_wheel(&self) -> Vec<Finding> {
-        let finding = |target: &Target| {
-            let message = format!(
-                "the target {} is selected, and none of the wheels is for {}",
-                target.name, target.os
-            );
+        let finding = |name: &str, message: String| {
             Finding::error(
                 Rule::MissingLibrary,
-                &target.name,
+                name,
                 message,
                 "give that wheel too, or select other targets",
             )
         };
-        self.selected.iter().filter(|target| !self.audited.contains(&target.os)).map(finding).collect()
+        let mut findings = Vec::new();
+        for wheel in self.planned.iter().filter(|wheel| !self.audited.contains(&wheel.id)) {
+            if wheel.owner().is_some() || wheel.variant.python.is_some() {
+                findings.push(finding(
+                    &wheel.id,
+                    format!("the wheel {} is planned, and is not among those given", wheel.id),
+                ));
+                continue;
+            }
+            for name in wheel.targets.iter().map(|target| &target.name) {
+                findings.push(finding(
+                    name,
+                    format!("the target {name} is selected, and none of the wheels is for {}", wheel.os),
+                ));
+            }
+        }
+        findings
     }
 }

@@ -18,7 +18,7 @@ pub struct Subject<'a> {
     /// The selected targets of the wheel's OS.
     pub targets: Vec<&'a Target>,
     pub libraries: Vec<NativeFile<'a>>,
-    /// By the file name of the library that each describes.
+    /// See [`records_of`].
     pub records: BTreeMap<&'a str, Result<Record>>,
     /// The wheel's `Requires-Dist` values.
     pub requires: Vec<String>,
@@ -48,19 +48,26 @@ impl<'a> NativeFile<'a> {
     }
 }
 
+/// By the file that each describes: its name or, under pep517, its path.
+pub fn records_of(wheel: &Wheel) -> BTreeMap<&str, Result<Record>> {
+    let parsed = wheel.members.iter().filter_map(|member| match &member.contents {
+        Contents::Metadata(json) => {
+            Some((member.path.strip_suffix(record::SUFFIX)?.splitn(3, '/').last()?, Record::parse(json)))
+        }
+        _ => None,
+    });
+    parsed.collect()
+}
+
 impl<'a> Subject<'a> {
     pub fn new(wheel: &'a Wheel, expected: &'a Expectations) -> Self {
-        let parsed = |member: &'a Member| match &member.contents {
-            Contents::Metadata(json) => {
-                Some((member.file_name().strip_suffix(record::SUFFIX)?, Record::parse(json)))
-            }
-            _ => None,
-        };
-        let records: BTreeMap<_, _> = wheel.members.iter().filter_map(parsed).collect();
+        let records = records_of(wheel);
         let os = wheel.os();
         let targets: Vec<&Target> = expected.targets.iter().filter(|target| target.os == os).collect();
         let library = |(member, binary): (&'a Member, &'a Binary)| {
-            let record = records.get(member.file_name()).and_then(|record| record.as_ref().ok()).cloned();
+            let readable = |key: &str| records.get(key)?.as_ref().ok();
+            let by_name = || readable(member.file_name()).filter(|record| record.path.is_none());
+            let record = readable(&member.path).or_else(by_name).cloned();
             let named = record.as_ref().and_then(|record| record.target.as_deref());
             let target = named.and_then(|name| targets.iter().find(|it| it.name.eq_ignore_ascii_case(name)));
             NativeFile { member, binary, target: target.copied(), record }

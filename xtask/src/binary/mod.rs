@@ -36,7 +36,7 @@ pub use device_code::DeviceCode;
 pub use kernel::{Kernel, demangle, read_kernels};
 pub use kind::{Kind, LooseKind, Parsed};
 pub use linkage::{Format, Linkage, SymbolVersion};
-pub use name::{is_library_name, is_native_name};
+pub use name::{is_library_name, is_module_name, is_native_name};
 pub use python::PythonSymbols;
 pub use reading::{Depth, Reading, WORKERS};
 pub use region::{Region, Spool};

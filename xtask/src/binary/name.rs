@@ -12,3 +12,10 @@ pub fn is_library_name(name: &str) -> bool {
 pub fn is_native_name(name: &str) -> bool {
     is_library_name(name) || name.to_lowercase().ends_with(".pyd")
 }
+
+/// It has the suffix of an extension module, such as `.abi3.so` or `.pyd`.
+pub fn is_module_name(name: &str) -> bool {
+    let name = name.to_lowercase();
+    name.ends_with(".pyd")
+        || name.ends_with(".so") && [".cpython-", ".abi3", ".pypy"].iter().any(|mark| name.contains(mark))
+}

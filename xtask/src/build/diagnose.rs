@@ -43,6 +43,14 @@ const CAUSES: [(&[&str], &str, &str); 4] = [
     ),
 ];
 
+pub const CONFIGURE: &str = "the configure";
+/// Only where hipwheel itself has run CMake.
+const FOR_A_BACKEND: (&[&str], &str, &str) = (
+    &["nanobind", "pybind11", "SKBUILD", "scikit-build", "Torch", "Could NOT find Python"],
+    "it needs what a Python build backend provides",
+    "if the project builds an extension module, set `driver: pep517` under `project`",
+);
+
 /// A failed configure, compile or load.
 #[derive(Debug)]
 pub struct Failure {
@@ -95,6 +103,9 @@ impl Failure {
         let mut seen = HashSet::new();
         let errors = lines.iter().filter(|line| is_error(line) && seen.insert(**line));
         let named = CAUSES.iter().find(|(marks, ..)| marks.iter().any(|mark| output.contains(mark)));
+        let is_for_a_backend = |line: &&&str| FOR_A_BACKEND.0.iter().any(|mark| line.contains(mark));
+        let named =
+            named.or((step == CONFIGURE && shown.iter().any(is_for_a_backend)).then_some(&FOR_A_BACKEND));
         // CMake ignores a failed write, and fails later on the empty file.
         let no_room = files::free_space(log).is_some_and(|free| free < FULL_BELOW);
         let cause = if no_room { Some(&CAUSES[0]) } else { named };
@@ -110,11 +121,6 @@ impl Failure {
 
     pub fn remedy(&self) -> Option<&'static str> {
         self.cause.map(|(_, remedy)| remedy)
-    }
-
-    /// Any file of the build tree may then be cut short.
-    pub fn is_full_disk(&self) -> bool {
-        self.cause.is_some_and(|(cause, _)| cause == CAUSES[0].1)
     }
 }
 

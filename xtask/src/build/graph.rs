@@ -12,8 +12,8 @@ use crate::engine::Job;
 impl CMake<'_> {
     /// The objects with device code that the build makes through the launcher, relative to the build folder.
     pub fn hip_objects(&self) -> Result<Vec<String>> {
-        let job = self.job(["ninja", "-t", "commands"]).args(self.project.cmake_targets.iter());
-        let commands = self.environment.capture(&job)?.success("reading Ninja's commands")?;
+        let job = self.0.job(["ninja", "-t", "commands"]).args(self.0.project.cmake_targets.iter());
+        let commands = self.0.environment.capture(&job)?.success("reading Ninja's commands")?;
         let object = |command: &str| {
             let words =
                 shell_words::split(command).ok().filter(|words| words.iter().any(|it| it == LAUNCH))?;
@@ -24,42 +24,21 @@ impl CMake<'_> {
         Ok(commands.lines().filter_map(object).collect())
     }
 
-    /// A package manager gives a new compiler or header an old date, which Ninja takes for no change. Where
-    /// one of those was replaced, this makes Ninja forget what it knows, and so ask for every object.
-    #[cfg(unix)]
-    pub fn notice_replaced_inputs(&self) -> Result<()> {
-        use std::os::unix::fs::MetadataExt;
-        let changed = |found: std::fs::Metadata| (found.ctime(), found.ctime_nsec());
-        let log = self.environment.host_path(&Path::new(&self.build).join(".ninja_deps"));
-        let Ok(written) = std::fs::metadata(&log).map(changed) else { return Ok(()) };
-        let listed = self.environment.capture(&self.job(["ninja", "-t", "deps"]))?.text;
-        let inputs: HashSet<&Path> =
-            listed.lines().filter_map(|line| line.strip_prefix("    ")).map(Path::new).collect();
-        let outside = inputs.into_iter().filter(|path| {
-            path.is_absolute() && !path.starts_with(&self.source) && !path.starts_with(&self.build)
-        });
-        let mut found = outside.flat_map(|path| [path.metadata(), path.symlink_metadata()]).flatten();
-        if found.any(|found| changed(found) > written) {
-            fs_err::remove_file(log)?;
-        }
-        Ok(())
-    }
-
-    /// The files that this build makes, as host paths. What an earlier one left is not among them.
+    /// The files that this build makes, as host paths.
     pub fn outputs(&self) -> Result<Vec<PathBuf>> {
-        let ask = |job: Job| self.environment.capture(&job)?.success("reading Ninja's build graph");
-        let every = ask(self.job(["ninja", "-t", "targets", "all"]))?;
-        let goals = if self.project.cmake_targets.is_empty() {
+        let ask = |job: Job| self.0.environment.capture(&job)?.success("reading Ninja's build graph");
+        let every = ask(self.0.job(["ninja", "-t", "targets", "all"]))?;
+        let goals = if self.0.project.cmake_targets.is_empty() {
             &["all".to_owned()][..]
         } else {
-            &self.project.cmake_targets
+            &self.0.project.cmake_targets
         };
-        let graph = ask(self.job(["ninja", "-t", "graph"]).args(goals))?;
+        let graph = ask(self.0.job(["ninja", "-t", "graph"]).args(goals))?;
         let reached: HashSet<&str> =
             graph.lines().filter_map(|line| line.split_once("[label=\"")?.1.strip_suffix("\"]")).collect();
         let made =
             every.lines().filter_map(|line| line.rsplit_once(": ")).filter(|(_, rule)| *rule != "phony");
-        let on_host = |path: &str| self.environment.host_path(&Path::new(&self.build).join(path));
+        let on_host = |path: &str| self.0.environment.host_path(&Path::new(&self.0.build).join(path));
         let (named, others): (Vec<&str>, Vec<&str>) =
             made.map(|(path, _)| path).partition(|path| reached.contains(path.replace('\\', "/").as_str()));
         let mut outputs: Vec<PathBuf> = named.into_iter().map(on_host).collect();

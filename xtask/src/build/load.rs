@@ -1,12 +1,9 @@
 //! Loads a target's libraries inside its toolchain, which finds unresolved symbols with no GPU.
 
-use std::path::Path;
-
 use anyhow::Result;
 
 use crate::artifact::collect::Found;
 use crate::engine::{Environment, Job};
-use crate::support::files;
 use crate::toolchain::python;
 
 /// ctypes binds every symbol at once. Each library gets a process of its own, since one that is loaded
@@ -23,15 +20,8 @@ for path in sys.argv[1:]:
     if status: sys.exit(1)
 "#;
 
-/// Lays the libraries out in `folder` as the wheel will, and gives the job that loads them.
-pub fn job(environment: &Environment, libraries: &[Found], folder: &Path) -> Result<Job> {
-    let python = python::find(environment)?;
-    files::fresh_folder(folder.to_owned())?;
-    let mut job = Job::new([&python, "-I", "-S", "-c", SCRIPT]);
-    for library in libraries {
-        let path = folder.join(&library.name);
-        fs_err::hard_link(&library.path, &path).or_else(|_| fs_err::copy(&library.path, &path).map(drop))?;
-        job = job.args([environment.path(&path)]);
-    }
-    Ok(job)
+/// The job that loads the libraries, which lie side by side as in the wheel.
+pub fn job(environment: &Environment, libraries: &[Found]) -> Result<Job> {
+    let job = Job::new([&python::find(environment)?, "-I", "-S", "-c", SCRIPT]);
+    Ok(job.args(libraries.iter().map(|library| environment.path(&library.path))))
 }

@@ -5,7 +5,7 @@ use std::fmt;
 
 use super::Options;
 use crate::matrix::FILE_NAME;
-use crate::plan::{Plan, Target};
+use crate::plan::{BuildPlan, Plan};
 use crate::support::text::join;
 use crate::support::{actions, files};
 use crate::toolchain::Ready;
@@ -19,7 +19,8 @@ pub struct Reproduction {
 
 impl Reproduction {
     /// There is no `ready` where getting the toolchain is what failed.
-    pub fn new(plan: &Plan, target: &Target, options: &Options, ready: Option<&Ready>) -> Self {
+    pub fn new(plan: &Plan, build: &BuildPlan, options: &Options, ready: Option<&Ready>) -> Self {
+        let (target, variant) = (&build.target, build.variant().cloned().unwrap_or_default());
         let through_cargo = std::env::var("CARGO_PKG_NAME").is_ok_and(|name| name == env!("CARGO_PKG_NAME"));
         let listed = plan.listed_target(&target.name).filter(|listed| listed.rocm == target.rocm);
         let flags = [
@@ -32,6 +33,8 @@ impl Reproduction {
                     !list.is_empty() && listed.is_none_or(|it| it.architectures != target.architectures)
                 }),
             ),
+            ("--python", variant.python.map(|python| python.to_string())),
+            ("--torch", variant.torch_version().map(ToString::to_string)),
             ("--engine", options.toolchain.engine.map(|engine| engine.to_string())),
             (
                 "--image-digest",
@@ -42,9 +45,11 @@ impl Reproduction {
             ),
         ];
         let flags = flags.iter().filter_map(|(flag, value)| Some([*flag, value.as_deref()?])).flatten();
+        let isolation =
+            (options.backend.no_isolation && build.variant().is_some()).then_some("--no-isolation");
         let program = if through_cargo { "cargo xtask" } else { "hipwheel" };
-        let command = format!("{program} build {}", join(flags.map(quote), " "));
-        Self { target: target.name.clone(), command: with_variables(plan, command) }
+        let command = format!("{program} build {}", join(flags.chain(isolation).map(quote), " "));
+        Self { target: build.id.clone(), command: with_variables(plan, command) }
     }
 }
 

@@ -6,96 +6,139 @@ use std::path::Path;
 use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context as _, Result};
 
 use super::cmake::CMake;
+use super::context::Context;
 use super::workspace::{State, Workspace};
 use super::{Build, Options};
 use crate::compile::Session;
-use crate::engine::{Environment, Job, Mount};
+use crate::engine::{Downloads, Environment, Job, Mount};
 use crate::matrix::Variables;
-use crate::plan::{Plan, Target};
+use crate::plan::{BuildPlan, Plan, Variant};
 use crate::source::Snapshot;
 use crate::support::error::explain;
-use crate::support::files::{self, fingerprint};
+use crate::support::process::Log;
 use crate::support::text::join;
-use crate::support::{interrupt, ui};
-use crate::toolchain::{self, Sdk};
+use crate::support::{files, interrupt, ui};
+use crate::toolchain::{self, Entered};
 
 /// Runs `command`, or with none an interactive shell.
-pub fn shell(plan: &Plan, target: &Target, options: &Options, command: &[String]) -> Result<ExitStatus> {
+pub fn shell(plan: &Plan, planned: &BuildPlan, options: &Options, command: &[String]) -> Result<ExitStatus> {
     // No target's name holds a plus.
-    let name = format!("{}+shell", target.name);
-    let _lock = files::lock(&plan.places.target_lock(&name), &format!("the shell of {}", target.name))?;
-    let snapshot = &plan.places.lock().and_then(|_lock| Snapshot::take(plan))?;
-    let ready = toolchain::prepare(target, &plan.places, &options.toolchain)?;
+    let (target, name) = (&planned.target, format!("{}+shell", planned.id));
+    let _lock = files::lock(&plan.places.target_lock(&name), &format!("the shell of {}", planned.id))?;
+    let ready = &toolchain::prepare(target, &plan.places, &options.toolchain)?;
     let session = &Session::start(&options.compile, options.toolchain.offline)?;
-    let workspace = Workspace::new(&plan.places, &name, snapshot);
-    let scripts = files::fresh_folder(plan.places.target(&name).join("bin"))?;
-    Build { plan, target, snapshot, options, session, shard: None, ready, workspace }.enter(&scripts, command)
+    let checkout = plan.places.lock()?;
+    let snapshot = &Snapshot::take(plan)?;
+    let workspace = Workspace::new(&plan.places, &name, snapshot)?;
+    let build =
+        Build { plan, id: &planned.id, target, snapshot, options, session, shard: None, ready, workspace };
+    // What was done by hand stays until an input changes.
+    let key = build.known_inputs(&planned.driver);
+    if build.workspace.state(Some(&key)).is_none() {
+        build.workspace.reset(snapshot)?;
+        build.workspace.save(Some(key), State::default())?;
+    }
+    let call = planned.variant().map(|variant| build.call(variant, &target.wheel, true)).transpose()?;
+    let scripts = files::fresh_folder(build.workspace.folder.join("bin"))?;
+    let downloads = Downloads::of_caller();
+    let mut mounts = call.as_ref().map_or_else(|| downloads.mounts(), |call| call.backend.mounts());
+    mounts.push(Mount::read_only(&scripts, "bin"));
+    let entered = build.enter_anyway(&mounts)?;
+    let environment = &entered.environment;
+
+    let run = |like: &Job| attend(environment.command(&build.job(like, environment, &scripts, command)));
+    let serve = |run: &dyn Fn(usize) -> Result<ExitStatus>| {
+        session.run(&plan.project().package, target, &build.workspace.build, None, run).0
+    };
+    let Some(call) = &call else {
+        let cmake = CMake::new(&build, &entered)?;
+        let like = downloads.allow(environment, cmake.0.job([""; 0]));
+        drop(checkout);
+        return serve(&|jobs| {
+            run(&like.clone().with(&build.write_scripts(&scripts, &cmake, environment, jobs)?))
+        });
+    };
+    let like = match build.prepare_backend(call, &entered, &mut Log::create(plan.places.log(&name))?) {
+        Ok((prepared, _)) => {
+            let text = line(&prepared.job.arguments);
+            match cfg!(windows) {
+                true => write_script(&scripts.join("build.cmd"), "@%HIPWHEEL_BUILD_LINE%\r\n")?,
+                false => write_script(&scripts.join("build"), &format!("#!/bin/sh\nexec {text}\n"))?,
+            }
+            prepared
+                .job
+                .with(&Variables::from_iter(cfg!(windows).then(|| ("HIPWHEEL_BUILD_LINE".into(), text))))
+        }
+        Err(fault) => {
+            warn_of(&fault)?;
+            downloads.allow(
+                environment,
+                Context::new(&build, &entered, &Variant::default(), call.backend.roots())?.job([""; 0]),
+            )
+        }
+    };
+    drop(checkout);
+    serve(&|_| run(&like))
+}
+
+/// A toolchain that cannot build is the one that most needs looking into.
+fn warn_of(fault: &anyhow::Error) -> Result<()> {
+    interrupt::check()?;
+    ui::warn(format_args!("a build would stop here: {}", explain(fault)));
+    Ok(())
+}
+
+fn write_script(path: &Path, text: &str) -> Result<()> {
+    files::write(path, text)?;
+    #[cfg(unix)]
+    fs_err::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
+    Ok(())
 }
 
 impl Build<'_> {
-    fn enter(&self, scripts: &Path, command: &[String]) -> Result<ExitStatus> {
-        let Self { target, workspace, .. } = self;
-        let (configuration, files) = (self.configuration(), self.snapshot.manifest());
-        let architectures = target.architectures.clone();
-        let earlier = workspace.state().filter(|state| {
-            state.can_continue(&configuration, &files) && state.architectures == architectures
-        });
-        workspace.synchronise(self.snapshot, earlier.as_ref())?;
-        let mut environment = self.open(&[Mount::read_only(scripts, "bin")])?;
-        // A toolchain that cannot build is the one that most needs looking into.
-        let sdk = self.probe(&mut environment, "Entering").or_else(|fault| {
-            interrupt::check()?;
-            ui::warn(format_args!("a build would stop here: {}", explain(&fault)));
-            let bare = Sdk { compiler: None, hip: None, variables: Variables::new() };
-            anyhow::Ok(Sdk::enter(&mut environment, &self.ready, target.backend).unwrap_or(bare))
-        })?;
-        if earlier.is_some_and(|state| state.sdk != fingerprint(&sdk)) {
-            workspace.synchronise(self.snapshot, None)?;
+    fn enter_anyway(&self, mounts: &[Mount]) -> Result<Entered> {
+        match self.enter(mounts) {
+            Ok(entered) => {
+                self.check(&entered, "Entering").or_else(|fault| warn_of(&fault)).map(|()| entered)
+            }
+            Err(fault) => {
+                let entered = toolchain::enter_without_sdk(self.ready, self.target, self.access(mounts)?)?;
+                warn_of(&fault).map(|()| entered)
+            }
         }
-        workspace.save(&State {
-            configuration,
-            sdk: fingerprint(&sdk),
-            architectures,
-            files,
-            records: Vec::new(),
-        })?;
-
-        let cmake = self.cmake(&environment, &sdk)?;
-        let run = |jobs| {
-            let variables = self.write_scripts(scripts, &cmake, &environment, jobs)?;
-            attend(environment.command(&self.job(&cmake, &environment, scripts, command).with(&variables)))
-        };
-        self.session.run(&self.plan.project().package, target, &workspace.build, None, run).0
     }
 
-    fn job(&self, cmake: &CMake, environment: &Environment, scripts: &Path, command: &[String]) -> Job {
-        let source = environment.path(&self.workspace.source);
+    /// `like` gives the variables.
+    fn job(&self, like: &Job, environment: &Environment, scripts: &Path, command: &[String]) -> Job {
+        let [source, build] =
+            [&self.workspace.source, &self.workspace.build].map(|path| environment.path(path));
+        let job = Job { arguments: Vec::new(), interactive: true, ..like.clone() }.within(&build);
         let mut job = match command {
             [] => {
-                ui::note(format_args!(
-                    "`configure` and `build` run the target's own commands. {source} is a copy of the source."
-                ));
-                cmake.job(interactive_shell(environment)).passing(["TERM"])
+                let scripts = match self.plan.project().driver {
+                    crate::matrix::Driver::CMake => "`configure` and `build` run the target's own commands",
+                    crate::matrix::Driver::Pep517 => "`build` runs the project's wheel backend",
+                };
+                ui::note(format_args!("{scripts}. {source} is a copy of the source."));
+                job.args(interactive_shell(environment)).passing(["TERM"]).within(&source)
             }
-            // Only cmd finds the two scripts by their bare names.
-            _ if cfg!(windows) => cmake.job(["cmd", "/D", "/C"]).args(command),
+            // Only cmd finds the scripts by their bare names.
+            _ if cfg!(windows) => job.args(["cmd", "/D", "/C"]).args(command),
             // So that a missing program gives 127 under every engine.
-            _ => cmake.job(["/bin/sh", "-c", r#"exec "$@""#, "hipwheel"]).args(command),
+            _ => job.args(["/bin/sh", "-c", r#"exec "$@""#, "hipwheel"]).args(command),
         };
-        let path = job.variables.get("PATH").cloned().or_else(|| environment.variable("PATH"));
-        let path = [environment.path(scripts)].into_iter().chain(path);
+        environment.prepend_for(&mut job, "PATH", environment.path(scripts));
         let own = [
-            ("PATH", join(path, if cfg!(windows) { ";" } else { ":" })),
             ("PS1", format!("({}) $PWD \\$ ", self.target.name)),
             ("HIPWHEEL_TARGET", self.target.name.clone()),
             ("HIPWHEEL_SOURCE", source),
-            ("HIPWHEEL_BUILD", environment.path(&self.workspace.build)),
+            ("HIPWHEEL_BUILD", build),
         ];
         job.variables.extend(own.map(|(name, value)| (name.to_owned(), value)));
-        Job { interactive: true, ..job }
+        job
     }
 
     /// `configure` adds its arguments to CMake's. Those of `build` go to Ninja in place of the matrix's targets.
@@ -133,11 +176,7 @@ impl Build<'_> {
             );
             [("configure", format!("#!/bin/sh\nexec {configure} \"$@\"\n")), ("build", steps)]
         };
-        for (name, text) in scripts {
-            files::write(&folder.join(name), text)?;
-            #[cfg(unix)]
-            fs_err::set_permissions(folder.join(name), std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
-        }
+        scripts.iter().try_for_each(|(name, text)| write_script(&folder.join(name), text))?;
         Ok(variables)
     }
 }

@@ -27,11 +27,9 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
     let plan = super::load_plan(global, &args.select.selection())?;
     let _lock = plan.places.lock()?;
     let built = build::build(&plan, &Snapshot::take(&plan)?, &args.options, args.shard)?;
-    let records = built.iter().flat_map(|target| &target.libraries);
-    let paths: Vec<String> = records
-        .map(|record| plan.places.output(record.os).join(&record.library).display().to_string())
-        .collect();
-    summary::built(&plan, &built);
+    let paths: Vec<String> =
+        built.iter().flat_map(|it| &it.paths).map(|path| path.display().to_string()).collect();
+    summary::built(&built);
     actions::output("libraries", paths.clone().into());
     match global.json {
         true => ui::json(&serde_json::json!({"targets": built}))?,

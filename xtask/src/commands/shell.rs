@@ -23,6 +23,8 @@ pub struct Args {
     #[command(flatten)]
     select: Select,
     #[command(flatten)]
+    backend: build::BackendOptions,
+    #[command(flatten)]
     toolchain: toolchain::Options,
 }
 
@@ -35,8 +37,9 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
         );
     }
     let compile = compile::Options { plain: args.plain, ..Default::default() };
-    let options = build::Options { compile, toolchain: args.toolchain.clone() };
-    Ok(exit_code(build::shell(&plan, &plan.targets[0], &options, &args.command)?))
+    let options =
+        build::Options { compile, backend: args.backend.clone(), toolchain: args.toolchain.clone() };
+    Ok(exit_code(build::shell(&plan, &plan.builds[0], &options, &args.command)?))
 }
 
 /// As a shell reports it.

@@ -5,13 +5,17 @@ use anyhow::Result;
 
 use crate::cli::{Global, Select};
 use crate::source::Snapshot;
-use crate::{testing, toolchain, usage};
+use crate::{build, testing, toolchain, usage};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:\n  hipwheel test\n  hipwheel test dist/*.whl --rocm 7.2")]
 pub struct Args {
-    /// The wheel [default: the one in dist/ for the selected platform]
-    wheel: Option<PathBuf>,
+    /// The wheels [default: the selected targets' wheels in dist/]
+    #[arg(value_name = "WHEEL")]
+    wheels: Vec<PathBuf>,
+    /// Test a PyTorch extension with the PyTorch that the toolchain has installed
+    #[arg(long)]
+    no_isolation: bool,
     #[command(flatten)]
     select: Select,
     #[command(flatten)]
@@ -21,11 +25,13 @@ pub struct Args {
 pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
     let plan = super::load_plan(global, &args.select.selection())?;
     let _lock = plan.places.lock()?;
-    let wheel = match &args.wheel {
-        Some(named) if !named.is_file() => return Err(usage!("there is no wheel at {}", named.display())),
-        Some(named) => named.clone(),
-        None => testing::find_wheel(&plan, plan.targets[0].os)?,
-    };
-    testing::test(&plan, &Snapshot::take(&plan)?, &wheel, &args.toolchain)?;
-    super::print_paths(global, "wheels", &[wheel])
+    if let Some(named) = args.wheels.iter().find(|named| !named.is_file()) {
+        return Err(usage!("there is no wheel at {}", named.display()));
+    }
+    let wheels = if args.wheels.is_empty() { testing::find_wheels(&plan)? } else { args.wheels.clone() };
+    let backend = build::BackendOptions { no_isolation: args.no_isolation };
+    let options = build::Options { backend, toolchain: args.toolchain.clone(), ..Default::default() };
+    let snapshot = Snapshot::take(&plan)?;
+    wheels.iter().try_for_each(|wheel| testing::test(&plan, &snapshot, wheel, &options))?;
+    super::print_paths(global, "wheels", &wheels)
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use crate::cli::{Global, Select};
 use crate::plan::Selection;
 use crate::source::Snapshot;
-use crate::{toolchain, wheel};
+use crate::{build, toolchain, wheel};
 
 #[derive(Debug, clap::Args)]
 #[command(
@@ -22,7 +22,7 @@ pub struct Args {
     #[command(flatten)]
     select: Select,
     #[command(flatten)]
-    options: wheel::Options,
+    backend: build::BackendOptions,
     #[command(flatten)]
     toolchain: toolchain::Options,
 }
@@ -31,7 +31,12 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
     let plan =
         super::load_plan(global, &Selection { optional: !args.libs.is_empty(), ..args.select.selection() })?;
     let _lock = plan.places.lock()?;
-    let wheels = wheel::package(&plan, &Snapshot::take(&plan)?, &args.libs, &args.options, &args.toolchain)?;
+    let options = build::Options {
+        backend: args.backend.clone(),
+        toolchain: args.toolchain.clone(),
+        ..Default::default()
+    };
+    let wheels = wheel::package(&plan, &Snapshot::take(&plan)?, &args.libs, &options)?;
     let folder = args.out.clone().unwrap_or_else(|| plan.places.dist());
     let delivered = wheels.iter().map(|made| wheel::deliver(made, &folder)).collect::<Result<Vec<_>>>()?;
     super::print_paths(global, "wheels", &delivered)

@@ -37,7 +37,7 @@ pub fn examine(plan: Option<Result<Plan>>, engine: Option<Kind>) -> Result<Repor
     doctor.host_sdk()?;
     doctor.gpus(plan.as_ref());
     match &plan {
-        Some(plan) => plan.targets.iter().for_each(|target| doctor.target(target)),
+        Some(plan) => plan.targets.iter().for_each(|target| doctor.target(target, plan.project().driver)),
         None => doctor.anything_builds(),
     }
     Ok(doctor.report)

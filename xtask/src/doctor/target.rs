@@ -5,25 +5,26 @@ use anyhow::{Result, anyhow, bail};
 use super::report::{TargetState, Versions};
 use super::{Doctor, install};
 use crate::engine::{Access, Kind};
+use crate::matrix::Driver;
 use crate::plan::{Target, Toolchain};
 use crate::support::error::Hint;
 use crate::support::files;
 use crate::support::places::Places;
 use crate::support::text::join;
-use crate::toolchain::{self, Sdk, debian, pip};
+use crate::toolchain::{self, Entered, debian, pip};
 
 impl Doctor {
-    pub(super) fn target(&mut self, target: &Target) {
+    pub(super) fn target(&mut self, target: &Target, driver: Driver) {
         let toolchain = format!("{} {}", target.toolchain.kind(), target.toolchain.name());
         let mut state =
             TargetState { name: target.name.clone(), toolchain, engine: None, present: false, sdk: None };
-        if let Err(fault) = self.examine_target(target, &mut state) {
+        if let Err(fault) = self.examine_target(target, driver, &mut state) {
             self.report.add_error(true, &fault.context(target.name.clone()));
         }
         self.report.targets.push(state);
     }
 
-    fn examine_target(&self, target: &Target, state: &mut TargetState) -> Result<()> {
+    fn examine_target(&self, target: &Target, driver: Driver, state: &mut TargetState) -> Result<()> {
         toolchain::check(target, &self.options)?;
         let candidates = toolchain::engines(&target.toolchain);
         let Some(engine) = self.engine_among(candidates) else {
@@ -51,15 +52,12 @@ impl Doctor {
         };
         let Ok(ready) = prepare(&bare) else { return self.can_fetch(target, engine) };
         state.present = true;
-        let mut environment = ready.open(Access::default())?;
-        let literal = target.env.iter().filter(|(_, value)| !value.contains('{'));
-        environment.variables.extend(literal.map(|(name, value)| (name.clone(), value.clone())));
-        let sdk = match Sdk::enter(&mut environment, &ready, target.backend) {
+        let Entered { environment, sdk } = match toolchain::enter(&ready, target, Access::default()) {
             Err(_) if has_setup => return Ok(()),
-            probed => probed?,
+            entered => entered?,
         };
         state.sdk = Versions::of(&sdk);
-        if has_setup { Ok(()) } else { sdk.check(&environment, target, &ready) }
+        if has_setup { Ok(()) } else { sdk.check(&environment, target, &ready, driver) }
     }
 
     /// Whether the first build could get the toolchain.

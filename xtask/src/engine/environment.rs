@@ -104,6 +104,14 @@ impl Environment {
         self.variables.insert(name.to_owned(), all.join(if cfg!(windows) { ";" } else { ":" }));
     }
 
+    /// Like [`Environment::prepend`], for one job.
+    pub fn prepend_for(&self, job: &mut Job, name: &str, folder: String) {
+        let passed = || std::env::var(name).ok().filter(|_| job.passed.iter().any(|it| it == name));
+        let rest = job.variables.get(name).cloned().or_else(passed).or_else(|| self.variable(name));
+        let all = Vec::from_iter([folder].into_iter().chain(rest));
+        job.variables.insert(name.to_owned(), all.join(if cfg!(windows) { ";" } else { ":" }));
+    }
+
     /// The full path of a program on `PATH`.
     pub fn find_program(&self, name: &str) -> Option<String> {
         match self.kind {

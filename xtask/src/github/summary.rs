@@ -74,13 +74,11 @@ pub fn planned(plan: &Plan) {
     });
 }
 
-pub fn built(plan: &Plan, built: &[Built]) {
+pub fn built(built: &[Built]) {
     actions::summary(|| {
-        let records = built.iter().flat_map(|target| &target.libraries);
-        let read = records.map(|record| plan.places.output(record.os).join(&record.library));
-        let read = read.filter_map(|path| Inventory::of_path(&path).ok());
+        let read = built.iter().flat_map(|it| &it.paths).filter_map(|path| Inventory::of_path(path).ok());
         let inventory = Inventory { libraries: read.flat_map(|inventory| inventory.libraries).collect() };
-        let cache = built.iter().map(|Built { target, compile, .. }| {
+        let cache = built.iter().map(|Built { build: target, compile, .. }| {
             let counts =
                 [compile.reused, compile.downloaded, compile.compiled].map(|count| count.to_string());
             let times = [compile.seconds_compiling, compile.seconds_saved].map(|time| format!("{time:.1} s"));

@@ -43,7 +43,8 @@ fn compare(tag: &str, version: &str, holder: &dyn Display) -> Result<()> {
         .with_context(|| format!("the tag `{tag}` names no version"))
         .hint(format!("tag this release as v{built}"))?;
     ensure!(
-        tagged == built,
+        // One tag releases all of a version's wheels, whatever their local versions.
+        tagged == built || tagged == built.clone().without_local(),
         anyhow!("the tag `{tag}` names version {tagged}, and {holder} has version {built}")
             .hint(format!("change the project's version and tag that commit, or tag this one as v{built}"))
     );
@@ -65,6 +66,12 @@ mod tests {
         {
             assert!(matches(tag, "1.0rc1"), "{tag}");
         }
+    }
+
+    #[test]
+    fn a_local_version_counts_only_if_the_tag_has_one() {
+        assert!(matches("v1.0", "1.0+rocm7.2") && matches("v1.0+rocm7.2", "1.0+rocm7.2"));
+        assert!(!matches("v1.0+rocm6.4", "1.0+rocm7.2") && !matches("v1.1", "1.0+rocm7.2"));
     }
 
     #[test]

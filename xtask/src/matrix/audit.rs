@@ -22,6 +22,15 @@ pub struct AuditSettings {
     pub provided: Words<Pattern>,
 }
 
+impl AuditSettings {
+    /// The waiver of `rule` that covers the file called `name`.
+    pub fn waiver(&self, rule: Rule, name: &str) -> Option<&Waiver> {
+        self.waive
+            .iter()
+            .find(|it| it.rule == rule && it.library.as_ref().is_none_or(|pattern| pattern.matches(name)))
+    }
+}
+
 impl Default for AuditSettings {
     fn default() -> Self {
         let budget = Size(ByteSize::mib(100));

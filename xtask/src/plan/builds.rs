@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::Target;
 use crate::matrix::{self, Project};
-use crate::python::{PythonVersion, TorchVersion};
+use crate::python::{PythonVersion, TorchVersion, WheelName};
 use crate::rocm::Backend;
 
 const TORCH_INDEXES: &str = "https://download.pytorch.org/whl";
@@ -15,6 +15,26 @@ pub struct BuildPlan {
     pub id: String,
     pub target: Target,
     pub driver: Driver,
+}
+
+impl BuildPlan {
+    pub fn variant(&self) -> Option<&Variant> {
+        match &self.driver {
+            Driver::CMake => None,
+            Driver::Pep517(variant) => Some(variant),
+        }
+    }
+
+    /// Whether the two differ at most in their Python.
+    pub fn is_sibling_of(&self, other: &Self) -> bool {
+        self.target.name == other.target.name
+            && self.variant().map(|it| &it.torch) == other.variant().map(|it| &it.torch)
+    }
+
+    /// Whether a sibling's wheel installs on this build's Python.
+    pub fn is_served_by(&self, wheel: &WheelName) -> bool {
+        self.variant().and_then(|variant| variant.python).is_some_and(|python| wheel.installs_on(python))
+    }
 }
 
 /// Who compiles.

@@ -6,6 +6,7 @@ mod check;
 mod placeholders;
 mod resolve;
 mod select;
+mod settings;
 #[cfg(test)]
 mod tests;
 mod toolchains;
@@ -20,7 +21,7 @@ pub use placeholders::{Values, expand};
 pub use select::{Given, Selection, plan};
 pub use wheels::{WheelPlan, wheels};
 
-use crate::matrix::{Debian, MatrixFile, Pip, Project, Runner, Size, Variables, WheelSettings};
+use crate::matrix::{Debian, MatrixFile, Per, Pip, Project, Runner, Size, Variables, WheelSettings};
 use crate::python::pyproject::Pyproject;
 use crate::python::{PythonVersion, TorchVersion};
 use crate::rocm::{Architecture, Backend, GpuTarget, Os, RocmRelease};
@@ -56,6 +57,16 @@ impl Plan {
     /// A target as the call selected it, or else as it is listed.
     pub fn target(&self, name: &str) -> Option<&Target> {
         self.targets.iter().find(|it| it.name.eq_ignore_ascii_case(name)).or_else(|| self.listed_target(name))
+    }
+
+    /// Where a target's libraries go. Targets with wheels of their own may use the same names, so each has a folder.
+    pub fn output_of(&self, target: &Target) -> PathBuf {
+        let is_apart = target.wheel.per == Some(Per::Target) && target.backend != Backend::Cpu;
+        if is_apart { self.output_of_build(target, &target.name) } else { self.places.output(target.os) }
+    }
+
+    pub fn output_of_build(&self, target: &Target, id: &str) -> PathBuf {
+        self.places.output(target.os).join(id)
     }
 
     /// Refuses a Python that the project's `requires-python` excludes.
@@ -106,6 +117,9 @@ pub struct Target {
     pub torch_index: Option<String>,
     #[serde(skip)]
     pub wheel: WheelSettings,
+    /// The flags and options that shape its libraries, as a record holds them.
+    #[serde(skip)]
+    pub settings: Variables,
     pub default: bool,
     pub release: bool,
 }
@@ -113,6 +127,19 @@ pub struct Target {
 impl Target {
     pub fn gpus(&self) -> impl Iterator<Item = &GpuTarget> {
         self.architectures.iter().filter_map(Architecture::amd)
+    }
+
+    /// The placeholders, as far as the plan alone can fill them.
+    pub fn values(&self) -> Values {
+        let list = crate::support::text::join(&self.architectures, ";");
+        let known = [
+            ("backend", Some(self.backend.to_string())),
+            ("rocm", self.rocm.map(|rocm| rocm.to_string())),
+            ("architectures", Some(list).filter(|list| !list.is_empty())),
+        ];
+        Values::new(
+            known.into_iter().chain(["hip", "sdk", "source", "python", "torch"].map(|name| (name, None))),
+        )
     }
 }
 

@@ -166,7 +166,7 @@ fn resolve(matrix: &Matrix, entry: &TargetEntry) -> Result<Target, Misfit> {
     let torch_index =
         entry.torch_index.as_ref().or(project.torch_index.as_ref()).and_then(|url| release.fill(url));
     let merged = |base: &Variables, own: &Variables| base.clone().into_iter().chain(own.clone()).collect();
-    Ok(Target {
+    let target = Target {
         name,
         os,
         backend,
@@ -185,7 +185,9 @@ fn resolve(matrix: &Matrix, entry: &TargetEntry) -> Result<Target, Misfit> {
         shards,
         default: entry.default,
         release: entry.release,
-    })
+        settings: Variables::new(),
+    };
+    Ok(Target { settings: super::settings::of(project, &target), ..target })
 }
 
 pub fn sorted<T: Ord + Clone>(values: &[T]) -> Vec<T> {

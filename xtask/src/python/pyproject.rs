@@ -67,6 +67,11 @@ impl Pyproject {
         self.text("build-system.build-backend").unwrap_or(LEGACY_BACKEND)
     }
 
+    pub fn uses_setuptools(&self) -> bool {
+        let is_setuptools = |requirement: &&str| package_of(requirement) == "setuptools";
+        self.backend().starts_with("setuptools") || self.build_requirements().iter().any(is_setuptools)
+    }
+
     pub fn build_requirements(&self) -> Vec<&str> {
         match self.at("build-system.requires") {
             Some(_) => self.texts("build-system.requires"),

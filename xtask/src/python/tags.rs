@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::{PythonVersion, WheelName};
 use crate::binary::Linkage;
 
 /// What an extension module needs of the Python that imports it.
@@ -101,6 +102,29 @@ impl ModuleNeed {
         };
         Some((format!("cp3{minor}"), format!("cp3{minor}{flag}")))
     }
+}
+
+/// `name` with the Python and ABI tags that these native files allow. The backend's tags stay where all modules
+/// serve them, and also where neither a file nor `built_with` tells better ones.
+pub fn by_contents<'a>(
+    name: &WheelName,
+    files: impl IntoIterator<Item = (&'a str, &'a Linkage)>,
+    built_with: Option<PythonVersion>,
+) -> WheelName {
+    let need = |(file, linkage)| ModuleNeed::of(file, linkage).or_else(|| ModuleNeed::linked(linkage));
+    let needs: Vec<ModuleNeed> = files.into_iter().filter_map(need).collect();
+    let pairs = installable_pairs(&name.python, &name.abi);
+    let of_builder = |python: PythonVersion| {
+        let is_stable =
+            !python.free_threaded && needs.iter().all(|it| matches!(it, ModuleNeed::Stable { .. }));
+        (format!("cp3{}", python.minor), if is_stable { "abi3".to_owned() } else { python.abi() })
+    };
+    let tags = match &needs[..] {
+        [] => Some(("py3".to_owned(), "none".to_owned())),
+        _ if needs.iter().all(|need| pairs.iter().all(|(python, abi)| need.serves(python, abi))) => None,
+        _ => needs.iter().find_map(ModuleNeed::tags).or(built_with.map(of_builder)),
+    };
+    tags.map_or_else(|| name.clone(), |(python, abi)| WheelName { python, abi, ..name.clone() })
 }
 
 /// The pairs that some Python installs, out of tags such as `cp312.cp313` and `cp312.cp313`.

@@ -71,6 +71,11 @@ impl WheelName {
         self.python.split('.').any(|interpreter| self.abi.split('.').any(|abi| fits(interpreter, abi)))
     }
 
+    /// The one Python that it installs on, if there is just one.
+    pub fn only_python(&self) -> Option<PythonVersion> {
+        self.abi.parse().ok()
+    }
+
     /// The wheels in `folder`, by name.
     pub fn all_in(folder: &Path) -> Vec<(PathBuf, Self)> {
         let mut paths: Vec<PathBuf> =

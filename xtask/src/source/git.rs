@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use xshell::{Cmd, Shell, cmd};
 
+use crate::support::error::{Fault, Hint};
 use crate::support::files::{self, fingerprint};
 
 /// Set inside a git hook. They would point every command, a wheel backend's too, at the user's repository.
@@ -60,10 +61,39 @@ fn paths<'a>(index: &'a str, mode: &'a str) -> impl Iterator<Item = &'a str> {
     entries.filter_map(|entry| Some(entry.split_once('\t')?.1))
 }
 
-/// The files under `folder` that git tracks, those of submodules included. None outside a repository.
-pub fn tracked(folder: &Path) -> Vec<PathBuf> {
-    let names = Git::at(folder).and_then(|git| git.ask(&["ls-files", "-z", "--recurse-submodules"]));
-    names.unwrap_or_default().split_terminator('\0').map(|name| folder.join(name)).collect()
+/// What git makes of the source folder.
+pub enum Checkout {
+    /// The files that it tracks there, those of submodules included, each followed by a zero byte.
+    Tracked(String),
+    /// There is a repository, and git will not read it.
+    Refused(Fault),
+    /// There is no repository, it tracks nothing here, or the machine has no git.
+    None,
+}
+
+impl Checkout {
+    pub fn of(folder: &Path) -> Self {
+        let names = Git::at(folder).and_then(|git| git.ask(&["ls-files", "-z", "--recurse-submodules"]));
+        match (names, files::repository_of(folder)) {
+            (Ok(names), _) if !names.is_empty() => Self::Tracked(names),
+            (Err(error), Some(top)) if which::which("git").is_ok() => {
+                let (said, top) = (error.to_string(), top.to_string_lossy());
+                let fix = match said.contains("safe.directory") {
+                    true => {
+                        format!("run `git config --global --add safe.directory {}`", shell_words::quote(&top))
+                    }
+                    false => "mend the checkout, so that `git status` works there".to_owned(),
+                };
+                let reason = said.lines().next().unwrap_or_default();
+                Self::Refused(Fault::new(format!("git refuses the checkout: {reason}")).hint(fix))
+            }
+            _ => Self::None,
+        }
+    }
+
+    pub fn tracked(&self) -> impl Iterator<Item = &str> {
+        if let Self::Tracked(names) = self { names.as_str() } else { "" }.split_terminator('\0')
+    }
 }
 
 /// The submodules under `folder`, at any depth, that have not been checked out.
@@ -124,11 +154,11 @@ impl Repository {
         })
     }
 
-    /// Changes whenever a version that is read from git could.
+    /// Changes whenever an answer of git in the copy could, such as a version or the list of tracked files.
     pub fn identity(&self) -> String {
-        let Self { prefix, commit, branch, tags, shallow, .. } = self;
+        let Self { prefix, commit, branch, tags, shallow, index, changed, .. } = self;
         let submodules: Vec<_> = self.submodules.iter().map(|(path, it)| (path, it.identity())).collect();
-        fingerprint(&(prefix, commit, branch, tags, shallow, self.changed.is_empty(), submodules))
+        fingerprint(&(prefix, commit, branch, tags, shallow, index, changed, submodules))
     }
 
     /// Whether a shallow clone has cut the commit off from every tag.

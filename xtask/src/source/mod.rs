@@ -1,81 +1,146 @@
-//! The user's source folder: what is in it, its digest, and copies of it. The folder itself is only read.
+//! The user's source folder, read once into a snapshot.
+//!
+//! The digest, every build, the wheel and the test all come from that snapshot, so an edit during a run
+//! changes none of them. The folder itself is only read.
 
+mod entry;
 mod git;
 mod list;
+mod store;
 mod versioning;
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use entry::Entry;
 pub use git::LOCATING as GIT_LOCATING;
-use git::Repository;
-use list::{inner_link, list};
+use git::{Checkout, Repository};
+use list::Listed;
+pub use list::is_setuptools_folder;
+use store::Store;
 pub use versioning::uses_git;
 
 use crate::matrix::Subfolder;
 use crate::plan::Plan;
+use crate::python::pyproject::{self, Pyproject};
 use crate::support::error::{Fault, Hint};
 use crate::support::files::{self, slashed};
 use crate::support::ui;
 
-/// The content of each file, by its path from the source folder.
-pub type Manifest = BTreeMap<String, String>;
-
-/// A file changed this recently could change again within the resolution of its timestamp.
-const UNSETTLED: Duration = Duration::from_secs(2);
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-struct Entry {
-    /// The size and times under which the hashes were taken.
-    seen: Option<(u64, SystemTime, i64)>,
-    exact: String,
-    /// The same in a Linux and a Windows checkout.
-    portable: String,
-    link: Option<PathBuf>,
-}
-
 pub struct Snapshot {
     folder: PathBuf,
+    store: Store,
+    /// By their paths from the source folder.
     entries: BTreeMap<String, Entry>,
     /// Only for a project that reads git.
     repository: Option<Repository>,
+    identity: String,
+    digest: String,
 }
 
 impl Snapshot {
+    /// The caller holds the checkout's lock, and keeps it while it makes copies.
     pub fn take(plan: &Plan) -> Result<Self> {
-        let folder =
-            dunce::canonicalize(plan.source()).ok().filter(|folder| folder.is_dir()).ok_or_else(|| {
-                plan.file.error_at("project/source", format!("{} is not a folder", plan.source().display()))
-            })?;
-        let memo = plan.places.state().join("source.json");
-        let known: BTreeMap<String, Entry> =
-            std::fs::read(&memo).ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
-        let read = |name: String| Ok((name.clone(), Entry::read(&folder, &name, known.get(&name))?));
-        let entries = list(&folder, plan)?.into_par_iter().map(read).collect::<Result<_>>()?;
+        let folder = dunce::canonicalize(plan.source()).ok().filter(|folder| folder.is_dir());
+        let folder = folder.ok_or_else(|| {
+            plan.file.error_at("project/source", format!("{} is not a folder", plan.source().display()))
+        })?;
+        let kept = plan.places.state().join("source");
+        let (memo, store) = (kept.join("entries.json"), Store::open(kept.join("files"))?);
+        let checkout = Checkout::of(&folder);
+        let recall = || serde_json::from_slice::<BTreeMap<String, Entry>>(&std::fs::read(&memo).ok()?).ok();
+        let (known, listed) =
+            rayon::join(|| recall().unwrap_or_default(), || list::list(&folder, plan, &checkout));
+        let read = |(name, listed): (String, Listed)| {
+            let entry = match listed {
+                Listed::File => Entry::of_file(&folder.join(&name), known.get(&name), &store).transpose()?,
+                Listed::Link(target) => Ok(Entry::Link(target)),
+                Listed::EmptyFolder => Ok(Entry::EmptyFolder),
+            };
+            Some(entry.map(|entry| (name, entry)))
+        };
+        let entries: BTreeMap<_, _> = listed?.into_par_iter().filter_map(read).collect::<Result<_>>()?;
         if entries != known {
-            files::publish(&plan.places.staging(), &memo, |file| {
-                Ok(std::io::Write::write_all(file, &serde_json::to_vec(&entries)?)?)
-            })?;
+            files::write(&memo, serde_json::to_vec(&entries)?)?;
+            store.keep_only(&entries.values().filter_map(Entry::hash).collect())?;
         }
-        Ok(Self { repository: repository(plan, &folder)?, folder, entries })
+        let (identity, digest) = hash_both_ways(&entries);
+        let mut snapshot = Self { folder, store, entries, repository: None, identity, digest };
+        let reads_git = uses_git(plan, snapshot.pyproject(plan).ok().as_ref());
+        snapshot.repository = versioning::repository(plan, &snapshot.folder, &checkout, reads_git)?;
+        snapshot.identity.extend(snapshot.repository.as_ref().map(Repository::identity));
+        Ok(snapshot)
     }
 
+    /// For messages. Its files may have changed since.
     pub fn folder(&self) -> &Path {
         &self.folder
     }
 
+    /// Changes with anything that a build can see in its copy, git's answers included.
+    pub fn identity(&self) -> &str {
+        &self.identity
+    }
+
+    /// Blind to line endings and permissions, so that every checkout of one commit gives the same.
+    pub fn digest(&self) -> &str {
+        &self.digest
+    }
+
+    /// Whether some file of the source has these bytes.
+    pub fn holds(&self, sha256: &str) -> bool {
+        self.entries.values().any(|entry| entry.hash() == Some(sha256))
+    }
+
+    pub fn has(&self, folder: &Subfolder, name: &str) -> bool {
+        self.file(&folder.under(Path::new("")).join(name)).is_some()
+    }
+
+    pub fn has_anywhere(&self, name: &str) -> bool {
+        self.entries.keys().any(|path| path.rsplit('/').next() == Some(name))
+    }
+
+    /// A file's bytes, or none if there is no such file.
+    pub fn read(&self, folder: &Subfolder, name: &str) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        let hash = self.file(&folder.under(Path::new("")).join(name));
+        hash.map_or(Ok(()), |hash| self.store.write_out(hash, &mut bytes)).map(|()| bytes)
+    }
+
+    pub fn pyproject(&self, plan: &Plan) -> Result<Pyproject> {
+        let folder = &plan.project().wheel.source;
+        Pyproject::parse(
+            &self.read(folder, pyproject::FILE_NAME)?,
+            &folder.under(&self.folder).join(pyproject::FILE_NAME),
+        )
+    }
+
+    /// The hash of the file that `path` leads to, through any links.
+    fn file(&self, path: &Path) -> Option<&str> {
+        const MOST_STEPS: usize = 4096;
+        let (mut place, mut rest) = (PathBuf::new(), Vec::from_iter(path.components().rev()));
+        for _ in 0..MOST_STEPS {
+            match rest.pop() {
+                None => return self.entries.get(&slashed(&place))?.hash(),
+                Some(Component::Normal(name)) => match self.entries.get(&slashed(&place.join(name))) {
+                    Some(Entry::Link(target)) => rest.extend(target.components().rev()),
+                    _ => place.push(name),
+                },
+                Some(Component::ParentDir) if place.pop() => {}
+                Some(Component::CurDir) => {}
+                Some(_) => return None,
+            }
+        }
+        None
+    }
+
     /// Refuses a matrix whose `key` names a folder with none of `names`, or leaves out one that has it.
     pub fn require(&self, plan: &Plan, key: &str, folder: &Subfolder, names: &[&str]) -> Result<()> {
-        if names
-            .iter()
-            .any(|name| self.entries.contains_key(&slashed(&folder.under(Path::new("")).join(name))))
-        {
+        if names.iter().any(|name| self.has(folder, name)) {
             return Ok(());
         }
         let elsewhere = self.entries.keys().filter_map(|path| path.strip_suffix(names[0])?.strip_suffix('/'));
@@ -90,11 +155,6 @@ impl Snapshot {
             .error_at(at, Fault::new(format!("{} has no {}", folder.display(), names[0])).hint(hint)))
     }
 
-    /// Changes with the commit, the tags and whether anything is uncommitted, where the project reads git.
-    pub fn git_identity(&self) -> Option<String> {
-        self.repository.as_ref().map(Repository::identity)
-    }
-
     /// Where the source is in `copy`. With a repository, `copy` stands for its top.
     pub fn within(&self, copy: &Path) -> PathBuf {
         copy.iter().chain(self.repository.iter().flat_map(|repository| &repository.prefix)).collect()
@@ -103,136 +163,35 @@ impl Snapshot {
     /// Said only after a failure, since many projects have submodules that most builds do without.
     pub fn warn_of_absent_submodules(&self) {
         for path in git::absent_submodules(&self.folder) {
-            ui::advise(
-                &Fault::new(format!("the submodule {} is not checked out", path.display()))
-                    .hint("run `git submodule update --init --recursive`"),
-            );
+            let absent = Fault::new(format!("the submodule {} is not checked out", path.display()));
+            ui::advise(&absent.hint("run `git submodule update --init --recursive`"));
         }
     }
 
-    pub fn manifest(&self) -> Manifest {
-        self.entries.iter().map(|(name, entry)| (name.clone(), entry.exact.clone())).collect()
-    }
-
-    /// Blind to line endings and permissions, so that every checkout of one commit gives the same.
-    pub fn digest(&self) -> String {
-        let lines = self.entries.iter().map(|(name, entry)| format!("{}  {name}\n", entry.portable));
-        format!("sha256:{}", files::sha256(lines.collect::<String>()))
-    }
-
-    /// Copies into `copy` the files that differ from `present`, which describes what it holds.
-    pub fn copy_to(&self, copy: &Path, present: &Manifest) -> Result<()> {
+    /// Fills `copy`, which is empty or absent.
+    pub fn copy_to(&self, copy: &Path) -> Result<()> {
         let source = self.within(copy);
+        let folders: BTreeSet<&Path> =
+            self.entries.keys().filter_map(|name| Path::new(name).parent()).collect();
         fs_err::create_dir_all(&source)?;
-        let changed =
-            self.entries.par_iter().filter(|(name, entry)| present.get(*name) != Some(&entry.exact));
-        changed.try_for_each(|(name, entry)| -> Result<()> {
-            let (from, to) = (self.folder.join(name), source.join(name));
-            fs_err::create_dir_all(to.parent().context("a file has a folder")?)?;
-            files::remove(&to)?;
-            #[cfg(unix)]
-            if let Some(target) = &entry.link {
-                return Ok(fs_err::os::unix::fs::symlink(target, &to)?);
-            }
-            if entry.link.is_some() && !from.is_file() {
-                return Ok(());
-            }
-            // A new file, so that it is writable and Ninja sees it as changed.
-            let mut options = fs_err::OpenOptions::new();
-            #[cfg(unix)]
-            fs_err::os::unix::fs::OpenOptionsExt::mode(
-                &mut options,
-                if entry.exact.ends_with("+x") { 0o755 } else { 0o644 },
-            );
-            std::io::copy(
-                &mut fs_err::File::open(from)?,
-                &mut options.write(true).create_new(true).open(to)?,
-            )?;
-            Ok(())
-        })?;
+        folders.iter().try_for_each(|folder| fs_err::create_dir_all(source.join(folder)))?;
+        self.entries
+            .par_iter()
+            .try_for_each(|(name, entry)| entry.create(&source.join(name), &self.store))?;
         let mirrored = self.repository.iter().try_for_each(|repository| repository.mirror(copy));
         mirrored.context("cannot give the copy of the source its git repository")
     }
 }
 
-/// A source archive has no repository, and holds its version in a file; so only `git: true` insists on one.
-fn repository(plan: &Plan, folder: &Path) -> Result<Option<Repository>> {
-    let repository = match uses_git(plan).then(|| Repository::read(folder)).transpose() {
-        Ok(repository) => repository,
-        Err(_) if plan.project().git.is_none() && folder.join("PKG-INFO").exists() => None,
-        Err(error) => {
-            let why = format!("the project reads git, and {} is no checkout: {error:#}", folder.display());
-            if plan.project().git.is_some() {
-                return Err(plan
-                    .file
-                    .error_at("project/git", Fault::new(why).hint("build in a clone, or remove the key")));
-            }
-            ui::advise(&Fault::new(why).hint("build in a clone, or set `project.git: false`"));
-            None
-        }
-    };
-    if repository.as_ref().is_some_and(|repository| repository.is_cut_from_tags(folder)) {
-        ui::advise(
-            &Fault::new("this shallow clone reaches no tag, so a version from git will be wrong").hint(
-                "run `git fetch --unshallow --tags`; in GitHub Actions, check out with `fetch-depth: 0`",
-            ),
-        );
-    }
-    Ok(repository)
-}
-
-impl Entry {
-    fn read(folder: &Path, name: &str, known: Option<&Self>) -> Result<Self> {
-        let path = folder.join(name);
-        if let Some(target) = inner_link(folder, Path::new(name)) {
-            // Git on Windows checks a link out as a file that holds its target.
-            let hash = files::sha256(slashed(&target));
-            return Ok(Self {
-                seen: None,
-                exact: format!("{hash}+link"),
-                portable: hash,
-                link: Some(target),
-            });
-        }
-        let metadata = fs_err::metadata(&path)?;
-        #[cfg(unix)]
-        let (changed, executable) = {
-            use std::os::unix::fs::MetadataExt;
-            (
-                metadata.ctime().wrapping_mul(1_000_000_000).wrapping_add(metadata.ctime_nsec()),
-                metadata.mode() & 0o100 != 0,
-            )
-        };
-        #[cfg(not(unix))]
-        let (changed, executable) = (0, false);
-        let seen = (metadata.len(), metadata.modified()?.max(SystemTime::UNIX_EPOCH), changed);
-        if let Some(known) = known.filter(|known| known.seen == Some(seen)) {
-            return Ok(known.clone());
-        }
-        let (exact, portable) = hash_both_ways(fs_err::File::open(&path)?)?;
-        let settled = seen.1.elapsed().is_ok_and(|age| age > UNSETTLED);
-        Ok(Self {
-            seen: settled.then_some(seen),
-            exact: if executable { exact + "+x" } else { exact },
-            portable,
-            link: None,
-        })
-    }
-}
-
-/// The hashes of the bytes as they are, and with each CRLF as LF.
-fn hash_both_ways(file: impl std::io::Read) -> Result<(String, String)> {
-    use std::io::{BufRead, Read};
+/// The identity and the digest.
+fn hash_both_ways(entries: &BTreeMap<String, Entry>) -> (String, String) {
     let (mut exact, mut portable) = (Sha256::new(), Sha256::new());
-    let mut reader = std::io::BufReader::with_capacity(1 << 16, file);
-    let mut line = Vec::new();
-    while reader.by_ref().take(1 << 20).read_until(b'\n', &mut line)? > 0 {
-        exact.update(&line);
-        match line.strip_suffix(b"\r\n") {
-            Some(text) => [text, b"\n"].iter().for_each(|part| portable.update(part)),
-            None => portable.update(&line),
-        }
-        line.clear();
+    for (name, entry) in entries {
+        let (kind, content) = entry.exact();
+        [name.as_bytes(), kind.as_bytes(), content]
+            .iter()
+            .for_each(|part| [part, &b"\0"[..]].iter().for_each(|it| exact.update(it)));
+        entry.portable().iter().for_each(|hash| portable.update(format!("{hash}  {name}\n")));
     }
-    Ok((hex::encode(exact.finalize()), hex::encode(portable.finalize())))
+    (hex::encode(exact.finalize()), format!("sha256:{}", hex::encode(portable.finalize())))
 }

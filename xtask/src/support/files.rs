@@ -3,7 +3,7 @@
 use std::fs::{File, TryLockError};
 use std::io::{self, BufReader, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail};
 use bytesize::ByteSize;
@@ -86,13 +86,29 @@ fn temporary(folder: &Path) -> Result<NamedTempFile> {
 /// Removes a file, link or folder, if there is one.
 pub fn remove(path: &Path) -> Result<()> {
     match fs_err::symlink_metadata(path) {
-        Ok(found) if found.is_dir() => Ok(fs_err::remove_dir_all(path)?),
+        Ok(found) if found.is_dir() => {
+            if std::fs::remove_dir_all(path).is_err() {
+                allow_removal(path);
+                fs_err::remove_dir_all(path)?;
+            }
+            Ok(())
+        }
         Ok(_) => Ok(fs_err::remove_file(path)?),
         Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
             Ok(())
         }
         Err(error) => Err(error.into()),
     }
+}
+
+/// Builds make read-only folders, such as unpacked archives, and nothing in those can be removed.
+fn allow_removal(folder: &Path) {
+    #[cfg(unix)]
+    let _ = std::fs::set_permissions(folder, std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    entries
+        .filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir()))
+        .for_each(|it| allow_removal(&it.path()));
 }
 
 /// Makes `path` an empty folder.
@@ -165,4 +181,38 @@ pub fn require_space(path: &Path, needed: ByteSize, purpose: &str) -> Result<()>
         ),
         _ => Ok(()),
     }
+}
+
+/// Makes `folder` empty and keeps the folder itself, which a container may have mounted.
+pub fn empty_in_place(folder: &Path) -> Result<()> {
+    fs_err::create_dir_all(folder)?;
+    fs_err::read_dir(folder)?.try_for_each(|entry| remove(&entry?.path()))
+}
+
+/// Either way, `to` gets the [`stamp`] of `from`.
+pub fn link_or_copy(from: &Path, to: &Path) -> Result<()> {
+    if std::fs::hard_link(from, to).is_err() {
+        fs_err::copy(from, to)?;
+        File::options().write(true).open(to)?.set_modified(fs_err::metadata(from)?.modified()?)?;
+    }
+    Ok(())
+}
+
+/// A file's size and date.
+pub fn stamp(path: &Path) -> Option<(u64, SystemTime)> {
+    let found = path.metadata().ok()?;
+    Some((found.len(), found.modified().ok()?))
+}
+
+/// Another hipwheel may build differently.
+pub fn stamp_of_this_program() -> Option<(u64, SystemTime)> {
+    stamp(&std::env::current_exe().ok()?)
+}
+
+/// Changes when a file under `folder` is added, removed or written. Python's bytecode does not count.
+pub fn stamp_of_tree(folder: &Path) -> String {
+    let entries = walkdir::WalkDir::new(folder).sort_by_file_name().into_iter();
+    let entries = entries.filter_entry(|entry| entry.file_name() != "__pycache__").flatten();
+    let files = entries.filter(|entry| !entry.file_type().is_dir());
+    fingerprint(&Vec::from_iter(files.map(|file| (slashed(file.path()), stamp(file.path())))))
 }

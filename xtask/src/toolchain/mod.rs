@@ -3,8 +3,10 @@
 pub mod conda;
 pub mod debian;
 mod download;
+mod enter;
 mod hip;
 mod image;
+pub mod interpreter;
 mod login;
 pub mod msvc;
 pub mod packages;
@@ -14,9 +16,11 @@ mod provenance;
 pub mod python;
 mod sdk;
 pub mod sysroot;
+pub mod wheelhouse;
 
 use anyhow::{Result, anyhow, bail, ensure};
 
+pub use enter::{Entered, enter, enter_without_sdk};
 pub use hip::Hip;
 pub use provenance::Provenance;
 pub use sdk::Sdk;

@@ -157,7 +157,7 @@ impl<'a> Installer<'a> {
         // Python would otherwise print paths in Windows' code page, and see the caller's packages.
         let settings = [("PYTHONUTF8", "1"), ("PYTHONPATH", "")];
         environment.variables.extend(settings.map(|(name, value)| (name.to_owned(), value.to_owned())));
-        let venv = python::create_venv(&environment, &folder)?;
+        let venv = python::create_venv(&environment, &python::find(&environment)?, &folder, &[])?;
         let scratch = Partial::new(folder.join("tmp"))?;
         environment.variables.insert("TMPDIR".to_owned(), slashed(&scratch.folder));
         Ok(Self { folder, environment, venv, log, options, _scratch: scratch })

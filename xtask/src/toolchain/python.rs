@@ -11,7 +11,7 @@ use crate::support::error::Hint;
 use crate::support::process;
 
 /// On Windows `python3` is often a stub that opens the Store.
-const NAMES: [&str; 2] = if cfg!(windows) { ["python", "python3"] } else { ["python3", "python"] };
+pub const NAMES: [&str; 2] = if cfg!(windows) { ["python", "python3"] } else { ["python3", "python"] };
 
 pub fn on_host() -> Result<PathBuf> {
     NAMES.iter().find_map(|name| which::which(name).ok()).context("this machine has no Python 3")
@@ -69,11 +69,12 @@ pub struct Venv {
 }
 
 /// With `venv`, or with `virtualenv` where the distribution has left that out, as in AMD's images.
-pub fn create_venv(environment: &Environment, folder: &Path) -> Result<Venv> {
-    let (python, folder) = (find(environment)?, environment.path(folder));
+pub fn create_venv(environment: &Environment, python: &str, folder: &Path, options: &[&str]) -> Result<Venv> {
+    let folder = environment.path(folder);
     let mut complaint = String::new();
     for module in ["venv", "virtualenv"] {
-        let output = environment.capture(&Job::new([&python, "-m", module, "--clear", &folder]))?;
+        let output =
+            environment.capture(&Job::new([python, "-m", module, "--clear", &folder]).args(options))?;
         if output.status.success() {
             let programs = format!("{folder}/{}", if cfg!(windows) { "Scripts" } else { "bin" });
             return Ok(Venv {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Hip, Ready, msvc};
 use crate::engine::Environment;
-use crate::matrix::Variables;
+use crate::matrix::{Driver, Variables};
 use crate::plan::Target;
 use crate::rocm::Backend;
 use crate::support::error::Hint;
@@ -16,7 +16,7 @@ use crate::support::{interrupt, places, ui};
 /// The first CMake with HIP as a language.
 const OLDEST_CMAKE: (u32, u32) = (3, 21);
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Sdk {
     /// The line of the compiler's `--version` that holds the version.
     pub compiler: Option<String>,
@@ -27,7 +27,7 @@ pub struct Sdk {
 
 impl Sdk {
     /// Probes `environment` and adds the SDK's variables to it. An unchanging toolchain is probed once.
-    pub fn enter(environment: &mut Environment, ready: &Ready, backend: Backend) -> Result<Self> {
+    pub(super) fn find(environment: &mut Environment, ready: &Ready, backend: Backend) -> Result<Self> {
         let key =
             |identity| fingerprint(&(env!("CARGO_PKG_VERSION"), identity, backend, &environment.variables));
         let memo = ready
@@ -73,8 +73,16 @@ impl Sdk {
     }
 
     /// Checks everything that would otherwise fail the build later, or let it build the wrong thing.
-    pub fn check(&self, environment: &Environment, target: &Target, ready: &Ready) -> Result<()> {
-        check_build_tools(environment)?;
+    pub fn check(
+        &self,
+        environment: &Environment,
+        target: &Target,
+        ready: &Ready,
+        driver: Driver,
+    ) -> Result<()> {
+        if driver == Driver::CMake {
+            check_build_tools(environment)?;
+        }
         if cfg!(windows) {
             msvc::require(environment, target)?;
         }
@@ -84,7 +92,9 @@ impl Sdk {
                 anyhow!("the SDK in {} is ROCm {stated}, and the target asks for ROCm {asked}", hip.root)
                     .hint(format!("use `--rocm {stated}`, or give the target a toolchain with ROCm {asked}"))
             ),
-            None if ready.provenance.kind != target.toolchain.kind() => {
+            None if ready.provenance.kind == "host"
+                && (target.release || target.toolchain.kind() != "host") =>
+            {
                 ui::warn(format_args!(
                     "the SDK in {} states no release, so it is taken on trust to be ROCm {asked}",
                     hip.root

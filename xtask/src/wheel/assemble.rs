@@ -1,28 +1,27 @@
-//! Base wheel and libraries in, one platform's wheel out.
+//! Base wheel and libraries in, one wheel out.
 
-use std::io::{BufReader, Read, Seek};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rayon::prelude::*;
-use zip::ZipArchive;
 
+use super::identity::Identity;
 use super::libraries::Library;
+use super::parts::Parts;
 use super::sbom;
 use super::write::{Member, Packer};
-use crate::artifact::record;
-use crate::binary::{Format, Linkage, is_native_name};
-use crate::plan::Plan;
-use crate::python::{PlatformTag, WheelName};
+use crate::artifact::record::Record;
+use crate::binary::{Format, Linkage, is_module_name, is_native_name};
+use crate::build::BaseWheel;
+use crate::plan::{Plan, WheelPlan};
+use crate::python::archive::{Archive, installed_path, top_level_name};
+use crate::python::{PlatformTag, WheelName, tags};
 use crate::rocm::Os;
 use crate::support::error::Hint;
 use crate::support::files::{self, file_name};
 use crate::support::text::{did_you_mean, join};
 use crate::support::ui;
-
-pub fn member_names(archive: &ZipArchive<impl Read + Seek>) -> Result<Vec<String>> {
-    Ok(archive.file_names().map(|name| name.map(String::from)).collect::<Result<_, _>>()?)
-}
 
 /// Compresses the libraries, largest first so that no core is left with a big one at the end.
 pub fn compress_libraries(packer: &Packer, package: &str, libraries: &[Library]) -> Result<Vec<Member>> {
@@ -32,8 +31,8 @@ pub fn compress_libraries(packer: &Packer, package: &str, libraries: &[Library])
         .collect::<Result<Vec<_>>>()?;
     sized.sort_by_key(|(size, _)| std::cmp::Reverse(*size));
     let compress = |(size, library): (u64, &Library)| {
-        let name = format!("{}/{}", package.replace('.', "/"), library.name);
-        let member = packer.compress(name, fs_err::File::open(&library.path)?, size, true)?;
+        let member =
+            packer.compress(library.member(package), fs_err::File::open(&library.path)?, size, true)?;
         ensure!(
             hex::encode(member.sha256) == library.sha256,
             "{} changed while it was packed",
@@ -44,120 +43,128 @@ pub fn compress_libraries(packer: &Packer, package: &str, libraries: &[Library])
     sized.into_iter().par_bridge().map(compress).collect()
 }
 
-/// Writes the wheel into `folder`. `members` are the compressed `libraries`.
-pub fn assemble(
-    plan: &Plan,
-    base: &Path,
-    os: Os,
-    libraries: &[Library],
-    mut members: Vec<Member>,
-    packer: &Packer,
-    folder: &Path,
-) -> Result<PathBuf> {
-    let mut name = WheelName::of(base)?;
-    let mut archive = ZipArchive::new(BufReader::new(fs_err::File::open(base)?))?;
-    let names = member_names(&archive)?;
-    let dist_info = names
-        .iter()
-        .filter_map(|name| name.strip_suffix("/WHEEL"))
-        .find(|it| it.ends_with(".dist-info") && !it.contains('/'));
-    let dist_info = dist_info.context("the base wheel has no .dist-info/WHEEL")?;
-    check_package(plan, &names)?;
+pub struct Assembly<'a> {
+    pub plan: &'a Plan,
+    pub parts: &'a Parts,
+    pub base: &'a BaseWheel,
+    pub packer: &'a Packer,
+}
 
-    let ours: Vec<String> = members.iter().map(|member| member.name.to_lowercase()).collect();
-    let rewritten = ["WHEEL", "RECORD", "RECORD.jws", "RECORD.p7s"].map(|file| format!("{dist_info}/{file}"));
-    let mut needs: Vec<(String, Linkage)> =
-        libraries.iter().map(|it| (it.name.clone(), it.linkage.clone())).collect();
-    let mut has_extension = false;
-    for member in names
-        .iter()
-        .filter(|it| !it.ends_with('/') && !rewritten.contains(it) && !ours.contains(&it.to_lowercase()))
-    {
-        if is_native_name(member) {
-            let (linkage, is_extension) = read_native(&mut archive, member, &plan.places.staging())?;
-            if (linkage.format == Format::Pe) != (os == Os::Windows) {
-                ensure!(
-                    !is_extension,
-                    anyhow!("the base wheel's extension module {member} is not for {os}")
-                        .hint(format!("make the {os} wheel on {os}"))
-                );
-                ui::warn(format_args!("{member} of the base wheel is not for {os}, and is left out"));
+impl Assembly<'_> {
+    /// Writes the wheel into `folder`. `members` are the compressed libraries.
+    pub fn write(&self, mut members: Vec<Member>, folder: &Path) -> Result<PathBuf> {
+        let Self { plan, parts, packer, .. } = *self;
+        let mut base = Archive::open(&self.base.path)?;
+        self.check_package(&base.members)?;
+        let identity = Identity::of(parts, &mut base)?;
+        members.iter_mut().for_each(|member| member.name = identity.path(&member.name));
+        let paths: Vec<String> =
+            parts.libraries.iter().map(|it| identity.path(&it.member(&plan.project().package))).collect();
+        let mut natives =
+            Vec::from_iter(paths.iter().cloned().zip(parts.libraries.iter().map(|it| it.linkage.clone())));
+        let of_base = self.add_base(&mut base, &identity, &mut members)?;
+        // The backend's Python says nothing of a module that CMake built.
+        let built_with = self.base.python.filter(|_| parts.built.is_some() || !of_base.is_empty());
+        natives.extend(of_base);
+
+        let names: Vec<String> = natives.iter().map(|(path, _)| file_name(Path::new(path))).collect();
+        let by_name = names.iter().map(String::as_str).zip(natives.iter().map(|(_, linkage)| linkage));
+        let mut name = tags::by_contents(&identity.name, by_name, built_with);
+        name.platform = platform(&parts.wheel, &natives)?.to_string();
+
+        let mut texts = vec![("WHEEL".to_owned(), retag(&base.metadata("WHEEL")?, &name).into_bytes())];
+        texts.extend(identity.metadata.clone().map(|text| ("METADATA".to_owned(), text.into_bytes())));
+        for record in parts.records() {
+            let record =
+                Record { path: record.path.as_ref().map(|path| identity.path(path)), ..record.clone() };
+            texts.push((record.path_in_wheel(), record.to_json()));
+        }
+        let listed = parts.libraries.iter().zip(&paths);
+        let listed =
+            listed.map(|(it, path)| sbom::Library { path, sha256: &it.sha256, record: it.record.as_ref() });
+        texts.push((
+            sbom::FILE.to_owned(),
+            sbom::document(&name.distribution, &name.version, &Vec::from_iter(listed)),
+        ));
+        let dist_info = identity.dist_info();
+        for (file, bytes) in texts {
+            members.push(packer.text(format!("{dist_info}/{file}"), &bytes)?);
+        }
+        drop(base);
+        let path = folder.join(name.to_string());
+        files::publish(&plan.places.staging(), &path, |file| packer.write(members, &dist_info, file))?;
+        Ok(path)
+    }
+
+    /// Adds the base wheel's files to `members`, except those that are there or are written anew. Gives the
+    /// native ones.
+    fn add_base(
+        &self,
+        base: &mut Archive,
+        identity: &Identity,
+        members: &mut Vec<Member>,
+    ) -> Result<Vec<(String, Linkage)>> {
+        let rewritten = ["WHEEL", "RECORD", "RECORD.jws", "RECORD.p7s"]
+            .into_iter()
+            .chain(identity.metadata.as_ref().map(|_| "METADATA"));
+        let rewritten = rewritten.map(|file| format!("{}/{file}", identity.dist_info()));
+        let ours: BTreeSet<String> =
+            members.iter().map(|it| it.name.clone()).chain(rewritten).map(|it| it.to_lowercase()).collect();
+        let (os, mut natives) = (self.parts.wheel.os, Vec::new());
+        for member in std::mem::take(&mut base.members) {
+            let path = identity.path(&member);
+            if ours.contains(&path.to_lowercase()) {
                 continue;
             }
-            has_extension |= is_extension;
-            needs.push((member.clone(), linkage));
+            let edited = self.base.natives.iter().find(|native| native.name == installed_path(&member));
+            // Under pep517 every native file is among the libraries.
+            if self.parts.built.is_none() && is_native_name(&member) {
+                let copy = self.plan.places.staging().join("native");
+                base.extract(&member, &copy)?;
+                let linkage = Linkage::of_file(edited.map_or(&copy, |native| &native.path));
+                let linkage = linkage.with_context(|| format!("cannot read {member} of the base wheel"))?;
+                if (linkage.format == Format::Pe) != (os == Os::Windows) {
+                    let name = file_name(Path::new(&member));
+                    ensure!(
+                        !is_module_name(&name) && !linkage.is_extension_module(&name),
+                        anyhow!("the base wheel's extension module {member} is not for {os}")
+                            .hint(format!("make the {os} wheel on {os}"))
+                    );
+                    ui::warn(format_args!("{member} of the base wheel is not for {os}, and is left out"));
+                    continue;
+                }
+                natives.push((path.clone(), linkage));
+            }
+            let file = base.member(&member)?;
+            members.push(match edited {
+                Some(native) => self.packer.file(path, &native.path, file.executable)?,
+                None => self.packer.compress(path, file.content, file.size, file.executable)?,
+            });
         }
-        let file = archive.by_name(member)?;
-        let (size, executable) = (file.size(), file.unix_mode().is_some_and(|mode| mode & 0o100 != 0));
-        members.push(packer.compress(member.clone(), file, size, executable)?);
+        Ok(natives)
     }
-    if !has_extension {
-        (name.python, name.abi) = ("py3".to_owned(), "none".to_owned());
+
+    /// Libraries in a package that the wheel lacks would install, and never be found.
+    fn check_package(&self, members: &[String]) -> Result<()> {
+        let package = &self.plan.project().package;
+        let top = package.split('.').next().unwrap_or(package);
+        // Under pep517 no library has to be placed, so a single module will do.
+        let counted =
+            members.iter().filter(|path| self.parts.built.is_some() || installed_path(path).contains('/'));
+        let names: BTreeSet<&str> = counted.filter_map(|path| top_level_name(path)).collect();
+        if names.contains(top) {
+            return Ok(());
+        }
+        let holds = if names.is_empty() { "no package".to_owned() } else { join(&names, ", ") };
+        let why =
+            format!("the base wheel has no package `{top}`; it holds {holds}{}", did_you_mean(top, names));
+        Err(self.plan.file.error_at("project/package", why))
     }
-    name.platform = platform(plan, os, &needs)?.to_string();
-
-    let wheel_file = std::io::read_to_string(archive.by_name(&rewritten[0])?)?;
-    members.push(packer.text(rewritten[0].clone(), retag(&wheel_file, &name).as_bytes())?);
-    for record in libraries.iter().filter_map(|library| library.record.as_ref()) {
-        let path = format!("{dist_info}/{}/{}{}", record::WHEEL_FOLDER, record.library, record::SUFFIX);
-        members.push(packer.text(path, &record.to_json())?);
-    }
-    let package = plan.project().package.replace('.', "/");
-    let paths: Vec<String> = libraries.iter().map(|library| format!("{package}/{}", library.name)).collect();
-    let listed = libraries.iter().zip(&paths).map(|(it, path)| sbom::Library {
-        path,
-        sha256: &it.sha256,
-        record: it.record.as_ref(),
-    });
-    let document = sbom::document(&name.distribution, &name.version, &listed.collect::<Vec<_>>());
-    members.push(packer.text(format!("{dist_info}/sboms/hipwheel.cdx.json"), &document)?);
-
-    let path = folder.join(name.to_string());
-    files::publish(&plan.places.staging(), &path, |file| packer.write(members, dist_info, file))?;
-    Ok(path)
-}
-
-/// Libraries in a package that the wheel lacks would install, and never be found.
-fn check_package(plan: &Plan, names: &[String]) -> Result<()> {
-    let package = &plan.project().package;
-    let top = package.split('.').next().unwrap_or(package);
-    let folders =
-        names.iter().filter_map(|name| Some(name.split_once('/')?.0)).filter(|folder| !folder.contains('.'));
-    let folders: std::collections::BTreeSet<&str> = folders.collect();
-    if folders.contains(top) {
-        return Ok(());
-    }
-    let holds = if folders.is_empty() { "no package".to_owned() } else { join(&folders, ", ") };
-    let why =
-        format!("the base wheel has no package `{top}`; it holds {holds}{}", did_you_mean(top, folders));
-    Err(plan.file.error_at("project/package", why))
-}
-
-/// A member's linkage, and whether Python can import it.
-fn read_native(
-    archive: &mut ZipArchive<impl Read + Seek>,
-    member: &str,
-    scratch: &Path,
-) -> Result<(Linkage, bool)> {
-    let mut copy = tempfile::NamedTempFile::new_in(scratch)?;
-    std::io::copy(&mut archive.by_name(member)?, &mut copy)?;
-    let linkage =
-        Linkage::of_file(copy.path()).with_context(|| format!("cannot read {member} of the base wheel"))?;
-    let name = file_name(Path::new(member));
-    let is_tagged =
-        name.ends_with(".pyd") || [".cpython-", ".abi3.", ".pypy"].iter().any(|mark| name.contains(mark));
-    let exports_module = || -> Result<bool> {
-        use object::{Object, ObjectSymbol};
-        let data = object::ReadCache::new(copy.reopen()?);
-        let entry = format!("PyInit_{}", name.split('.').next().unwrap_or_default());
-        Ok(object::File::parse(&data)?.dynamic_symbols().any(|symbol| symbol.name() == Ok(&entry)))
-    };
-    Ok((linkage, is_tagged || exports_module()?))
 }
 
 /// The oldest tag that every library meets, or the matrix's own if they meet that.
-fn platform(plan: &Plan, os: Os, needs: &[(String, Linkage)]) -> Result<PlatformTag> {
-    if os == Os::Windows {
+fn platform(wheel: &WheelPlan, needs: &[(String, Linkage)]) -> Result<PlatformTag> {
+    if wheel.os == Os::Windows {
         return Ok(PlatformTag::Windows);
     }
     let age = |tag: PlatformTag| if let PlatformTag::Manylinux(minor) = tag { minor } else { u16::MAX };
@@ -167,7 +174,7 @@ fn platform(plan: &Plan, os: Os, needs: &[(String, Linkage)]) -> Result<Platform
     let required = required.collect::<Result<Vec<_>>>()?;
     let (library, (needed, evidence)) =
         required.into_iter().max_by_key(|(_, (tag, _))| age(*tag)).context("no library")?;
-    match plan.project().wheel.platform.filter(|pinned| *pinned != PlatformTag::Windows) {
+    match wheel.settings.platform.filter(|pinned| *pinned != PlatformTag::Windows) {
         Some(pinned) => {
             ensure!(
                 age(pinned) >= age(needed),

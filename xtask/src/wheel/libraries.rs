@@ -1,4 +1,4 @@
-//! Which libraries go into a wheel, and every reason to refuse them.
+//! Finds and reads the libraries that go into wheels, and refuses those that cannot be trusted.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -7,15 +7,17 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use rayon::prelude::*;
 
 use crate::artifact::collect::{self, Found};
+use crate::artifact::device_code::DeviceCode;
 use crate::artifact::record::Record;
 use crate::binary::Linkage;
 use crate::matrix::Pattern;
 use crate::plan::{Plan, Target};
-use crate::rocm::{Backend, Os};
+use crate::rocm::{Architecture, Backend, Os};
+use crate::source::Snapshot;
 use crate::support::error::Hint;
 use crate::support::files::{self, file_name};
-use crate::support::text::join;
 
+#[derive(Clone)]
 pub struct Library {
     pub name: String,
     pub path: PathBuf,
@@ -43,54 +45,31 @@ impl Library {
         Ok(Self { name, path, sha256, linkage, record })
     }
 
-    fn is_rocm(&self, plan: &Plan) -> bool {
+    pub fn os(&self) -> Os {
+        self.linkage.format.os()
+    }
+
+    /// By its record, or else by the project's patterns.
+    pub fn is_of(&self, backend: Backend, plan: &Plan) -> bool {
         match &self.record {
-            Some(record) => record.backend == Backend::Hip,
-            None => plan.project().libraries.hip.iter().any(|pattern| pattern.matches(&self.name)),
+            Some(record) => record.backend == backend,
+            None => plan.project().libraries.of(backend).iter().any(|pattern| pattern.matches(&self.name)),
         }
+    }
+
+    /// Its path in the wheel: where the backend had put it, or else in the package.
+    pub fn member(&self, package: &str) -> String {
+        let own = self.record.as_ref().and_then(|record| record.path.clone());
+        own.unwrap_or_else(|| format!("{}/{}", package.replace('.', "/"), self.name))
     }
 }
 
-/// The libraries of each platform's wheel: those under `folders` or, with none, the selected targets'.
-pub fn gather(plan: &Plan, folders: &[PathBuf]) -> Result<BTreeMap<Os, Vec<Library>>> {
-    let mut paths = Vec::new();
-    for folder in folders {
-        paths.extend(under(plan, folder)?);
-    }
-    for target in plan.targets.iter().filter(|_| folders.is_empty()) {
-        paths.extend(of_target(plan, target)?.into_iter().map(|path| Found { name: file_name(&path), path }));
-    }
-    let libraries: Vec<Library> = paths.into_par_iter().map(Library::read).collect::<Result<_>>()?;
-    ensure!(
-        !libraries.is_empty(),
-        "the wheel would hold no ROCm library: there is no library under {}",
-        join(folders.iter().map(|folder| folder.display()), ", ")
-    );
-
-    let mut by_os: BTreeMap<Os, Vec<Library>> = BTreeMap::new();
-    for library in libraries {
-        if plan.explicit {
-            check_plan(plan, &library)?;
-        }
-        add(by_os.entry(library.linkage.format.os()).or_default(), library)?;
-    }
-    for (os, libraries) in &mut by_os {
-        libraries.sort_by(|a, b| a.name.cmp(&b.name));
-        ensure!(
-            libraries.iter().any(|library| library.is_rocm(plan)),
-            anyhow!(
-                "the {os} wheel would hold no ROCm library, only {}",
-                join(libraries.iter().map(|library| &library.name), ", ")
-            )
-            .hint("select a HIP target too")
-        );
-    }
-    check_one_source(by_os.values().flatten())?;
-    Ok(by_os)
+pub fn read(found: Vec<Found>) -> Result<Vec<Library>> {
+    found.into_par_iter().map(Library::read).collect()
 }
 
 /// Every library, under the names that `build` would keep of its links.
-fn under(plan: &Plan, folder: &Path) -> Result<Vec<Found>> {
+pub fn under(plan: &Plan, folder: &Path) -> Result<Vec<Found>> {
     let own = Backend::ALL.into_iter().flat_map(|backend| plan.project().libraries.of(backend)).cloned();
     let patterns: Vec<Pattern> = own.chain(["*".parse().expect("a fixed pattern")]).collect();
     let mut by_folder: BTreeMap<Option<PathBuf>, Vec<PathBuf>> = BTreeMap::new();
@@ -102,8 +81,10 @@ fn under(plan: &Plan, folder: &Path) -> Result<Vec<Found>> {
     Ok(chosen.concat())
 }
 
-fn of_target(plan: &Plan, target: &Target) -> Result<Vec<PathBuf>> {
-    let folder = plan.places.output(target.os);
+pub fn of_target(plan: &Plan, target: &Target) -> Result<Vec<Found>> {
+    // `collect` knows only the platform's folder.
+    let folder = Some(plan.output_of(target)).filter(|own| !collect::records_in(own).is_empty());
+    let folder = folder.unwrap_or_else(|| plan.places.output(target.os));
     let (own, others): (Vec<Record>, Vec<Record>) = collect::records_in(&folder)
         .into_iter()
         .partition(|record| record.target.as_ref() == Some(&target.name));
@@ -130,22 +111,33 @@ fn of_target(plan: &Plan, target: &Target) -> Result<Vec<PathBuf>> {
                 .hint("run `hipwheel build` first, or name a folder with --libs")
         );
     }
-    Ok(own.iter().map(|record| folder.join(&record.library)).collect())
+    Ok(own
+        .into_iter()
+        .map(|record| Found { path: folder.join(&record.library), name: record.library })
+        .collect())
 }
 
-/// A library that a target built must be what a selected target of its platform plans.
-fn check_plan(plan: &Plan, library: &Library) -> Result<()> {
-    let Some((record, built_for)) = library.record.as_ref().and_then(|it| Some((it, it.target.as_ref()?)))
-    else {
-        return Ok(());
-    };
-    let selected: Vec<&Target> = plan.targets.iter().filter(|target| target.os == record.os).collect();
-    let departure = match selected.iter().find(|target| target.name == *built_for) {
-        Some(target) => record.departure_from(target),
-        None if selected.is_empty() => None,
-        None => Some(format!("it was built for target {built_for}, which is not selected")),
-    };
-    departure.map_or(Ok(()), |departure| bail!("{} is not in the plan: {departure}", library.path.display()))
+/// Holds each library that a target built to the GPUs that its record names. One that was only collected is the
+/// audit's to judge.
+pub fn check_device_code(plan: &Plan, snapshot: &Snapshot, libraries: &[&Library]) -> Result<()> {
+    libraries.par_iter().try_for_each(|library| {
+        let built =
+            library.record.as_ref().filter(|it| it.source_digest.is_some() && it.backend == Backend::Hip);
+        let Some(record) = built.filter(|_| !snapshot.holds(&library.sha256)) else { return Ok(()) };
+        let gpus = record.architectures.iter().filter_map(Architecture::amd);
+        let checked = DeviceCode::of(&library.name, &library.path)?.require(gpus, &plan.file.matrix.audit);
+        checked
+            .with_context(|| format!("{} is not what its record says", library.path.display()))
+            .hint("build it again")
+    })
+}
+
+/// In the order of their names.
+pub fn without_repeats(found: Vec<Library>) -> Result<Vec<Library>> {
+    let mut libraries = Vec::new();
+    found.into_iter().try_for_each(|library| add(&mut libraries, library))?;
+    libraries.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(libraries)
 }
 
 /// The same file twice is one library; letter case does not tell names apart on Windows.
@@ -170,7 +162,7 @@ fn add(libraries: &mut Vec<Library>, library: Library) -> Result<()> {
     Ok(())
 }
 
-fn check_one_source<'a>(libraries: impl Iterator<Item = &'a Library>) -> Result<()> {
+pub fn check_one_source<'a>(libraries: impl Iterator<Item = &'a Library>) -> Result<()> {
     let mut known = libraries.filter_map(|library| {
         Some((library.path.as_path(), library.record.as_ref()?.source_digest.as_ref()?))
     });

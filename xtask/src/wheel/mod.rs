@@ -1,18 +1,14 @@
 //! Reads and writes wheels.
 
 mod assemble;
-mod backend;
-mod base;
 mod deflate;
+mod identity;
 mod libraries;
-
 mod package;
-
+mod parts;
 pub mod read;
 pub mod repair;
 pub mod sbom;
 mod write;
 
-pub use assemble::member_names;
-
-pub use package::{Options, deliver, package};
+pub use package::{deliver, package};

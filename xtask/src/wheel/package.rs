@@ -1,26 +1,27 @@
-//! Makes each platform's wheel, and delivers it.
+//! Makes a plan's wheels, and delivers them.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 
+use super::assemble::{self, Assembly};
+use super::parts::{self, Parts};
 use super::write::Packer;
-use super::{assemble, base, libraries};
-use crate::plan::Plan;
+use crate::artifact::record::Record;
+use crate::build::{self, BaseWheel, Options};
+use crate::plan::{Plan, WheelPlan};
 use crate::python::WheelName;
+use crate::python::archive::Archive;
+use crate::rocm::Backend;
 use crate::source::Snapshot;
+use crate::support::error::{Fault, Hint};
 use crate::support::files::{self, file_name};
+use crate::support::text::join;
 use crate::support::ui;
-use crate::toolchain;
 
-#[derive(Debug, Clone, Default, clap::Args)]
-#[group(id = "wheel")]
-#[command(next_help_heading = "Packaging")]
-pub struct Options {
-    /// Run the project's wheel backend from the Python that is there, and install nothing for it
-    #[arg(long)]
-    pub no_isolation: bool,
-}
+const TELL_APART: &str =
+    "give each its own name: set `wheel.per: target`, with a `wheel.local` such as \"rocm{rocm}\"";
 
 /// Gives the wheels, which wait under `.hipwheel/` until [`deliver`] moves them. The caller holds the lock.
 pub fn package(
@@ -28,51 +29,100 @@ pub fn package(
     snapshot: &Snapshot,
     libs: &[PathBuf],
     options: &Options,
-    toolchain: &toolchain::Options,
 ) -> Result<Vec<PathBuf>> {
+    snapshot.pyproject(plan).map_or(Ok(()), |pyproject| plan.check_pythons(&pyproject))?;
+    let all = parts::gather(plan, snapshot, libs)?;
+    let folder = files::fresh_folder(plan.places.state().join("wheels"))?;
+    let mut made: Vec<(&WheelPlan, WheelName, PathBuf)> = Vec::new();
+    for parts in &all {
+        let wheel = &parts.wheel;
+        let serves = |(other, name, _): &(&WheelPlan, WheelName, _)| {
+            other.is_sibling_of(wheel) && wheel.is_served_by(name)
+        };
+        if parts.built.is_none() && made.iter().any(serves) {
+            continue;
+        }
+        let path = make(plan, snapshot, parts, options, &folder)?;
+        let name = WheelName::of(&path)?;
+        if let Some((other, ..)) = made.iter().find(|(_, other, _)| replaces(&name, other)) {
+            return Err(anyhow!("the wheels of {} and {} are both called {name}", other.id, wheel.id)
+                .hint(TELL_APART));
+        }
+        ensure!(
+            wheel.is_served_by(&name),
+            anyhow!("{name} does not install on the Python of {}", wheel.id)
+                .hint("an extension module is built for each Python only with `driver: pep517`")
+        );
+        made.push((wheel, name, path));
+    }
+    Ok(made.into_iter().map(|(.., path)| path).collect())
+}
+
+fn make(
+    plan: &Plan,
+    snapshot: &Snapshot,
+    parts: &Parts,
+    options: &Options,
+    folder: &Path,
+) -> Result<PathBuf> {
     let staging = plan.places.staging();
     fs_err::create_dir_all(&staging)?;
-    let packer = Packer::new(&staging)?;
-    let platforms = libraries::gather(plan, libs)?;
-    let mut recorded =
-        platforms.values().flatten().filter_map(|library| library.record.as_ref()?.source_digest.as_ref());
-    if recorded.next().is_some_and(|digest| *digest != snapshot.digest()) {
-        ui::warn("the source has changed since the libraries were built");
-    }
-
+    let packer = &Packer::new(&staging)?;
+    let values = &parts.values();
+    let base = || match &parts.built {
+        Some(built) => {
+            Ok(BaseWheel { path: built.checked_wheel()?, python: built.wheel.python, natives: Vec::new() })
+        }
+        None => build::base_wheel(plan, snapshot, &parts.wheel, values, options),
+    };
     // The backend is one Python process, so it runs beside the compression.
-    let (base, compressed) = std::thread::scope(|scope| {
-        let base = scope.spawn(|| base::base_wheel(plan, snapshot, options, toolchain));
-        let compress =
-            |libraries: &Vec<_>| assemble::compress_libraries(&packer, &plan.project().package, libraries);
-        let compressed = platforms.values().map(compress).collect::<Result<Vec<_>>>();
-        (base.join().unwrap_or_else(|_| Err(anyhow!("making the base wheel failed"))), compressed)
+    let (base, members) = std::thread::scope(|scope| {
+        let base = scope.spawn(base);
+        let members = assemble::compress_libraries(packer, &plan.project().package, &parts.libraries);
+        (base.join().unwrap_or_else(|_| Err(anyhow!("making the base wheel failed"))), members)
     });
-    let (base, folder) = (base?, files::fresh_folder(plan.places.state().join("wheels"))?);
-    let platforms = platforms.iter().zip(compressed?);
-    platforms
-        .map(|((os, libraries), members)| {
-            assemble::assemble(plan, &base, *os, libraries, members, &packer, &folder)
-        })
-        .collect()
+    Assembly { plan, parts, base: &base?, packer }.write(members?, folder)
+}
+
+/// Whether the two are one wheel to an installer: they differ at most in their glibc floor.
+fn replaces(name: &WheelName, other: &WheelName) -> bool {
+    other.os() == name.os() && WheelName { platform: name.platform.clone(), ..other.clone() } == *name
 }
 
 /// Moves a wheel into `folder`. Uploaders take the whole folder, so an earlier wheel that differs only in its
 /// glibc floor goes.
 pub fn deliver(wheel: &Path, folder: &Path) -> Result<PathBuf> {
     let (name, path) = (WheelName::of(wheel)?, folder.join(file_name(wheel)));
+    let mut earlier = WheelName::all_in(folder);
+    earlier.retain(|(_, other)| replaces(&name, other));
+    for (other, _) in &earlier {
+        let (theirs, ours) = (gpu_targets_in(other), gpu_targets_in(wheel));
+        if !theirs.is_empty() && !ours.is_empty() && theirs.is_disjoint(&ours) {
+            let why = format!(
+                "the wheel of {} replaces that of {}, {}",
+                join(ours, " and "),
+                join(theirs, " and "),
+                file_name(other)
+            );
+            ui::advise(&Fault::new(why).hint(TELL_APART));
+        }
+    }
     fs_err::create_dir_all(folder)?;
     if std::fs::rename(wheel, &path).is_err() {
         files::publish_copy(folder, wheel, &path)?;
     }
-    for (earlier, other) in WheelName::all_in(folder) {
-        if other != name
-            && other.os() == name.os()
-            && (WheelName { platform: name.platform.clone(), ..other }) == name
-        {
-            ui::status("Replacing", file_name(&earlier));
-            files::remove(&earlier)?;
-        }
+    for (other, _) in earlier.iter().filter(|(_, other)| *other != name) {
+        ui::status("Replacing", file_name(other));
+        files::remove(other)?;
     }
     Ok(path)
+}
+
+fn gpu_targets_in(wheel: &Path) -> BTreeSet<String> {
+    let records = Archive::open(wheel).and_then(|mut wheel| Record::all_in(&mut wheel)).unwrap_or_default();
+    records
+        .into_iter()
+        .filter(|record| record.backend != Backend::Cpu)
+        .filter_map(|record| record.target)
+        .collect()
 }

@@ -11,7 +11,7 @@ use crate::binary::printable;
 use crate::plan::Target;
 use crate::python::WheelName;
 use crate::rocm::Backend;
-use crate::support::text::counted;
+use crate::support::text::{counted, join};
 use crate::wheel::read::{Member, Wheel};
 
 const REPACK: &str = "make the wheel again; edit one only with `wheel unpack` and `wheel pack`";
@@ -36,7 +36,8 @@ pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
         findings.push(Finding::error(Rule::Record, &subject.wheel.file_name, message, REPACK));
     }
 
-    let present: BTreeSet<&str> = subject.wheel.members.iter().map(Member::file_name).collect();
+    let present: BTreeSet<&str> =
+        subject.wheel.members.iter().flat_map(|it| [it.file_name(), &it.path]).collect();
     for (name, record) in &subject.records {
         let message = match record {
             Err(error) => format!(
@@ -145,7 +146,11 @@ fn check_library(subject: &Subject<'_>, library: &NativeFile<'_>) -> Option<Find
         Some(record) => match record
             .departure_from(&Target { architectures: record.architectures.clone(), ..target.clone() })
         {
-            Some(departure) => error(departure),
+            Some(departure) => error(departure.to_string()),
+            None if !record.changed_settings(target).is_empty() => error(format!(
+                "the matrix has changed {} since it was built",
+                printable(join(record.changed_settings(target), ", ").as_bytes())
+            )),
             None if record.backend == Backend::Hip && record.hip.is_none() => unproven(format!(
                 "it was collected for {}, so the SDK that built it is not known",
                 target.name

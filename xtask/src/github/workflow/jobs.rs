@@ -9,6 +9,7 @@ use super::steps::{self, KeptCache, download, download_each, slug, temporary, te
 use super::syntax::{Job, PUBLISH, Step, mapping};
 use crate::matrix::{Runner, WorkflowSettings};
 use crate::plan::{Plan, Target};
+use crate::python::pyproject::Pyproject;
 use crate::rocm::Os;
 use crate::source::uses_git;
 
@@ -68,7 +69,8 @@ impl<'a> Jobs<'a> {
             id.push('_');
         }
         let permissions = mapping([("contents", "read")]);
-        let steps = vec![steps::checkout(uses_git(self.plan))];
+        let pyproject = Pyproject::of_folder(&self.plan.project().wheel.source.under(&self.plan.source()));
+        let steps = vec![steps::checkout(uses_git(self.plan, pyproject.ok().as_ref()))];
         Job { id, name, needs, runs_on, permissions, steps, ..Job::default() }
     }
 

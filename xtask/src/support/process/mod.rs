@@ -101,14 +101,27 @@ impl Log {
 
     /// Like [`Log::run`], where the command's stdout is data for the pipe.
     pub fn run_piped(&mut self, title: &str, command: Command, data: Option<PipeWriter>) -> Result<Output> {
+        self.record(title, command, data, Some(ui::Progress::start()))
+    }
+
+    fn record(
+        &mut self,
+        title: &str,
+        command: Command,
+        data: Option<PipeWriter>,
+        progress: Option<ui::Progress>,
+    ) -> Result<Output> {
         writeln!(self.file, "$ {}", super::secrets::redact(title, &self.secrets))?;
-        let progress = ui::Progress::start();
         let mut group = None;
         let mut text = String::new();
         let status = stream(command, data, |line| {
             let line = super::secrets::redact(line, &self.secrets);
-            group.get_or_insert_with(|| actions::Group::open(&super::secrets::redact(title, &self.secrets)));
-            progress.line(&line);
+            if let Some(progress) = &progress {
+                group.get_or_insert_with(|| {
+                    actions::Group::open(&super::secrets::redact(title, &self.secrets))
+                });
+                progress.line(&line);
+            }
             text.extend([&line, "\n"]);
             Ok(self.file.write_all(format!("{line}\n").as_bytes())?)
         })?;
@@ -118,6 +131,16 @@ impl Log {
     /// Like [`Log::run`], where a failure is an error that points to the log.
     pub fn require(&mut self, title: &str, command: Command) -> Result<String> {
         let output = self.run(title, command)?;
+        self.judge(title, output)
+    }
+
+    /// Like [`Log::require`], where the output goes only to the file.
+    pub fn require_quietly(&mut self, title: &str, command: Command) -> Result<String> {
+        let output = self.record(title, command, None, None)?;
+        self.judge(title, output)
+    }
+
+    fn judge(&self, title: &str, output: Output) -> Result<String> {
         let title = super::secrets::redact(title, &self.secrets);
         output.success(&title).map_err(|error| anyhow::anyhow!("{error}\nfull log: {}", self.path.display()))
     }

@@ -1,0 +1,36 @@
+//! The release gate's order: build, package, audit, test, deliver.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::plan::Plan;
+use crate::source::Snapshot;
+use crate::support::{files, ui};
+use crate::{audit, build, github, testing, wheel};
+
+/// Gives the delivered wheels. `dist/` changes only once every wheel has passed.
+pub fn run(plan: &Plan, options: &build::Options) -> Result<Vec<PathBuf>> {
+    let _lock = plan.places.lock()?;
+    let snapshot = Snapshot::take(plan)?;
+    github::summary::built(&build::build(plan, &snapshot, options, None)?);
+    let candidates = wheel::package(plan, &snapshot, &[], options)?;
+    let held_back = |wheel: &Path| format!("{} is held back", wheel.display());
+    for wheel in &candidates {
+        gate(wheel, plan).with_context(|| held_back(wheel))?;
+    }
+    for wheel in &candidates {
+        testing::test(plan, &snapshot, wheel, options).with_context(|| held_back(wheel))?;
+    }
+    candidates.iter().map(|candidate| wheel::deliver(candidate, &plan.places.dist())).collect()
+}
+
+fn gate(wheel: &Path, plan: &Plan) -> Result<()> {
+    let findings = audit::gate(wheel, plan)?;
+    findings.iter().for_each(ui::note);
+    ui::status("Audited", format_args!("{}: {}", files::file_name(wheel), audit::verdict(&findings)));
+    github::annotate::findings(&findings);
+    github::summary::audited(wheel, &findings);
+    ensure!(audit::passes(&findings), "the audit found a fault");
+    Ok(())
+}

@@ -1,0 +1,63 @@
+//! The test of a project that names none: import the package, load the libraries, import the extension modules.
+
+use std::path::Path;
+
+use super::choose::{Candidate, Trial};
+use crate::binary::{is_module_name, is_native_name};
+use crate::engine::Job;
+use crate::plan::{Plan, Target};
+use crate::python::archive::installed_path;
+use crate::rocm::Backend;
+use crate::support::files::file_name;
+use crate::support::text::join;
+use crate::support::ui;
+
+const SCRIPT: &str = include_str!("../../assets/import_and_load.py");
+
+pub fn job(plan: &Plan, wheel: &Candidate, trial: &Trial, python: &str) -> Job {
+    let project = plan.project();
+    let natives = wheel.members.iter().map(|path| installed_path(path)).filter(|path| is_native_name(path));
+    let (libraries, left_out): (Vec<&str>, Vec<&str>) =
+        natives.partition(|path| is_loadable(plan, wheel, &trial.target, path));
+    if !left_out.is_empty() {
+        ui::status(
+            "Leaving out",
+            format_args!("what {} did not build: {}", trial.target.name, join(left_out, ", ")),
+        );
+    }
+    let imports = trial
+        .torch
+        .iter()
+        .map(|_| "torch")
+        .chain((!project.test.no_deps).then_some(project.package.as_str()));
+    let request = serde_json::json!({
+        "distribution": wheel.name.distribution,
+        "imports": Vec::from_iter(imports),
+        "libraries": libraries,
+        "modules": !project.test.no_deps,
+    });
+    Job::new([python, "-c", SCRIPT, &request.to_string()])
+}
+
+/// Whether `target`'s toolchain has the runtime that a file needs: it is the target's own, or the CPU's.
+fn is_loadable(plan: &Plan, wheel: &Candidate, target: &Target, path: &str) -> bool {
+    let (project, name) = (plan.project(), file_name(Path::new(path)));
+    let is_in_package = path == format!("{}/{name}", project.package.replace('.', "/"));
+    let record =
+        wheel.records.iter().filter(|record| record.target.is_some()).find(|record| match &record.path {
+            Some(recorded) => recorded == path,
+            None => is_in_package && record.library == name,
+        });
+    let matches = |backend| project.libraries.of(backend).iter().any(|pattern| pattern.matches(&name));
+    match record {
+        // What is under `.data` is installed outside site-packages.
+        _ if path.split('/').next().is_some_and(|top| top.ends_with(".data")) => false,
+        Some(record) => {
+            record.backend == Backend::Cpu
+                || record.path.is_some()
+                || record.target.as_ref() == Some(&target.name)
+        }
+        None if is_module_name(&name) => !project.test.no_deps,
+        None => is_in_package && (matches(Backend::Cpu) || matches(target.backend)),
+    }
+}
