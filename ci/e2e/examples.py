@@ -1,0 +1,65 @@
+"""Copies of the projects in examples/, and what tests ask of the wheels that they give."""
+
+import json
+import shutil
+
+from support import REPO, Project, members, run_hipwheel
+
+
+class Example(Project):
+    """A copy of one example, with a pep517 matrix for gfx90a in the sid root."""
+
+    def __init__(self, kind, path):
+        super().__init__(path)
+        shutil.rmtree(path)
+        shutil.copytree(REPO / "examples" / kind, path)
+        self.matrix["project"] = {"package": "scaler", "driver": "pep517"}
+        del self.matrix["targets"][1:]
+        self.settings, (self.target,) = self.matrix["project"], self.matrix["targets"]
+
+    def edit(self, name, old, new):
+        text = (self.path / name).read_text()
+        assert old in text
+        self.write(name, text.replace(old, new))
+
+    def without_hip_headers(self):
+        """Makes the kernel compile twenty times faster."""
+        self.settings["hip-flags"] = ["-nogpuinc"]
+        self.write("csrc/scale.hip", BARE_KERNEL)
+        return self
+
+    def build(self, *arguments, **options):
+        return json.loads(self("build", "--json", *arguments, **options).stdout)["targets"]
+
+    def wheels(self):
+        return sorted(self.dist.glob("*.whl"))
+
+
+BARE_KERNEL = """\
+struct dim3 { unsigned x, y, z; };
+extern "C" int hipLaunchKernel(const void*, dim3, dim3, void**, decltype(sizeof 0), struct ihipStream_t*);
+static __attribute__((global)) void multiply(float* values) { *values *= 2; }
+void* kernel = (void*)multiply;
+extern "C" const char* scale_on_gpu(float*, int, float) { return nullptr; }
+"""
+
+
+def gpus_in(wheel):
+    """The GPUs that its files have code for."""
+    libraries = json.loads(run_hipwheel("inspect", "--json", wheel).stdout)["libraries"]
+    return sorted({gpu for library in libraries for gpu in library["architectures"]})
+
+
+def tags_of(wheel):
+    return "-".join(wheel.stem.split("-")[2:4])
+
+
+def metadata_of(wheel):
+    (text,) = [text for name, text in members(wheel).items() if name.endswith(".dist-info/METADATA")]
+    return text.decode().splitlines()
+
+
+def device_units(built, *outcomes):
+    """The GPU of each piece of device code that one build got in one of these ways."""
+    units = built["compile"]["units"]
+    return sorted(it["architecture"] for it in units if it["architecture"] and it["outcome"] in outcomes)
