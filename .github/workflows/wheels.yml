@@ -399,6 +399,65 @@ jobs:
         path: ${{ runner.temp }}/hipwheel/cache.tar.gz
         key: hipwheel/wheels/linux-rocm-7.14.0/${{ github.run_id }}-${{ github.run_attempt }}
 
+  build-linux-rocm-10_0_0:
+    name: build linux-rocm-10.0.0
+    needs:
+    - plan
+    - tool-linux
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: read
+    steps:
+    - name: Check out
+      uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+      with:
+        persist-credentials: false
+        submodules: recursive
+    - name: Download hipwheel
+      uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+      with:
+        name: hipwheel-linux
+        path: ${{ runner.temp }}/hipwheel/bin
+    - name: Put hipwheel on PATH
+      run: |
+        chmod +x "$RUNNER_TEMP/hipwheel/bin/hipwheel"
+        echo "$RUNNER_TEMP/hipwheel/bin" >> "$GITHUB_PATH"
+    - name: Free disk space
+      if: runner.environment == 'github-hosted'
+      run: |
+        sudo rm -rf /usr/local/lib/android /usr/local/.ghcup /usr/share/dotnet /usr/share/swift
+        sudo rm -rf /opt/hostedtoolcache/CodeQL /usr/local/share/powershell /usr/lib/jvm
+        df -h /
+    - name: Restore the compile cache
+      id: cache
+      if: github.ref_type != 'tag'
+      uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      with:
+        path: ${{ runner.temp }}/hipwheel/cache.tar.gz
+        key: hipwheel/wheels/linux-rocm-10.0.0/${{ github.run_id }}-${{ github.run_attempt }}
+        restore-keys: hipwheel/wheels/linux-rocm-10.0.0/
+    - name: Import the compile cache
+      if: steps.cache.outputs.cache-matched-key != ''
+      run: hipwheel cache import "$RUNNER_TEMP/hipwheel/cache.tar.gz" --keep-going
+    - name: Build
+      run: hipwheel build --target linux-rocm-10.0.0 --with-deps
+    - name: Upload the libraries
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: libraries-linux@linux-rocm-10.0.0
+        path: output/Linux/X64
+        if-no-files-found: error
+        overwrite: true
+    - name: Export the compile cache
+      if: github.ref_type != 'tag'
+      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/cache.tar.gz" --last-build
+    - name: Save the compile cache
+      if: github.ref_type != 'tag'
+      uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      with:
+        path: ${{ runner.temp }}/hipwheel/cache.tar.gz
+        key: hipwheel/wheels/linux-rocm-10.0.0/${{ github.run_id }}-${{ github.run_attempt }}
+
   build-linux-cpu:
     name: build linux-cpu
     needs:
@@ -461,6 +520,7 @@ jobs:
     - build-linux-rocm-7_1_1
     - build-linux-rocm-7_2_4
     - build-linux-rocm-7_14_0
+    - build-linux-rocm-10_0_0
     - build-linux-cpu
     runs-on: ubuntu-24.04
     permissions:
@@ -602,6 +662,39 @@ jobs:
         if-no-files-found: error
         overwrite: true
 
+  build-windows-rocm-10_0_0:
+    name: build windows-rocm-10.0.0
+    needs:
+    - plan
+    - tool-windows
+    runs-on: windows-2022
+    permissions:
+      contents: read
+    steps:
+    - name: Check out
+      uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+      with:
+        persist-credentials: false
+        submodules: recursive
+    - name: Download hipwheel
+      uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+      with:
+        name: hipwheel-windows
+        path: ${{ runner.temp }}/hipwheel/bin
+    - name: Put hipwheel on PATH
+      run: |
+        chmod +x "$RUNNER_TEMP/hipwheel/bin/hipwheel.exe"
+        echo "$RUNNER_TEMP/hipwheel/bin" >> "$GITHUB_PATH"
+    - name: Build
+      run: hipwheel build --target windows-rocm-10.0.0 --with-deps
+    - name: Upload the libraries
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: libraries-windows@windows-rocm-10.0.0
+        path: output/Windows/X64
+        if-no-files-found: error
+        overwrite: true
+
   build-windows-cpu:
     name: build windows-cpu
     needs:
@@ -641,6 +734,7 @@ jobs:
     - tool-windows
     - build-windows-rocm-7_2_1
     - build-windows-rocm-7_14_0
+    - build-windows-rocm-10_0_0
     - build-windows-cpu
     runs-on: windows-2022
     permissions:

@@ -41,6 +41,7 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
     pyproject.map_or(Ok(()), |pyproject| plan.check_pythons(&pyproject))?;
     summary::planned(&plan);
     actions::output("targets", plan.targets.iter().map(|target| target.name.as_str()).collect());
+    let preset = plan.file.matrix.preset;
     if global.json {
         let rows: Vec<Row> = plan
             .targets
@@ -52,9 +53,17 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
                 shards: target.shards,
             })
             .collect();
-        let json = serde_json::json!({"targets": rows, "wheels": Vec::from_iter(plan.wheels.iter().map(wheel_json)), "warnings": plan.warnings});
+        let mut json = serde_json::json!({"targets": rows, "wheels": Vec::from_iter(plan.wheels.iter().map(wheel_json)), "warnings": plan.warnings});
+        if let Some(preset) = preset {
+            json["preset"] = serde_yaml::from_str(&join(preset.expansion(), "\n"))?;
+            json["preset"]["name"] = preset.to_string().into();
+        }
         ui::json_text(&redact(&serde_json::to_string_pretty(&json)?, &[]));
         return Ok(ExitCode::SUCCESS);
+    }
+    if let Some(preset) = preset {
+        ui::result(format_args!("preset {preset} adds these rules after the file's own"));
+        preset.expansion().for_each(|line| ui::result(format_args!("  {line}")));
     }
     for target in &plan.targets {
         let release = target.rocm.map(|rocm| format!(", ROCm {rocm}")).unwrap_or_default();

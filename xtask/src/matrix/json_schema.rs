@@ -99,6 +99,7 @@ described! {
     Os => one_of([Os::Linux, Os::Windows]),
     Backend => one_of(Backend::ALL),
     super::Driver => one_of(super::Driver::ALL),
+    super::Preset => one_of([super::Preset::Amd]),
     super::Per => one_of(super::Per::ALL),
     crate::python::PythonVersion => text(&["3.10", "3.13", "3.14t"]),
     crate::python::TorchVersion => text(&["2.12"]),

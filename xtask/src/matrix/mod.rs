@@ -4,6 +4,7 @@ pub mod archive;
 mod audit;
 mod glibc;
 mod json_schema;
+mod preset;
 mod rule;
 mod runner;
 mod schema;
@@ -21,6 +22,7 @@ use serde::Deserialize;
 pub use audit::{AuditSettings, Waiver};
 pub use glibc::Glibc;
 pub use json_schema::json_schema;
+pub use preset::Preset;
 pub use rule::Rule;
 pub use runner::{Runner, Runners};
 pub use schema::*;
@@ -108,7 +110,11 @@ impl MatrixFile {
                     .hint(hint);
             return Err(source.error(yaml::locate(text, "version"), message));
         }
-        let matrix = yaml::read_keeping_decimals(text).map_err(|error| source.yaml_error(&error))?;
+        let mut matrix: Matrix =
+            yaml::read_keeping_decimals(text).map_err(|error| source.yaml_error(&error))?;
+        if let Some(preset) = matrix.preset {
+            preset.add_to(&mut matrix);
+        }
         Ok(Self { matrix, source })
     }
 

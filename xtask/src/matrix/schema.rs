@@ -22,6 +22,8 @@ pub type Variables = BTreeMap<String, String>;
 pub struct Matrix {
     /// The format of this file: 1.
     pub version: u32,
+    /// Built-in architecture and toolchain rules, which follow the file's own.
+    pub preset: Option<super::Preset>,
     /// What is built, and how it is packaged and tested.
     pub project: Project,
     /// The oldest ROCm release that may be built.

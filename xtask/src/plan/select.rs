@@ -80,7 +80,8 @@ pub fn plan(mut file: MatrixFile, selection: &Selection) -> Result<Plan> {
     if let Some(given) = &selection.architectures {
         replace_architectures(&mut targets, given)?;
     }
-    for doubt in targets.iter().flat_map(Target::gpus).filter_map(|gpu| gpu.doubt()) {
+    let too_new = targets.iter().filter_map(|target| file.matrix.preset?.doubt(target.rocm?));
+    for doubt in targets.iter().flat_map(Target::gpus).filter_map(|gpu| gpu.doubt()).chain(too_new) {
         if !warnings.contains(&doubt) {
             warnings.push(doubt);
         }

@@ -33,7 +33,7 @@ fn the_release_matrix() {
         ("Linux", "7.2.4", Some("complete"), format!("{linux} 950")),
         ("Linux", "7.10.0", Some("complete"), format!("{linux} 950")),
         ("Linux", "7.14.0", Some("full"), format!("{linux} 950 908 1250 {rdna2}")),
-        ("Linux", "10.0", Some("full"), format!("{linux} 950 908 1250 {rdna2}")),
+        ("Linux", "10.0.0", Some("full"), format!("{linux} 950 908 1250 {rdna2}")),
         ("Windows", "7.2.1", None, windows.to_owned()),
         ("Windows", "7.14.0", None, format!("{windows} 1152 1153 {rdna2}")),
     ] {
@@ -53,13 +53,16 @@ fn the_release_matrix() {
 
 #[test]
 fn flags_and_variables_choose_targets() {
-    let released =
-        "linux-rocm-6.4.4 linux-rocm-7.0.2 linux-rocm-7.1.1 linux-rocm-7.2.4 linux-rocm-7.14.0 linux-cpu";
+    let released = "linux-rocm-6.4.4 linux-rocm-7.0.2 linux-rocm-7.1.1 linux-rocm-7.2.4 linux-rocm-7.14.0 \
+        linux-rocm-10.0.0 linux-cpu";
     for (line, expected) in [
         ("plan", "debian-sid cpu"),
         ("plan --all", released),
         ("ROCM_VERSION=7.2 plan --all", released),
-        ("RUNNER_OS=wINDOWS plan --all", "windows-rocm-7.2.1 windows-rocm-7.14.0 windows-cpu"),
+        (
+            "RUNNER_OS=wINDOWS plan --all",
+            "windows-rocm-7.2.1 windows-rocm-7.14.0 windows-rocm-10.0.0 windows-cpu",
+        ),
         ("plan --rocm 6.4", "linux-rocm-6.4.4"),
         ("plan --rocm 7.1", "linux-rocm-7.1.1"),
         ("plan --rocm 7.14", "linux-rocm-7.14.0"),

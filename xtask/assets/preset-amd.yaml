@@ -1,0 +1,56 @@
+# The rules of `preset: amd`. A rule may be added for a later release. What these give for a release up to
+# `newest` never changes, and tests/cli/preset.rs holds them to that.
+newest: "10.0"
+minimum-rocm: "6.4"
+
+# Source of every list: the GPUs that bitsandbytes ships for each release, in .github/scripts/build-rocm.sh of
+# github.com/bitsandbytes-foundation/bitsandbytes. That script gives 10.0 the lists of 7.14.
+architectures:
+  # CDNA 2 and 3, and RDNA 3.
+  - {os: Linux, add: [gfx90a, gfx942, gfx1100, gfx1101, gfx1102, gfx1103]}
+  # RDNA 3.5 and 4.
+  - {os: Linux, rocm: ">=6.4", add: [gfx1150, gfx1151, gfx1152, gfx1153, gfx1200, gfx1201]}
+  # CDNA 4.
+  - {os: Linux, rocm: ">=7.0", add: [gfx950]}
+  # CDNA 1, RDNA 2 and CDNA 5.
+  - {os: Linux, rocm: ">=7.14", add: [gfx908, gfx1030, gfx1031, gfx1032, gfx1033, gfx1034, gfx1035, gfx1036, gfx1250]}
+  # RDNA 3, 3.5 and 4.
+  - {os: Windows, add: [gfx1100, gfx1101, gfx1102, gfx1150, gfx1151, gfx1200, gfx1201]}
+  # RDNA 2, and the rest of RDNA 3.5.
+  - {os: Windows, rocm: ">=7.14", add: [gfx1030, gfx1031, gfx1032, gfx1033, gfx1034, gfx1035, gfx1036, gfx1152, gfx1153]}
+
+toolchains:
+  # Source: AMD's images, as the same script names them. `-complete` became `-full` in 7.14.
+  - os: Linux
+    rocm: "<7.14"
+    image: rocm/dev-ubuntu-22.04:{rocm}-complete
+    setup: [pip install cmake==3.31.6 ninja virtualenv]
+    disk: 30 GB
+  - os: Linux
+    image: rocm/dev-ubuntu-22.04:{rocm}-full
+    setup: [pip install cmake==3.31.6 ninja virtualenv]
+    disk: 30 GB
+  # Source: the same script. Before 7.14 these files are on no index.
+  - os: Windows
+    rocm: "<7.14"
+    pip:
+      files:
+        - https://repo.radeon.com/rocm/windows/rocm-rel-{rocm}/rocm_sdk_core-{rocm}-py3-none-win_amd64.whl
+        - https://repo.radeon.com/rocm/windows/rocm-rel-{rocm}/rocm_sdk_devel-{rocm}-py3-none-win_amd64.whl
+        - https://repo.radeon.com/rocm/windows/rocm-rel-{rocm}/rocm_sdk_libraries_custom-{rocm}-py3-none-win_amd64.whl
+        - https://repo.radeon.com/rocm/windows/rocm-rel-{rocm}/rocm-{rocm}.tar.gz
+  # Source: the same script. From 7.14 the libraries' GPU kernels come only with a `device-` extra, and a test
+  # on a GPU needs them.
+  - os: Windows
+    rocm: "<10.0"
+    pip: {index: "https://repo.amd.com/rocm/whl-multi-arch/", packages: ["rocm[libraries,devel,device-all]=={rocm}"]}
+  # Source: pull request 2061 of bitsandbytes, which adds ROCm 10.0.
+  - os: Windows
+    pip: {index: "https://stable.repo.amd.com/rocm/whl-next/", packages: ["rocm[libraries,devel,device-all]=={rocm}"]}
+  # The Python Packaging Authority's image for glibc 2.28.
+  - os: Linux
+    backend: cpu
+    image: quay.io/pypa/manylinux_2_28_x86_64
+    setup:
+      - /opt/python/cp312-cp312/bin/pip install ninja
+      - ln -sf /opt/python/cp312-cp312/bin/ninja /opt/python/cp312-cp312/bin/python3 /usr/local/bin/
