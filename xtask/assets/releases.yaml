@@ -3,5 +3,7 @@
 - {os: Linux, rocm: 7.1.1}
 - {os: Linux, rocm: 7.2.4}
 - {os: Linux, rocm: 7.14.0}
+- {os: Linux, rocm: 10.0.0}
 - {os: Windows, rocm: 7.2.1}
 - {os: Windows, rocm: 7.14.0}
+- {os: Windows, rocm: 10.0.0}

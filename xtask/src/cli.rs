@@ -54,7 +54,7 @@ pub enum Command {
     Diff(commands::diff::Args),
     /// Show the library that the loader would pick, and whether it runs on a GPU
     Which(commands::which::Args),
-    /// Write a working matrix.yaml for the CMake HIP project in this folder
+    /// Write a working matrix.yaml for the HIP project in this folder
     Init(commands::init::Args),
     /// Open a shell, or run one command, in a target's exact build environment
     Shell(commands::shell::Args),

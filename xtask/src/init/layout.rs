@@ -17,15 +17,20 @@ const ASIDE: [&str; 5] = ["benchmarks", "docs", "examples", "test", "tests"];
 /// Absolute folders. Each of the last two is the source, or lies directly in it.
 pub struct Layout {
     pub source: PathBuf,
-    pub cmake: PathBuf,
+    pub cmake: Option<PathBuf>,
     pub python: PathBuf,
 }
 
 impl Layout {
     pub fn find(folder: &Path) -> Result<Self> {
-        let (cmake, python) = (holder(folder, CMAKE)?, holder(folder, PYTHON)?);
-        let source = if cmake == python { cmake.clone() } else { folder.to_owned() };
-        Ok(Self { source, cmake, python })
+        let (cmake, python) = (holder(folder, CMAKE).ok(), holder(folder, PYTHON)?);
+        let is_one = cmake.as_ref().is_none_or(|cmake| *cmake == python);
+        Ok(Self { source: if is_one { python.clone() } else { folder.to_owned() }, cmake, python })
+    }
+
+    /// The folder with CMakeLists.txt, or why there is none.
+    pub fn require_cmake(&self) -> Result<PathBuf> {
+        self.cmake.clone().map_or_else(|| holder(&self.source, CMAKE), Ok)
     }
 }
 

@@ -1,11 +1,17 @@
-//! Reads a CMake project and its pyproject.toml, and writes the files that hipwheel needs there.
+//! Reads a project's build files, and writes the files that hipwheel needs there.
 
+mod axes;
 mod cmake;
 mod draft;
+mod driver;
 mod layout;
 mod packages;
 mod python;
+mod receiver;
+mod script;
 mod survey;
+mod text;
+mod warnings;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -14,7 +20,6 @@ use anyhow::{Context, Result};
 
 use draft::Draft;
 use layout::{Layout, existing_folder};
-use python::PythonProject;
 
 use crate::matrix::MatrixFile;
 use crate::plan::{self, Selection};
@@ -49,23 +54,23 @@ pub fn init(matrix: &Path, options: &Options) -> Result<Vec<PathBuf>> {
     }
     let home = existing_folder(std::path::absolute(matrix)?.parent().context("the matrix needs a folder")?)?;
     let layout = Layout::find(&existing_folder(options.source.as_deref().unwrap_or(Path::new(".")))?)?;
-    let python = PythonProject::read(&layout.python, options.package.as_deref())?;
-    let loader = layout.python.join(&python.package.folder).join("_loader.py");
-    let draft = Draft::new(layout, python);
+    let draft = Draft::new(layout, options.package.as_deref())?;
+    let loader = draft.layout.python.join(&draft.package.folder).join("_loader.py");
     if options.loader && exists(&loader) {
         return Err(usage!("{} already exists, and init never overwrites a file", loader.display()));
     }
 
     let mut written = Vec::new();
     if !exists(matrix) {
-        let (path, text) = (home.join(files::file_name(matrix)), draft.matrix(&home));
+        let (path, text) = (home.join(files::file_name(matrix)), text::matrix(&draft, &home));
         let checked = MatrixFile::parse(path.clone(), &text)
             .and_then(|file| plan::plan(file, &Selection { optional: true, ..Selection::default() }));
         checked.context("the project gives no valid matrix")?;
         files::write(&path, text)?;
         written.push(path);
         written.extend(ignore(&home.join(".gitignore"))?);
-        draft.warnings().iter().for_each(ui::advise);
+        ui::status("Driver", format_args!("{}, because {}", draft.driver, draft.reason));
+        warnings::of(&draft).iter().for_each(ui::advise);
     }
     if options.loader {
         files::write(&loader, LOADER)?;
@@ -93,7 +98,7 @@ fn ignore(file: &Path) -> Result<Option<PathBuf>> {
 }
 
 fn explain_loader(draft: &Draft) {
-    let package = &draft.python.package.name;
+    let package = &draft.package.name;
     let name = draft.loader_name().unwrap_or_else(|| {
         let name = package.replace('.', "_");
         ui::advise(

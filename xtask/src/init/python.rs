@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use toml::Value;
 
+use super::script::Script;
 use crate::matrix::Variables;
-use crate::python::pyproject::Pyproject;
+use crate::python::pyproject::{Pyproject, package_of};
 use crate::support::error::Hint;
 use crate::support::files::{file_name, slashed};
 use crate::support::text::join;
@@ -26,58 +27,83 @@ pub struct Package {
 }
 
 pub struct PythonProject {
-    pub package: Package,
-    /// What the backend would pass to CMake.
-    pub cmake_options: Variables,
-    /// The folder of the wheel that CMake's install destinations start from, where the backend installs.
-    pub install_folder: Option<String>,
-    /// With `config_settings`, what keeps the backend from running CMake.
-    pub env: Variables,
-    pub config_settings: Variables,
-    /// setup.py seems to compile, and no variable that stops it was found.
-    pub compiles: bool,
+    folder: PathBuf,
+    pub pyproject: Pyproject,
+    pub setup: Script,
+    pub meson: Script,
 }
 
 impl PythonProject {
-    pub fn read(source: &Path, package: Option<&str>) -> Result<Self> {
-        let pyproject = Pyproject::of_folder(source)?;
-        let script = std::fs::read(source.join("setup.py")).unwrap_or_default();
-        let script = encoding_rs::UTF_8.decode(&script).0;
-        let env: Variables =
-            skip_variable(&script).map(|name| (name.to_owned(), "1".to_owned())).into_iter().collect();
-        let mut project = Self {
-            package: find_package(source, &pyproject, package)?,
-            cmake_options: Variables::new(),
-            install_folder: None,
-            compiles: env.is_empty()
-                && ["cmake", "skbuild"].iter().any(|it| script.to_lowercase().contains(it)),
-            env,
-            config_settings: Variables::new(),
-        };
-        if pyproject.text("build-system.build-backend") == Some("scikit_build_core.build") {
-            project.config_settings.insert("wheel.cmake".to_owned(), "false".to_owned());
-            if pyproject.at("tool.scikit-build.wheel.packages").is_none() {
+    pub fn read(folder: &Path) -> Result<Self> {
+        let [setup, meson] = ["setup.py", "meson.build"].map(|name| Script::read(&folder.join(name)));
+        Ok(Self { folder: folder.to_owned(), pyproject: Pyproject::of_folder(folder)?, setup, meson })
+    }
+
+    fn uses_scikit_build(&self) -> bool {
+        self.pyproject.backend() == "scikit_build_core.build"
+    }
+
+    pub fn setup_runs_cmake(&self) -> bool {
+        self.setup.mentions(&["cmake", "skbuild"])
+    }
+
+    pub fn backend_runs_cmake(&self) -> bool {
+        let backend = self.pyproject.backend();
+        backend.starts_with("scikit_build") || backend.contains("cmake") || self.setup_runs_cmake()
+    }
+
+    pub fn builds_with(&self, package: &str) -> bool {
+        self.pyproject.build_requirements().iter().any(|it| package_of(it) == package)
+    }
+
+    /// What the backend would pass to CMake.
+    pub fn cmake_options(&self) -> Variables {
+        if self.uses_scikit_build() { scikit_build_options(&self.pyproject) } else { Variables::new() }
+    }
+
+    /// The folder of the wheel that CMake's install destinations start from.
+    pub fn install_folder(&self) -> &str {
+        self.pyproject.text("tool.scikit-build.wheel.install-dir").unwrap_or_default()
+    }
+
+    /// What makes the backend pack `package` without running CMake.
+    pub fn settings_without_cmake(&self, package: &Package) -> Variables {
+        let mut settings = Variables::new();
+        if self.uses_scikit_build() {
+            settings.insert("wheel.cmake".to_owned(), "false".to_owned());
+            if self.pyproject.at("tool.scikit-build.wheel.packages").is_none() {
                 // The backend finds only a folder that is spelled like the project; CMake may have installed it.
-                let Package { name, folder } = &project.package;
+                let Package { name, folder } = package;
                 let top = folder.ancestors().nth(name.matches('.').count()).unwrap_or(folder);
-                project.config_settings.insert("wheel.packages".to_owned(), slashed(top));
+                settings.insert("wheel.packages".to_owned(), slashed(top));
             }
-            project.cmake_options = scikit_build_options(&pyproject);
-            project.install_folder =
-                Some(pyproject.text("tool.scikit-build.wheel.install-dir").unwrap_or("").to_owned());
         }
-        Ok(project)
+        settings
+    }
+
+    pub fn package(&self, wanted: Option<&str>) -> Result<Package> {
+        find_package(&self.folder, &self.pyproject, wanted)
+    }
+
+    /// The package where the backend compiles. It need not be in the source: `module`, an extension module that
+    /// the build makes, may be all that there is to import.
+    pub fn compiled_package(&self, wanted: Option<&str>, module: Option<&str>) -> Result<Package> {
+        let module =
+            self.setup.text_after("Extension(").or(self.meson.text_after("extension_module(")).or(module);
+        let top = module.and_then(|name| name.split('.').next()).filter(|name| is_identifier(name));
+        self.package(wanted).or_else(|error| {
+            if !packages(&self.folder, &self.pyproject).is_empty() {
+                return self.package(wanted.or(top)).map_err(|_| error);
+            }
+            let installed = Some(self.install_folder()).filter(|name| is_identifier(name));
+            let name = wanted.or(installed).or(top).ok_or(error)?;
+            Ok(Package { name: name.to_owned(), folder: name.into() })
+        })
     }
 }
 
-/// A quoted name in setup.py such as `EXAMPLE_SKIP_CMAKE`.
-fn skip_variable(script: &str) -> Option<&str> {
-    script.split(['"', '\'']).find(|name| {
-        let has = |words: &[&str]| name.split('_').any(|word| words.contains(&word));
-        name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
-            && has(&["SKIP", "NO", "DISABLE"])
-            && has(&["CMAKE", "BUILD", "COMPILE", "NATIVE"])
-    })
+pub fn is_identifier(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_alphanumeric() || c == '_')
 }
 
 fn scikit_build_options(pyproject: &Pyproject) -> Variables {
@@ -164,9 +190,7 @@ fn packages_under(source: &Path, root: &str) -> BTreeSet<Package> {
     let is_package = |folder: &Path| folder.join("__init__.py").is_file();
     let is_candidate = |folder: &Path| {
         let name = file_name(folder);
-        name.starts_with(|c: char| !c.is_ascii_digit())
-            && name.chars().all(|c| c.is_alphanumeric() || c == '_')
-            && !NOT_THE_PACKAGE.contains(&name.as_str())
+        is_identifier(&name) && !NOT_THE_PACKAGE.contains(&name.as_str())
     };
     let top = source.join(root);
     let at_depth = |depth: usize| -> BTreeSet<Package> {

@@ -1,6 +1,7 @@
 //! Finds the CMake options that make a project build its HIP library, and its CPU one, by trying them.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use super::cmake::{ARCHITECTURES, Listfiles, Outcome, Reached, UNKNOWN, truth};
 use super::python::PythonProject;
@@ -28,19 +29,27 @@ const CPU_NAMES: [&str; 4] = ["cpu", "CPU", "none", "NONE"];
 /// Words in the name of an option for what no wheel holds.
 const EXTRAS: [&str; 7] = ["TEST", "TESTS", "TESTING", "EXAMPLES", "SAMPLES", "BENCHMARKS", "DOCS"];
 
+/// How many options of one kind are tried.
+const MAX_OPTIONS: usize = 30;
+/// No option or file that a project really has is named with more bytes.
+const LONGEST_NAME: usize = 120;
+
 /// Options, and what a configure with them would do.
+#[derive(Clone)]
 pub struct Trial {
     pub options: Variables,
-    pub outcome: Outcome,
+    pub outcome: Rc<Outcome>,
 }
 
 impl Trial {
-    fn new(files: &Listfiles, options: Variables) -> Self {
-        Self { outcome: files.configure(&options), options }
+    fn bare(files: &Listfiles) -> Self {
+        Self { outcome: files.configure(&Variables::new()).unwrap_or_default(), options: Variables::new() }
     }
 
+    /// Once the files' budget is spent, nothing more is tried.
     fn with(&self, files: &Listfiles, more: Variables) -> Self {
-        Self::new(files, self.options.clone().into_iter().chain(more).collect())
+        let options = self.options.clone().into_iter().chain(more).collect();
+        files.configure(&options).map_or_else(|| self.clone(), |outcome| Self { options, outcome })
     }
 
     fn is_sound(&self) -> bool {
@@ -49,8 +58,8 @@ impl Trial {
 
     /// Higher is nearer to a HIP build.
     fn merit(&self) -> (bool, bool, Reached, bool) {
-        let Outcome { hip, libraries, .. } = &self.outcome;
-        (*hip != Reached::Never, self.is_sound(), *hip, !libraries.is_empty())
+        let Outcome { hip, libraries, extensions, .. } = &*self.outcome;
+        (*hip != Reached::Never, self.is_sound(), *hip, !libraries.is_empty() || !extensions.is_empty())
     }
 
     fn or_better(self, other: Self) -> Self {
@@ -59,12 +68,17 @@ impl Trial {
 
     /// The inputs with one of `words` in their name, whose default passes `test`.
     fn inputs(&self, words: &[&str], test: fn(&str) -> bool) -> Vec<&String> {
-        let is_named = |name: &str| name.to_uppercase().split('_').any(|word| words.contains(&word));
-        let inputs = self.outcome.inputs.iter().filter(|(name, default)| is_named(name) && test(default));
-        inputs
-            .map(|(name, _)| name)
-            .filter(|name| name.chars().all(|c| c.is_alphanumeric() || c == '_'))
-            .collect()
+        let is_named =
+            |name: &str| name.split('_').any(|word| words.iter().any(|it| it.eq_ignore_ascii_case(word)));
+        self.options_where(|name, default| is_named(name) && test(default))
+    }
+
+    fn options_where(&self, test: impl Fn(&str, &str) -> bool) -> Vec<&String> {
+        let is_name =
+            |name: &str| name.len() <= LONGEST_NAME && name.chars().all(|c| c.is_alphanumeric() || c == '_');
+        let inputs =
+            self.outcome.inputs.iter().filter(|(name, default)| is_name(name) && test(name, default));
+        inputs.map(|(name, _)| name).take(MAX_OPTIONS).collect()
     }
 
     /// Each single change that might choose a back end, then all the switches at once.
@@ -87,7 +101,7 @@ impl Trial {
                 as_pattern(&format!("{}{name}.{end}", property("PREFIX").unwrap_or(prefix)))
             })
         });
-        names.collect()
+        names.filter(|[name, _]| name.len() <= LONGEST_NAME).collect()
     }
 
     /// A list of architectures that the project puts in place of the build's.
@@ -123,13 +137,13 @@ fn all_to(names: impl IntoIterator<Item = impl ToString>, value: &str) -> Variab
 
 /// The trial with the fewest options that comes nearest to a HIP library.
 pub fn hip_build(files: &Listfiles, python: &PythonProject) -> Trial {
-    let bare = Trial::new(files, Variables::new());
-    let mut given = python.cmake_options.clone();
+    let bare = Trial::bare(files);
+    let mut given = python.cmake_options();
     given.retain(|name, _| bare.outcome.inputs.contains_key(name) || name.starts_with("CMAKE_"));
-    let start = Trial::new(files, given);
+    let start = bare.with(files, given);
     let no_cuda = all_to(start.inputs(&["CUDA", "NVIDIA"], is_on), "OFF");
 
-    let mut best = start.with(files, Variables::new());
+    let mut best = start.clone();
     for choice in [Variables::new()].into_iter().chain(start.choices("ON", &HIP_NAMES)) {
         let trial = start.with(files, choice);
         let without_cuda = (!trial.is_sound()).then(|| trial.with(files, no_cuda.clone()));
@@ -141,7 +155,7 @@ pub fn hip_build(files: &Listfiles, python: &PythonProject) -> Trial {
     let shared = best.with(files, all_to(["BUILD_SHARED_LIBS"], "ON"));
     best = best.or_better(shared);
 
-    let lists = best.outcome.inputs.iter().filter(|(_, default)| names_gpus(default)).map(|(name, _)| name);
+    let lists = best.options_where(|_, default| names_gpus(default));
     best = best.with(files, all_to(lists, ARCHITECTURES));
     let lean = best.with(files, all_to(best.inputs(&EXTRAS, is_on), "OFF"));
     best = lean.or_better(best);
@@ -155,14 +169,18 @@ pub fn hip_build(files: &Listfiles, python: &PythonProject) -> Trial {
 pub fn cpu_build(files: &Listfiles, hip: &Trial) -> Option<Trial> {
     let hip_libraries = hip.libraries();
     let fits = |trial: &Trial| {
+        if !trial.is_sound()
+            || trial.outcome.hip != Reached::Never
+            || Rc::ptr_eq(&trial.outcome, &hip.outcome)
+        {
+            return false;
+        }
         let own = trial.libraries();
-        trial.is_sound()
-            && trial.outcome.hip == Reached::Never
-            && !own.is_empty()
+        !own.is_empty()
             && !hip_libraries.is_subset(&own)
             && own.intersection(&hip_libraries).all(|[name, _]| name.contains("cpu"))
     };
-    let choices = Trial::new(files, Variables::new()).choices("OFF", &CPU_NAMES);
+    let choices = Trial::bare(files).choices("OFF", &CPU_NAMES);
     choices.into_iter().map(|choice| hip.with(files, choice)).find(fits)
 }
 

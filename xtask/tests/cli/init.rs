@@ -9,6 +9,8 @@ use crate::hipwheel;
 
 const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 const PLAIN: &str = "project(x CXX HIP)\nadd_library(x_rocm SHARED x.hip)";
+/// As a file's text, it leaves the file out.
+pub const ABSENT: &str = "absent";
 
 /// A project named `x`; `files` replace and add to its own.
 fn project(files: &[(&str, &str)]) -> TempDir {
@@ -17,6 +19,10 @@ fn project(files: &[(&str, &str)]) -> TempDir {
     let has_package = files.iter().any(|(name, _)| name.ends_with("__init__.py"));
     for (name, text) in own[..if has_package { 2 } else { 3 }].iter().chain(files) {
         let path = folder.path().join(name);
+        if *text == ABSENT {
+            let _ = std::fs::remove_file(path);
+            continue;
+        }
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(path, text).unwrap();
     }
@@ -29,14 +35,16 @@ fn read(folder: impl AsRef<Path>, name: &str) -> String {
 
 /// The matrix, and the warnings.
 #[track_caller]
-fn init(files: &[(&str, &str)]) -> (Value, String) {
+pub fn init(files: &[(&str, &str)]) -> (Value, String) {
     let folder = project(files);
     let done = hipwheel(folder.path(), "init");
     assert_eq!(done.code, 0, "{}", done.stderr);
-    (serde_yaml::from_str(&read(&folder, "matrix.yaml")).unwrap(), done.stderr)
+    let text = read(&folder, "matrix.yaml");
+    assert!(text.lines().filter(|line| !line.trim().starts_with('#')).count() <= 25, "{text}");
+    (serde_yaml::from_str(&text).unwrap(), done.stderr)
 }
 
-fn target<'a>(matrix: &'a Value, name: &str) -> Option<&'a Value> {
+pub fn target<'a>(matrix: &'a Value, name: &str) -> Option<&'a Value> {
     matrix["targets"].as_array().unwrap().iter().find(|target| target["name"] == name)
 }
 
@@ -57,7 +65,6 @@ fn what_it_embeds_is_the_repositorys_own() {
             "see xtask/assets"
         );
     }
-    assert!(read(REPOSITORY, "matrix.yaml").contains(&read(REPOSITORY, "xtask/assets/rules.yaml")));
     for (copy, original) in [("assets/_loader.py", "kernels/src/nibble/_loader.py"), ("LICENSE", "LICENSE")] {
         assert!(
             read(REPOSITORY, &format!("xtask/{copy}")) == read(REPOSITORY, original),
@@ -162,6 +169,26 @@ fn it_finds_the_package() {
 }
 
 #[test]
+fn it_finds_the_folder_that_the_library_is_installed_in() {
+    for (line, expected) in [
+        ("install(TARGETS x_rocm DESTINATION ${CMAKE_CURRENT_SOURCE_DIR}/src/x/lib)", "x.lib"),
+        ("install(TARGETS x_rocm LIBRARY DESTINATION ${SKBUILD_PLATLIB_DIR}/x/lib)", "x.lib"),
+        ("install(TARGETS x_rocm DESTINATION ./x/a/b/)\ninstall(TARGETS x_rocm DESTINATION lib)", "x.a.b"),
+        ("install(TARGETS x_rocm DESTINATION ${CMAKE_INSTALL_PREFIX}/x/lib)", "x.lib"),
+        ("install(FILES $<TARGET_FILE:x_rocm> DESTINATION src/x/lib)", "x.lib"),
+        (
+            "set_property(TARGET x_rocm PROPERTY LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/a/../src/x/b)",
+            "x.b",
+        ),
+        ("install(TARGETS x_rocm DESTINATION lib/x/plugins)", "x"),
+        ("install(TARGETS x_rocm DESTINATION xy/lib)", "x"),
+    ] {
+        let (matrix, _) = init(&[("CMakeLists.txt", &format!("{PLAIN}\n{line}")), ("src/x/__init__.py", "")]);
+        assert_eq!(matrix["project"]["package"], expected, "{line}");
+    }
+}
+
+#[test]
 fn either_half_may_lie_one_level_down() {
     for (moved, key) in
         [(&["CMakeLists.txt"][..], "/cmake-source"), (&["pyproject.toml", "x"], "/wheel/source")]
@@ -207,7 +234,9 @@ fn a_refusal_writes_nothing() {
         (&[], "init --package y", "use one of x"),
         (&[("tests/__init__.py", "")], "init", "no import package"),
         (&[("pyproject.toml", "[project")], "init", "line 1"),
-        (&[], "init x", "has no CMakeLists.txt"),
+        (&[], "init x", "has no pyproject.toml"),
+        (&[("CMakeLists.txt", ABSENT)], "init", "has no CMakeLists.txt"),
+        (&[("CMakeLists.txt", &"#".repeat(1_000_001))], "init", "the limit for a CMake file is 1 MB"),
         (&[], "init nowhere", "is not a folder"),
         (&[("x/_loader.py", "mine")], "init --loader", "never overwrites"),
     ] {

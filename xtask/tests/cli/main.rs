@@ -3,8 +3,10 @@
 mod docs;
 mod help;
 mod init;
+mod init_backends;
 mod matrix;
 mod plan;
+mod preset;
 
 use std::path::Path;
 use std::process::Command;

@@ -1,6 +1,7 @@
 //! What CMake's own commands add to the outcome.
 
-use super::variables::either;
+use super::budget::{SYSTEM_CALL, WORD};
+use super::variables::{LONGEST, PARENT, bounded, either};
 use super::{Configure, Library, Reached, SOURCE, UNKNOWN, truth};
 
 /// Commands that start with these may set any variable that they name, to a value that cannot be known.
@@ -8,6 +9,7 @@ const OPAQUE: [&str; 10] =
     ["string", "math", "execute_process", "file", "get_", "find_", "check_", "try_", "cmake_pa", "separate_"];
 const EXTENSIONS: [&str; 4] =
     ["pybind11_add_module", "nanobind_add_module", "python_add_library", "python3_add_library"];
+const MAX_LIBRARIES: usize = 100;
 /// Properties that a new target takes from the variable `CMAKE_<property>`.
 const INHERITED: [&str; 2] = ["HIP_ARCHITECTURES", "LIBRARY_OUTPUT_DIRECTORY"];
 
@@ -19,10 +21,9 @@ impl Configure<'_> {
             ("find_package", [package, rest @ ..]) => self.find_package(package, rest.contains(&"REQUIRED")),
             ("add_subdirectory", [folder, ..]) => self.enter_folder(&self.absolute(folder)),
             ("include", [file, ..]) => {
-                let folders = self.peek("CMAKE_MODULE_PATH").unwrap_or_default().split_terminator(';');
-                let modules = folders.map(|folder| format!("{}/{file}.cmake", self.absolute(folder)));
-                let paths: Vec<String> = modules.chain([self.absolute(file)]).collect();
-                let _ = paths.iter().find(|path| self.include(path));
+                let folders = self.peek("CMAKE_MODULE_PATH").unwrap_or_default().to_owned();
+                let modules = folders.split_terminator(';').map(|folder| format!("{folder}/{file}.cmake"));
+                let _ = modules.chain([file.to_string()]).find(|path| self.include(&self.absolute(path)));
             }
             ("message", ["FATAL_ERROR" | "SEND_ERROR", ..]) => {
                 self.outcome.fatal_error = self.outcome.fatal_error.max(self.reached);
@@ -40,7 +41,7 @@ impl Configure<'_> {
                     self.set_property(targets, property, &values.join(";"));
                 }
             }
-            ("install", ["TARGETS", rest @ ..]) => self.install(rest),
+            ("install", ["TARGETS" | "FILES", rest @ ..]) => self.install(rest),
             ("target_link_libraries" | "link_libraries" | "find_library", _) => {
                 self.outcome.linked.extend(words.iter().map(|word| (*word).to_owned()));
                 self.assign(name, words);
@@ -56,7 +57,7 @@ impl Configure<'_> {
                 self.declare(variable, rest.get(1).unwrap_or(&"OFF"), false);
             }
             ("set", [variable, values @ .., "PARENT_SCOPE"]) => {
-                self.set_outward(1, variable, &values.join(";"))
+                self.set(&format!("{PARENT}{variable}"), &values.join(";"))
             }
             ("set", [variable, rest @ ..]) => match split_at_word(rest, "CACHE") {
                 (values, []) => self.set(variable, &values.join(";")),
@@ -68,12 +69,15 @@ impl Configure<'_> {
                     );
                 }
             },
-            ("unset", [variable]) => drop(self.scopes.last_mut().map(|scope| scope.remove(*variable))),
+            ("unset", [variable]) => self.change(variable, None),
             ("string", ["TOLOWER", text, variable]) => self.set(variable, &text.to_lowercase()),
             ("string", ["TOUPPER", text, variable]) => self.set(variable, &text.to_uppercase()),
             ("string", ["CONCAT", variable, texts @ ..]) => self.set(variable, &texts.concat()),
             ("string", ["REPLACE", from, to, variable, texts @ ..]) if !from.is_empty() => {
-                self.set(variable, &texts.concat().replace(from, to));
+                let text = texts.concat();
+                let is_short =
+                    text.len() <= LONGEST && self.pay(text.len() * (WORD / 4 + to.len() / from.len()));
+                self.set(variable, &if is_short { text.replace(from, to) } else { UNKNOWN.to_owned() });
             }
             ("string", ["APPEND", variable, texts @ ..]) => {
                 let value = self.peek(variable).unwrap_or_default().to_owned() + &texts.concat();
@@ -94,6 +98,7 @@ impl Configure<'_> {
     }
 
     fn declare(&mut self, variable: &str, default: &str, forced: bool) {
+        let default = bounded(default);
         if !forced && !self.cache.contains_key(variable) {
             self.outcome.inputs.insert(variable.to_owned(), default.to_owned());
         }
@@ -145,17 +150,24 @@ impl Configure<'_> {
         let has = |kinds: &[&str]| kinds.iter().any(|kind| rest.contains(kind));
         let by_default = self.peek("BUILD_SHARED_LIBS").is_some_and(|value| truth(value) != Some(false));
         let shared = has(&["SHARED", "MODULE"]) || by_default;
+        let shared = shared && self.outcome.libraries.len() < MAX_LIBRARIES && self.pay(SYSTEM_CALL);
         if shared && !has(&["STATIC", "OBJECT", "INTERFACE", "IMPORTED", "ALIAS", "EXCLUDE_FROM_ALL"]) {
             let inherit =
                 |name: &str| Some((name.to_owned(), self.peek(&format!("CMAKE_{name}"))?.to_owned()));
             let properties = INHERITED.into_iter().filter_map(inherit).collect();
-            self.outcome.libraries.insert(target.to_owned(), Library { properties, destination: None });
+            self.outcome
+                .libraries
+                .insert(target.to_owned(), Library { properties, destinations: Vec::new() });
         }
     }
 
     fn set_property(&mut self, targets: &[&str], property: &str, value: &str) {
-        let named = self.outcome.libraries.iter_mut().filter(|(name, _)| targets.contains(&name.as_str()));
-        for (_, library) in named {
+        let value = bounded(value);
+        for target in targets
+            .iter()
+            .take_while(|it| self.files.budget.pay(3 * WORD + it.len() + property.len() + 3 * value.len()))
+        {
+            let Some(library) = self.outcome.libraries.get_mut(*target) else { continue };
             let earlier = library.properties.get(property).filter(|_| self.reached != Reached::Surely);
             let value = earlier.map_or(value.to_owned(), |earlier| either(earlier, value));
             library.properties.insert(property.to_owned(), value);
@@ -165,10 +177,12 @@ impl Configure<'_> {
     fn install(&mut self, words: &[&str]) {
         let own = Some(split_at_word(words, "LIBRARY").1).filter(|rest| !rest.is_empty());
         let destination = split_at_word(own.unwrap_or(words), "DESTINATION").1.first();
-        for (_, library) in
-            self.outcome.libraries.iter_mut().filter(|(name, _)| words.contains(&name.as_str()))
+        for target in
+            words.iter().take_while(|_| self.files.budget.pay(WORD + destination.map_or(0, |it| it.len())))
         {
-            library.destination = destination.map(|folder| (*folder).to_owned());
+            let target = target.trim_start_matches("$<TARGET_FILE:").trim_end_matches('>');
+            let library = self.outcome.libraries.get_mut(target);
+            library.into_iter().for_each(|it| it.destinations.extend(destination.map(|it| (*it).to_owned())));
         }
     }
 }

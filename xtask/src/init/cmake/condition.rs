@@ -1,7 +1,8 @@
 //! `if()` in three values: `None` is what only a real configure can tell.
 
-use regex_automata::meta::Regex;
+use regex_automata::nfa::thompson::pikevm::PikeVM;
 
+use super::budget::{SYSTEM_CALL, WORD};
 use super::syntax::Argument;
 use super::{Configure, SOURCE, UNKNOWN};
 
@@ -33,7 +34,7 @@ fn last_connective(words: &[Argument]) -> Option<usize> {
 
 impl Configure<'_> {
     pub(super) fn test(&mut self, words: &[Argument]) -> Option<bool> {
-        if words.len() > MAX_WORDS {
+        if words.len() > MAX_WORDS || !self.pay(words.len() * WORD / 2) {
             return None;
         }
         if let Some(at) = last_connective(words) {
@@ -61,7 +62,7 @@ impl Configure<'_> {
         match operator {
             "DEFINED" if operand.starts_with("ENV{") => None,
             "DEFINED" => self.get(operand).map_or(Some(false), |value| (value != UNKNOWN).then_some(true)),
-            "EXISTS" | "IS_DIRECTORY" if !operand.contains(UNKNOWN) => {
+            "EXISTS" | "IS_DIRECTORY" if !operand.contains(UNKNOWN) && self.pay(SYSTEM_CALL) => {
                 Some(self.files.folder.join(operand.strip_prefix(SOURCE)?.trim_start_matches('/')).exists())
             }
             _ => None,
@@ -79,9 +80,17 @@ impl Configure<'_> {
         };
         match operator {
             "STREQUAL" | "EQUAL" => Some(value(left)? == value(right)?),
-            "MATCHES" => Some(Regex::new(&right.text.replace("\\\\", "\\")).ok()?.is_match(&value(left)?)),
+            "MATCHES" => {
+                // CMake has no counted repetition, so the automaton is as small as the pattern.
+                let (text, pattern) = (value(left)?, right.text.replace("\\\\", "\\").replace('{', "[{]"));
+                self.pay(SYSTEM_CALL + pattern.len() * (4 * WORD + 16 * text.len())).then_some(())?;
+                let bytes = regex_automata::util::syntax::Config::new().unicode(false).utf8(false);
+                let regex = PikeVM::builder().syntax(bytes).build(&pattern).ok()?;
+                Some(regex.is_match(&mut regex.create_cache(), &text))
+            }
             "IN_LIST" => {
                 let (item, list) = (value(left)?, value(right)?);
+                self.pay(list.len() * WORD / 4);
                 Some(list.split(';').any(|member| member == item))
             }
             _ => None,

@@ -2,13 +2,12 @@
 
 use std::rc::Rc;
 
+use super::budget::WORD;
 use super::syntax::Call;
-use super::variables::either;
+use super::variables::{PARENT, either};
 use super::{Configure, Reached, UNKNOWN};
-use crate::matrix::Variables;
 
 const MAX_DEPTH: usize = 64;
-const MAX_STEPS: usize = 50_000;
 const BLOCKS: [&str; 5] = ["if", "foreach", "while", "function", "macro"];
 
 /// A function or a macro.
@@ -40,18 +39,18 @@ impl Configure<'_> {
     }
 
     fn within_scope(&mut self, work: impl FnOnce(&mut Self)) {
-        self.scopes.push(self.scopes.last().cloned().unwrap_or_default());
-        work(self);
-        self.scopes.pop();
+        for (name, value) in self.apart(work).1 {
+            name.strip_prefix(PARENT).inspect(|name| self.change(name, value.as_deref()));
+        }
     }
 
     /// Whether the calls ended in `return()`.
     fn run(&mut self, mut calls: &[Call]) -> bool {
         let mut returned = false;
         self.depth += 1;
-        while !calls.is_empty() && !returned && self.depth < MAX_DEPTH && self.steps < MAX_STEPS {
-            self.steps += 1;
+        while !calls.is_empty() && !returned && self.depth < MAX_DEPTH && self.pay(WORD) {
             let (clauses, rest) = split_first(calls);
+            self.pay((calls.len() - rest.len()) * WORD + calls[0].name.len());
             returned = self.run_one(&clauses);
             calls = rest;
         }
@@ -76,6 +75,7 @@ impl Configure<'_> {
                 });
             }
             (kind @ ("function" | "macro"), [name, parameters @ ..]) => {
+                self.pay(body.iter().map(Call::price).sum());
                 let parameters = parameters.iter().map(|it| (*it).to_owned()).collect();
                 let routine = Routine { parameters, body: body.to_vec(), has_scope: kind == "function" };
                 self.routines.insert(name.to_lowercase(), Rc::new(routine));
@@ -94,7 +94,8 @@ impl Configure<'_> {
             ["RANGE", ..] => vec![UNKNOWN.to_owned()],
             ["IN", "LISTS", lists @ ..] => {
                 let lists: Vec<String> = lists.iter().filter_map(|name| self.get(name)).collect();
-                lists.iter().flat_map(|list| list.split_terminator(';')).map(str::to_owned).collect()
+                let items = lists.iter().flat_map(|list| list.split_terminator(';'));
+                items.take_while(|_| self.pay(WORD)).map(str::to_owned).collect()
             }
             ["IN", "ITEMS", items @ ..] | items => items.iter().map(|it| (*it).to_owned()).collect(),
         }
@@ -122,23 +123,21 @@ impl Configure<'_> {
 
     /// Runs `body` and the `others` from the same start, and keeps what they agree on.
     fn take_both(&mut self, body: &[Call], others: &[Clause]) -> bool {
-        let (reached, start) = (std::mem::replace(&mut self.reached, Reached::Perhaps), self.scopes.clone());
-        let body_returned = self.run(body);
-        let after_body = std::mem::replace(&mut self.scopes, start);
+        let reached = std::mem::replace(&mut self.reached, Reached::Perhaps);
+        let (body_returned, one) = self.apart(|this| this.run(body));
         self.depth += 1;
-        let others_returned = self.depth < MAX_DEPTH && self.branch(others);
+        let (others_returned, other) = self.apart(|this| this.depth < MAX_DEPTH && this.branch(others));
         self.depth -= 1;
         self.reached = reached;
-        for (scope, other) in self.scopes.iter_mut().zip(after_body) {
-            let value = |scope: &Variables, name| {
-                scope.get(name).or(self.cache.get(name)).cloned().unwrap_or_default()
-            };
-            let differing =
-                scope.keys().chain(other.keys()).filter(|name| scope.get(*name) != other.get(*name));
-            let merged: Variables = differing
-                .map(|name| (name.clone(), either(&value(scope, name), &value(&other, name))))
-                .collect();
-            scope.extend(merged);
+        for name in one.keys().chain(other.keys().filter(|name| !one.contains_key(*name))) {
+            let plain = name.trim_start_matches(PARENT);
+            let before = self.variables.get(name).or(self.variables.get(plain));
+            let [one, other] = [&one, &other].map(|changes| {
+                let value = changes.get(name).map_or(before, Option::as_ref);
+                value.or(self.cache.get(plain)).map_or("", String::as_str)
+            });
+            self.pay(2 * (one.len() + other.len()));
+            self.set(name, &either(one, other));
         }
         body_returned && others_returned
     }

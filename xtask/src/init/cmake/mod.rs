@@ -3,6 +3,7 @@
 //! It follows variables, conditions, loops, functions and included files. Text that only a real configure
 //! can know, such as a program's output, is [`UNKNOWN`], and a condition on it takes every branch.
 
+mod budget;
 mod commands;
 mod condition;
 mod flow;
@@ -11,9 +12,11 @@ mod variables;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use budget::{Budget, SYSTEM_CALL, WORD};
 pub use condition::truth;
 use syntax::Call;
 
@@ -25,6 +28,8 @@ pub const UNKNOWN: &str = "*";
 pub const SOURCE: &str = "<source>";
 /// Stands for the list of architectures that a build passes.
 pub const ARCHITECTURES: &str = "{architectures}";
+/// A larger file is not read.
+pub const MAX_FILE_BYTES: usize = 1_000_000;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reached {
@@ -58,33 +63,48 @@ pub struct Outcome {
 pub struct Library {
     pub properties: Variables,
     /// Where `install` puts it.
-    pub destination: Option<String>,
+    pub destinations: Vec<String>,
 }
 
 /// The CMake files under one folder, each parsed once.
 pub struct Listfiles {
     folder: PathBuf,
     parsed: RefCell<BTreeMap<String, Option<Rc<[Call]>>>>,
+    outcomes: RefCell<BTreeMap<Variables, Rc<Outcome>>>,
+    budget: Budget,
 }
 
 impl Listfiles {
     pub fn new(folder: &Path) -> Self {
-        Self { folder: folder.to_owned(), parsed: RefCell::default() }
+        let (parsed, outcomes, budget) = Default::default();
+        Self { folder: folder.to_owned(), parsed, outcomes, budget }
     }
 
-    /// What a configure with these `-D` options would do on Linux, with an SDK.
-    pub fn configure(&self, options: &Variables) -> Outcome {
-        let mut configure = Configure::new(self, options);
-        configure.enter_folder(SOURCE);
-        configure.outcome
+    /// What a configure with these `-D` options would do on Linux, with an SDK. `None` once the budget is spent.
+    pub fn configure(&self, options: &Variables) -> Option<Rc<Outcome>> {
+        if !self.outcomes.borrow().contains_key(options) && self.budget.renew() {
+            let mut configure = Configure::new(self, options);
+            configure.enter_folder(SOURCE);
+            self.outcomes.borrow_mut().insert(options.clone(), Rc::new(configure.outcome));
+        }
+        self.outcomes.borrow().get(options).cloned()
+    }
+
+    /// Whether the budget cut a configure short, or left one untried.
+    pub fn were_too_much(&self) -> bool {
+        self.budget.ran_out()
     }
 
     fn calls(&self, path: &str) -> Option<Rc<[Call]>> {
         let read = || {
             let file = self.folder.join(path.strip_prefix(SOURCE)?.trim_start_matches('/'));
-            let bytes = std::fs::read(Some(file).filter(|file| file.is_file())?).ok()?;
-            Some(syntax::parse(&encoding_rs::UTF_8.decode(&bytes).0).into())
+            let file = Some(file).filter(|file| self.budget.pay(SYSTEM_CALL) && file.is_file())?;
+            let mut bytes = Vec::new();
+            std::fs::File::open(file).ok()?.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes).ok()?;
+            let price = if bytes.len() > MAX_FILE_BYTES { usize::MAX } else { bytes.len() * 12 };
+            self.budget.pay(price).then(|| syntax::parse(&encoding_rs::UTF_8.decode(&bytes).0).into())
         };
+        self.budget.pay(WORD + 4 * path.len()).then_some(())?;
         self.parsed.borrow_mut().entry(path.to_owned()).or_insert_with(read).clone()
     }
 }
@@ -94,13 +114,13 @@ struct Configure<'a> {
     files: &'a Listfiles,
     outcome: Outcome,
     cache: Variables,
-    /// The innermost is last. Each starts as a copy of the one before.
-    scopes: Vec<Variables>,
+    variables: Variables,
+    /// Each change to `variables` with the value before it, so that a scope or a branch can be undone.
+    journal: Vec<(String, Option<String>)>,
     routines: BTreeMap<String, Rc<flow::Routine>>,
     /// How sure it is that the current call runs.
     reached: Reached,
     depth: usize,
-    steps: usize,
 }
 
 #[cfg(test)]
@@ -109,10 +129,10 @@ mod tests {
 
     use super::*;
 
-    fn configure(text: &str) -> Outcome {
+    fn configure(text: &str) -> Rc<Outcome> {
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("CMakeLists.txt"), text).unwrap();
-        Listfiles::new(folder.path()).configure(&Variables::new())
+        Listfiles::new(folder.path()).configure(&Variables::new()).unwrap()
     }
 
     #[test]
@@ -123,6 +143,11 @@ mod tests {
             ("set(v HIP)\nif(v MATCHES \"^(HIP|CUDA)$\")\nstring(TOLOWER ${v} n)\nendif()", "hip"),
             ("foreach(i a b)\nstring(APPEND n ${i})\nendforeach()", "ab"),
             ("function(f out)\nset(${out} x${ARGN} PARENT_SCOPE)\nset(n z)\nendfunction()\nf(n y)", "xy"),
+            (
+                "set(n a1)\nfunction(f)\nif(CMAKE_X)\nset(n a2 PARENT_SCOPE)\nendif()\nendfunction()\nf()",
+                "a*",
+            ),
+            ("set(n a)\nfunction(f)\nunset(n)\nset(m b)\nendfunction()\nf()\nset(n ${n}${m}$x{y})", "a$x{y}"),
             ("macro(m)\nset(n m)\nendmacro()\nM()", "m"),
             ("execute_process(COMMAND x OUTPUT_VARIABLE v)\nset(n k_rocm${v})", "k_rocm*"),
             ("find_package(hip)\nif(hip_VERSION LESS 7)\nset(n k_6)\nelse()\nset(n k_7)\nendif()", "k_*"),

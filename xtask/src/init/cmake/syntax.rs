@@ -1,5 +1,7 @@
 //! CMake's text as a list of calls. Text that CMake would refuse gives odd calls, and never an error.
 
+use super::budget::WORD;
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Call {
     /// In lower case.
@@ -11,6 +13,13 @@ pub struct Call {
 pub struct Argument {
     pub text: String,
     pub quoted: bool,
+}
+
+impl Call {
+    /// What it costs to copy.
+    pub fn price(&self) -> usize {
+        WORD + self.name.len() + self.arguments.iter().map(|it| WORD + it.text.len()).sum::<usize>()
+    }
 }
 
 pub fn parse(text: &str) -> Vec<Call> {
@@ -37,7 +46,7 @@ pub fn parse(text: &str) -> Vec<Call> {
 fn next_token(rest: &mut &str) -> Option<Argument> {
     *rest = rest.trim_start();
     while let Some(comment) = rest.strip_prefix('#') {
-        let after = bracketed(comment).or(comment.split_once('\n'));
+        let after = bracketed(comment).or_else(|| comment.split_once('\n'));
         *rest = after.map_or("", |(_, after)| after).trim_start();
     }
     let (text, after, quoted) = if let Some((text, after)) = bracketed(rest) {

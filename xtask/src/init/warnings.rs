@@ -1,0 +1,69 @@
+//! Each reason why the first `ci` may fail, with its remedy.
+
+use super::cmake::Reached;
+use super::draft::Draft;
+use crate::matrix::Driver;
+use crate::support::error::{Fault, Hint};
+use crate::support::text::join;
+
+/// How many names a warning lists.
+const MAX_NAMES: usize = 20;
+
+pub fn of(draft: &Draft) -> Vec<Fault> {
+    let mut warnings = Vec::new();
+    let mut warn = |holds: bool, message: &str, hint: &str| {
+        warnings.extend(holds.then(|| Fault::new(message).hint(hint.to_owned())));
+    };
+    warn(
+        draft.torches.as_ref().is_some_and(Vec::is_empty),
+        "the project's requirements exclude every PyTorch that init knows a ROCm build of",
+        "set `torch`, and `torch-index` or the targets' releases, to a pair that exists",
+    );
+    let Some(hip) = &draft.hip else { return warnings };
+    let (outcome, is_cmake) = (&hip.outcome, draft.driver == Driver::CMake);
+    warn(
+        draft.is_cut_short,
+        "the CMake files are too large or too intricate to follow to their end",
+        "check `project.cmake` and `project.libraries` in the matrix",
+    );
+    warn(
+        // PyTorch's CMake files turn it on for an extension.
+        outcome.hip == Reached::Never && draft.torches.is_none(),
+        "found no way in which the CMake files turn HIP on",
+        "if an option does, put it under `project.cmake`; otherwise add `enable_language(HIP)`",
+    );
+    warn(
+        is_cmake && outcome.libraries.is_empty(),
+        "found no shared library in the CMake files",
+        "make one with `add_library(NAME SHARED …)`, and name its file under `project.libraries`",
+    );
+    let list = hip.own_architectures();
+    warn(
+        list.is_some(),
+        &format!(
+            "the CMake files fix the architectures to {}, so the audit will miss the others",
+            join(list, "")
+        ),
+        "set CMAKE_HIP_ARCHITECTURES only `if(NOT DEFINED CMAKE_HIP_ARCHITECTURES)`",
+    );
+    let unknown = &draft.packages.unknown;
+    warn(
+        !unknown.is_empty(),
+        &format!("the CMake files require {}", join(unknown.iter().take(MAX_NAMES), ", ")),
+        "add what provides that to the Debian target's `packages`, and to the images' `setup`",
+    );
+    let modules = join(outcome.extensions.iter().take(MAX_NAMES), ", ");
+    warn(
+        is_cmake && !modules.is_empty(),
+        &format!(
+            "the Python extension module {modules} is not collected, since the backend does not run CMake"
+        ),
+        "use a backend that does, such as scikit-build-core, with `driver: pep517`",
+    );
+    warn(
+        is_cmake && draft.python.setup_runs_cmake() && draft.python.setup.skip_variable().is_empty(),
+        "setup.py seems to run CMake, and the wheel backend runs where there may be no SDK",
+        "let it compile, with `driver: pep517`; or let a variable stop it, and set that under `project.wheel.env`",
+    );
+    warnings
+}
