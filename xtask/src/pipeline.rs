@@ -22,7 +22,7 @@ pub fn run(plan: &Plan, options: &build::Options) -> Result<Vec<PathBuf>> {
     for wheel in &candidates {
         testing::test(plan, &snapshot, wheel, options).with_context(|| held_back(wheel))?;
     }
-    candidates.iter().map(|candidate| wheel::deliver(candidate, &plan.places.dist())).collect()
+    candidates.iter().map(|candidate| wheel::deliver(plan, candidate, &plan.places.dist())).collect()
 }
 
 fn gate(wheel: &Path, plan: &Plan) -> Result<()> {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::collect::{self, Found};
+use super::collect::{self, Found, Made};
 use super::record::Record;
 use crate::binary::Linkage;
 use crate::python::{WheelName, tags};
@@ -35,15 +35,15 @@ impl BuiltWheel {
     pub fn store(
         build: &str,
         wheel: (&Path, Record),
-        natives: &[(PathBuf, Record)],
+        natives: &[Made],
         folder: &Path,
         staging: &Path,
     ) -> Result<Self> {
         let mut stored: Vec<String> = Vec::new();
-        for (index, (path, record)) in natives.iter().enumerate() {
+        for (index, made @ Made { record, .. }) in natives.iter().enumerate() {
             let is_taken = stored.iter().any(|other| other.eq_ignore_ascii_case(&record.library));
             let subfolder = if is_taken { format!("{index}/") } else { String::new() };
-            collect::store(path, record, &folder.join(&subfolder), staging)?;
+            made.store(&folder.join(&subfolder), staging)?;
             stored.push(subfolder + &record.library);
         }
         files::publish_copy(staging, wheel.0, &folder.join(&wheel.1.library))?;

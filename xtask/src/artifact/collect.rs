@@ -9,6 +9,7 @@ use crate::artifact::record::{self, Record};
 use crate::binary::{Linkage, is_library_name, is_module_name};
 use crate::matrix::Pattern;
 use crate::plan::{Plan, Target};
+use crate::repair::Dependency;
 use crate::rocm::suffix::rocm_digits;
 use crate::support::error::Hint;
 use crate::support::files::{self, file_name};
@@ -23,6 +24,20 @@ const CHECKSUM_SUFFIX: &str = ".sha256";
 pub struct Found {
     pub name: String,
     pub path: PathBuf,
+}
+
+/// A library that a build has finished.
+pub struct Made {
+    pub path: PathBuf,
+    pub record: Record,
+    pub bundle: Vec<Dependency>,
+}
+
+impl Made {
+    pub fn store(&self, folder: &Path, staging: &Path) -> Result<()> {
+        self.bundle.iter().try_for_each(|dependency| dependency.store(folder, staging))?;
+        store(&self.path, &self.record, folder, staging)
+    }
 }
 
 /// Every file under `folder`, at any depth and in a fixed order, but for repositories and virtual environments.
@@ -136,8 +151,12 @@ pub fn records_in(folder: &Path) -> Vec<Record> {
 /// Takes a target's libraries out of `output/`, so that none outlives the build that made it.
 pub fn withdraw(plan: &Plan, target: &Target) -> Result<()> {
     for folder in [plan.places.output(target.os), plan.output_of_build(target, &target.name)] {
-        for record in records_in(&folder).iter().filter(|record| record.target.as_ref() == Some(&target.name))
-        {
+        let (own, others): (Vec<Record>, Vec<Record>) =
+            records_in(&folder).into_iter().partition(|record| record.target.as_ref() == Some(&target.name));
+        for record in &own {
+            let mut unused =
+                record.bundle.iter().filter(|it| !others.iter().any(|other| other.bundle.contains(it)));
+            unused.try_for_each(|need| need.withdraw(&folder))?;
             for suffix in ["", CHECKSUM_SUFFIX, record::SUFFIX] {
                 files::remove(&folder.join(format!("{}{suffix}", record.library)))?;
             }
@@ -165,11 +184,12 @@ pub fn store(path: &Path, record: &Record, folder: &Path, staging: &Path) -> Res
     Ok(())
 }
 
-/// Whether `folder` still holds exactly this library and its record.
+/// Whether `folder` still holds exactly this library, its record and what is to be bundled for it.
 pub fn is_stored(record: &Record, folder: &Path) -> bool {
     let library = folder.join(&record.library);
     Record::beside(&library).is_ok_and(|stored| stored.as_ref() == Some(record))
         && files::sha256_file(&library).is_ok_and(|hash| hash == record.sha256)
+        && record.bundle.iter().all(|need| matches!(need.stored_in(folder), Ok(Some(_))))
 }
 
 /// Remembers which selected target made each name.

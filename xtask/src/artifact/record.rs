@@ -7,10 +7,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::compile::journal::NativeCpu;
 use crate::matrix::Variables;
 use crate::plan::Target;
 use crate::python::archive::Archive;
 use crate::python::{PythonVersion, TorchVersion};
+use crate::repair::Need;
 use crate::rocm::{Architecture, Backend, HipVersion, Os, RocmRelease};
 use crate::support::error::Hint;
 use crate::support::text::join;
@@ -56,6 +58,12 @@ pub struct Record {
     /// The exact PyTorch that it was built with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub torch_version: Option<String>,
+    /// The libraries that the wheel must carry for it. In `output/` they lie beside it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bundle: Vec<Need>,
+    /// Its files that were compiled for the build machine's own CPU.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub native_cpu: Vec<NativeCpu>,
 }
 
 impl Record {
@@ -80,6 +88,8 @@ impl Record {
             python: None,
             torch: None,
             torch_version: None,
+            bundle: Vec::new(),
+            native_cpu: Vec::new(),
         }
     }
 

@@ -39,6 +39,8 @@ pub struct Expectations {
     pub released: Vec<String>,
     /// Every library with device code must serve these.
     pub gpus: Vec<GpuTarget>,
+    /// The call has `--all`, as a release does.
+    pub is_release: bool,
 }
 
 impl Expectations {
@@ -61,6 +63,7 @@ impl Expectations {
             targets,
             released: released.into_iter().map(|it| it.name).collect(),
             gpus: Vec::new(),
+            is_release: plan.all,
         }
     }
 }

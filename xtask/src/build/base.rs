@@ -1,21 +1,27 @@
 //! The base wheel, to which the cmake driver's libraries are added: the Python files and the metadata, as the
 //! project's own backend packs them.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 
 use super::backend::{self, Backend};
+use super::portable::{self, Survey};
 use super::target::Build;
 use super::workspace::{State, Workspace};
 use super::{Options, natives};
 use crate::artifact::collect::Found;
 use crate::artifact::device_code::DeviceCode;
 use crate::compile::Session;
+use crate::compile::journal::Journal;
 use crate::engine::{Access, Job};
 use crate::matrix::{Variables, WheelSettings};
 use crate::plan::{Plan, Target, Values, WheelPlan};
+use crate::python::archive::Archive;
+use crate::python::metadata::Metadata;
 use crate::python::{PythonVersion, WheelName};
+use crate::repair::Dependency;
 use crate::rocm::Backend as Vendor;
 use crate::source::{GIT_LOCATING, Snapshot};
 use crate::support::error::Hint;
@@ -23,7 +29,7 @@ use crate::support::files::{self, fingerprint};
 use crate::support::process::Log;
 use crate::support::ui;
 use crate::toolchain::interpreter::Interpreter;
-use crate::toolchain::{self, Ready, python};
+use crate::toolchain::{Ready, python};
 
 const RUNS_CMAKE: &str = "it runs CMake itself. If it builds an extension module, use `driver: pep517`; otherwise turn \
                           that off in `project.wheel.env` or `config-settings` (for scikit-build-core, `wheel.cmake: false`)";
@@ -36,15 +42,24 @@ pub struct BaseWheel {
     pub python: Option<PythonVersion>,
     /// Its native files, where hipwheel has edited them. Each is named by its path in the finished wheel.
     pub natives: Vec<Found>,
+    /// The libraries to bundle for those, by the same names.
+    pub bundle: BTreeMap<String, Vec<Dependency>>,
+}
+
+impl BaseWheel {
+    pub fn unedited(path: PathBuf, python: Option<PythonVersion>) -> Self {
+        Self { path, python, natives: Vec::new(), bundle: BTreeMap::new() }
+    }
 }
 
 /// Makes the base wheel of `wheel`, or finds the one that the same inputs gave before. `values` fill the
-/// placeholders of its settings.
+/// placeholders of its settings, and `libraries` are the names of those that will be added to it.
 pub fn base_wheel(
     plan: &Plan,
     snapshot: &Snapshot,
     wheel: &WheelPlan,
     values: &Values,
+    libraries: Vec<String>,
     options: &Options,
 ) -> Result<BaseWheel> {
     let maker = wheel.settings.toolchain.as_ref().and_then(|name| plan.target(name));
@@ -61,7 +76,7 @@ pub fn base_wheel(
     let base =
         Base { plan, snapshot, wheel, settings, options, log: Log::create(plan.places.log("base.wheel"))? };
     match maker {
-        Some(maker) => base.in_toolchain(&maker, &name, workspace),
+        Some(maker) => base.in_toolchain(&maker, &name, workspace, libraries),
         None => base.on_host(&workspace, values),
     }
 }
@@ -84,9 +99,15 @@ struct Base<'a> {
 
 impl Base<'_> {
     /// As a build of `maker`, with its GPUs, flags and launcher.
-    fn in_toolchain(mut self, maker: &Target, id: &str, workspace: Workspace) -> Result<BaseWheel> {
+    fn in_toolchain(
+        mut self,
+        maker: &Target,
+        id: &str,
+        workspace: Workspace,
+        beside: Vec<String>,
+    ) -> Result<BaseWheel> {
         let Self { plan, snapshot, options, wheel, .. } = self;
-        let ready = &toolchain::prepare(maker, &plan.places, &options.toolchain)?;
+        let ready = &portable::toolchain(plan, snapshot, maker, options)?;
         let session = &Session::start(&options.compile, options.toolchain.offline)?;
         let build =
             Build { plan, id, target: maker, snapshot, options, session, shard: None, ready, workspace };
@@ -117,13 +138,19 @@ impl Base<'_> {
         let natives =
             natives::unpack(&path, &files::fresh_folder(build.workspace.build.join("hipwheel-natives"))?)?
                 .files;
+        let journal = Journal::of(&build.workspace.build);
+        let requires = Metadata::parse(&Archive::open(&path)?.metadata("METADATA")?).requirements();
+        let surveyed =
+            Survey { build: &build, entered: &entered, journal, requires, beside }.run(&natives)?;
+        let bundle =
+            natives.iter().zip(surveyed).map(|(it, found)| (it.name.clone(), found.bundle)).collect();
         natives::finish(&build, &entered, &natives)?;
         if maker.backend == Vendor::Hip {
             natives::require_gpus(&build, &natives).map(drop)
         } else {
             self.require_gpus(&natives)
         }?;
-        Ok(BaseWheel { path, python: Some(call.backend.python.version), natives })
+        Ok(BaseWheel { path, python: Some(call.backend.python.version), natives, bundle })
     }
 
     /// With all the caller's variables, so those are part of the key.
@@ -142,7 +169,7 @@ impl Base<'_> {
             wheel.variant.python.is_some(),
             options,
         )?;
-        let as_it_is = |path| BaseWheel { path, python: Some(backend.python.version), natives: Vec::new() };
+        let as_it_is = |path| BaseWheel::unedited(path, Some(backend.python.version));
         let environment = ready.open(Access::default())?;
         let values =
             values.clone().with("source", Some(environment.path(&workspace.source))).with("sdk", None);

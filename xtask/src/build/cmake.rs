@@ -6,10 +6,11 @@ use std::time::Instant;
 use anyhow::{Result, anyhow, ensure};
 
 use super::context::Context;
+use super::portable::Survey;
 use super::target::Build;
 use super::workspace::State;
 use super::{Built, load, natives};
-use crate::artifact::collect::{self, Claims};
+use crate::artifact::collect::{self, Claims, Made};
 use crate::artifact::record::Record;
 use crate::compile::Summary;
 use crate::engine::Job;
@@ -91,12 +92,10 @@ impl Build<'_> {
             return Ok(self.cached(summary, started));
         }
 
-        let records = self.collect(&cmake, &entered, &mut log)?;
-        records.iter().try_for_each(|(_, record)| claims.claim(record, &output))?;
-        for (path, record) in &records {
-            collect::store(path, record, &output, &plan.places.staging())?;
-        }
-        let records: Vec<Record> = records.into_iter().map(|(_, record)| record).collect();
+        let made = self.collect(&cmake, &entered, &mut log)?;
+        made.iter().try_for_each(|it| claims.claim(&it.record, &output))?;
+        made.iter().try_for_each(|it| it.store(&output, &plan.places.staging()))?;
+        let records: Vec<Record> = made.into_iter().map(|it| it.record).collect();
         workspace.save(key, State { records: records.clone(), ..State::default() })?;
         ui::status("Built", format_args!("{} in {:.1} s", target.name, started.elapsed().as_secs_f64()));
         Ok(Built::libraries(target, records, &output, summary))
@@ -119,12 +118,7 @@ impl Build<'_> {
     }
 
     /// Lays the libraries out as the wheel will, checks them there, and gives each with its record.
-    fn collect(
-        &self,
-        cmake: &CMake,
-        entered: &Entered,
-        log: &mut Log,
-    ) -> Result<Vec<(std::path::PathBuf, Record)>> {
+    fn collect(&self, cmake: &CMake, entered: &Entered, log: &mut Log) -> Result<Vec<Made>> {
         let Self { plan, target, workspace, .. } = self;
         let mut libraries = collect::require(&cmake.outputs()?, plan.project().libraries.of(target.backend))?;
         let folder = files::fresh_folder(workspace.build.join("hipwheel-load"))?;
@@ -133,15 +127,23 @@ impl Build<'_> {
             fs_err::copy(&library.path, &path)?;
             library.path = path;
         }
+        let pyproject = self.snapshot.pyproject(plan).ok();
+        let requires =
+            pyproject.iter().flat_map(|it| it.texts("project.dependencies")).map(str::to_owned).collect();
+        let survey = Survey { build: self, entered, journal: cmake.journal()?, requires, beside: Vec::new() };
+        let surveyed = survey.run(&libraries)?;
         natives::finish(self, entered, &libraries)?;
         if target.os == Os::Linux {
             let job = load::job(&entered.environment, &libraries)?;
-            self.step("loading the library", &cmake.0.job(&job.arguments), &entered.environment, log)?;
+            let mut job = cmake.0.job(&job.arguments);
+            load::supply(&entered.environment, &mut job, surveyed.iter().flat_map(|it| &it.bundle), &folder)?;
+            self.step("loading the library", &job, &entered.environment, log)?;
         }
         natives::require_device_code(self, &libraries, false)?;
-        libraries
-            .into_iter()
-            .map(|it| Ok((it.path.clone(), self.record(&it.name, &it.path, &entered.sdk)?)))
-            .collect()
+        let made = libraries.into_iter().zip(surveyed).map(|(library, found)| {
+            let record = found.noted_in(self.record(&library.name, &library.path, &entered.sdk)?);
+            Ok(Made { path: library.path, record, bundle: found.bundle })
+        });
+        made.collect()
     }
 }

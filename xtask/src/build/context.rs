@@ -86,6 +86,7 @@ impl<'a> Context<'a> {
             wired: build.session.wire(environment, &wiring)?,
         };
         hip_flags.into_iter().for_each(|flags| context.add_flags("HIP", flags));
+        build.ready.sysroot.iter().for_each(|sysroot| sysroot.lead(&mut context.variables));
         if let Some(shims) = &context.wired.shims {
             context.definitions.entry("CMAKE_IGNORE_PATH".to_owned()).or_insert(shims.clone());
         }

@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use super::cmake::CMake;
 use crate::compile::LAUNCH;
+use crate::compile::journal::Journal;
 use crate::engine::Job;
 
 impl CMake<'_> {
@@ -22,6 +23,15 @@ impl CMake<'_> {
             words.windows(2).rfind(|pair| is_hip && pair[0] == "-o").map(|pair| pair[1].clone())
         };
         Ok(commands.lines().filter_map(object).collect())
+    }
+
+    /// The launcher's notes, and Ninja's links. An older CMake has no launcher for a link with HIP code.
+    pub fn journal(&self) -> Result<Journal> {
+        let job = self.0.job(["ninja", "-t", "commands"]).args(self.0.project.cmake_targets.iter());
+        let commands = self.0.environment.capture(&job)?.success("reading Ninja's commands")?;
+        let mut journal = Journal::of(&self.0.environment.host_path(self.0.build.as_ref()));
+        journal.add_links(&self.0.build, &commands);
+        Ok(journal)
     }
 
     /// The files that this build makes, as host paths.

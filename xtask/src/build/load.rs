@@ -1,9 +1,13 @@
 //! Loads a target's libraries inside its toolchain, which finds unresolved symbols with no GPU.
 
+use std::path::Path;
+
 use anyhow::Result;
 
 use crate::artifact::collect::Found;
 use crate::engine::{Environment, Job};
+use crate::repair::Dependency;
+use crate::support::files;
 use crate::toolchain::python;
 
 /// ctypes binds every symbol at once. Each library gets a process of its own, since one that is loaded
@@ -19,6 +23,23 @@ for path in sys.argv[1:]:
     if os.WIFSIGNALED(status): sys.exit("error: loading %s ended in signal %d" % (path, os.WTERMSIG(status)))
     if status: sys.exit(1)
 "#;
+
+/// Lets `job` find the libraries that the wheel will carry. They are copied to a new folder under `folder`.
+pub fn supply<'a>(
+    environment: &Environment,
+    job: &mut Job,
+    bundle: impl Iterator<Item = &'a Dependency>,
+    folder: &Path,
+) -> Result<()> {
+    let folder = folder.join("bundled");
+    for Dependency { need, file, .. } in bundle {
+        files::publish_copy(&folder, file, &folder.join(files::file_name(need.name.as_ref())))?;
+    }
+    if folder.exists() {
+        environment.prepend_for(job, "LD_LIBRARY_PATH", environment.path(&folder));
+    }
+    Ok(())
+}
 
 /// The job that loads the libraries, which lie side by side as in the wheel.
 pub fn job(environment: &Environment, libraries: &[Found]) -> Result<Job> {

@@ -9,6 +9,7 @@ mod graph;
 mod load;
 mod natives;
 mod pep517;
+mod portable;
 mod prebuilt;
 mod reproduce;
 mod shell;
@@ -131,7 +132,7 @@ pub fn build(
             continue;
         }
         let again = |ready| Reproduction::new(plan, planned, options, ready);
-        let ready = toolchain::prepare(target, &plan.places, &options.toolchain);
+        let ready = portable::toolchain(plan, snapshot, target, options);
         // At a terminal, the same command would only bury the hint on how to get the toolchain.
         let ready = &if actions::active() {
             ready.with_context(|| again(None))
@@ -147,7 +148,9 @@ pub fn build(
                 Build { target: &part_of(target, shard), ..build }.run_pep517(variant)
             }
         };
-        done.push((planned, built.with_context(|| again(Some(ready)))?));
+        let built = built.with_context(|| again(Some(ready)))?;
+        portable::warn_of_native_cpu(&built.libraries);
+        done.push((planned, built));
     }
     let built: Vec<Built> = done.into_iter().map(|(_, built)| built).collect();
     let summaries: Vec<_> = built.iter().map(|built| (built.build.as_str(), &built.compile)).collect();

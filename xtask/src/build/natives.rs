@@ -1,20 +1,21 @@
 //! What happens to each native file that a build made, whichever driver made it.
 
 use std::path::{Component, Path, PathBuf};
-use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::target::Build;
 use crate::artifact::collect::Found;
 use crate::artifact::device_code::{self, DeviceCode};
-use crate::binary::{Binary, Kind};
+use crate::binary::{Kind, Linkage};
 use crate::engine::INSIDE;
 use crate::python::archive::{Archive, installed_path};
+use crate::python::runpath::{Place, place_of};
+use crate::repair::{Edit, Editor};
 use crate::rocm::Backend;
 use crate::support::files::{self, file_name, slashed};
-use crate::support::{places, process};
-use crate::toolchain::{Entered, patchelf};
+use crate::support::places;
+use crate::toolchain::Entered;
 
 /// The native files of a backend's wheel, each named by its path in the finished wheel.
 pub struct Unpacked {
@@ -48,11 +49,16 @@ pub fn finish(build: &Build, entered: &Entered, files: &[Found]) -> Result<()> {
     let own: Vec<PathBuf> =
         on_host.into_iter().filter(|_| entered.environment.is_host()).chain([INSIDE.into()]).collect();
     let is_own = |runpath: &String| {
-        !runpath.starts_with(['/', '$']) || own.iter().any(|it| Path::new(runpath).starts_with(it))
+        // Without isolation, the build environment is wherever the caller keeps it.
+        let is_environment = runpath.contains("/site-packages/") && place_of(runpath) == Place::Build;
+        !runpath.starts_with(['/', '$'])
+            || is_environment
+            || own.iter().any(|it| Path::new(runpath).starts_with(it))
     };
+    let editor = Editor::new(build.plan.places.log("patchelf.toolchain"), &build.options.toolchain);
     for file in files {
-        // What cannot be read is reported later. patchelf damages a library that refers to kpack archives.
-        let Ok(Binary { linkage, kpack: false, .. }) = Binary::of_file(&file.path) else { continue };
+        // What cannot be read is reported later.
+        let Ok(linkage) = Linkage::of_file(&file.path) else { continue };
         if !linkage.runpaths.iter().any(is_own) || build.snapshot.holds(&files::sha256_file(&file.path)?) {
             continue;
         }
@@ -65,31 +71,15 @@ pub fn finish(build: &Build, entered: &Entered, files: &[Found]) -> Result<()> {
                 kept.push(runpath);
             }
         }
-        let log = build.plan.places.log("patchelf.toolchain");
-        let mut command = Command::new(patchelf::program(log, &build.options.toolchain)?);
-        match kept.is_empty() {
-            true => command.arg("--remove-rpath"),
-            // Unlike a RUNPATH, an RPATH also serves the libraries that this one needs.
-            false => command
-                .args(has_rpath(&file.path)?.then_some("--force-rpath"))
-                .args(["--set-rpath", &kept.join(":")]),
-        };
-        command.arg(&file.path);
-        process::capture(command)?.success(&format!("editing the runpath of {}", file.name))?;
+        let (edit, edited) =
+            (Edit { runpaths: Some(kept), ..Edit::default() }, file.path.with_file_name(".edited"));
+        editor
+            .apply(&edit, &file.path, &edited)
+            .with_context(|| format!("cannot edit the runpath of {}", file.name))?;
+        fs_err::set_permissions(&edited, fs_err::metadata(&file.path)?.permissions())?;
+        fs_err::rename(&edited, &file.path)?;
     }
     Ok(())
-}
-
-fn has_rpath(path: &Path) -> Result<bool> {
-    use object::read::elf::{Dyn, ElfFile64};
-    let data = object::ReadCache::new(fs_err::File::open(path)?.into_parts().0);
-    let file = ElfFile64::<object::Endianness, _>::parse(&data)?;
-    let entries = file
-        .elf_section_table()
-        .dynamic(file.endian(), &data)?
-        .map(|(entries, _)| entries)
-        .unwrap_or_default();
-    Ok(entries.iter().any(|entry| entry.d_tag(file.endian()) == object::elf::DT_RPATH))
 }
 
 /// The runpath by which the file at `from` finds the one at `to`.

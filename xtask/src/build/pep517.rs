@@ -1,19 +1,21 @@
 //! `driver: pep517`: the project's own backend compiles, inside the target's toolchain.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Result, anyhow, bail, ensure};
 
 use super::backend::{self, Backend, InstalledTorch, Prepared};
 use super::context::{CMAKE_GPU_LISTS, Context};
+use super::portable::{Portability, Survey};
 use super::target::Build;
 use super::workspace::State;
 use super::{Built, natives, prebuilt};
 use crate::artifact::built_wheel::BuiltWheel;
-use crate::artifact::collect;
+use crate::artifact::collect::{self, Made};
 use crate::artifact::record::Record;
 use crate::compile::Summary;
+use crate::compile::journal::Journal;
 use crate::engine::Job;
 use crate::matrix::{Variables, WheelSettings};
 use crate::plan::Variant;
@@ -103,6 +105,9 @@ impl Build<'_> {
                  files, use `driver: cmake`"
             )
         );
+        let (journal, requires) = (Journal::of(&workspace.build), metadata.requirements());
+        let surveyed = Survey { build: self, entered: &entered, journal, requires, beside: Vec::new() }
+            .run(&unpacked.files)?;
         natives::finish(self, &entered, &unpacked.files)?;
         natives::require_device_code(self, &unpacked.files, unpacked.has_loose_code)?;
 
@@ -114,13 +119,15 @@ impl Build<'_> {
                 ..self.record(&file_name(Path::new(name)), path, &entered.sdk)?
             })
         };
-        let with_record = |it: &collect::Found| {
-            Ok((it.path.clone(), Record { path: Some(it.name.clone()), ..record(&it.name, &it.path)? }))
+        let with_record = |(it, found): (&collect::Found, Portability)| {
+            let record =
+                found.noted_in(Record { path: Some(it.name.clone()), ..record(&it.name, &it.path)? });
+            Ok(Made { path: it.path.clone(), record, bundle: found.bundle })
         };
-        let files: Vec<(PathBuf, Record)> = unpacked.files.iter().map(with_record).collect::<Result<_>>()?;
+        let files: Vec<Made> = unpacked.files.iter().zip(surveyed).map(with_record).collect::<Result<_>>()?;
         let own = (wheel.as_path(), record(&file_name(&wheel), &wheel)?);
         let stored = BuiltWheel::store(self.id, own, &files, &output, &plan.places.staging())?;
-        let records: Vec<Record> = files.into_iter().map(|(_, record)| record).collect();
+        let records: Vec<Record> = files.into_iter().map(|it| it.record).collect();
         workspace.save(
             key,
             State { requirements: prepared.requirements, records: records.clone(), ..State::default() },
@@ -144,6 +151,7 @@ impl Build<'_> {
         let variant = Variant { python: Some(call.backend.python.version), ..call.variant.clone() };
         let mut context = Context::new(self, entered, &variant, call.backend.roots())?;
         context.variables.extend(context.values.fill_all(&call.settings.env));
+        self.ready.sysroot.iter().for_each(|sysroot| sysroot.lead(&mut context.variables));
         self.instruct_cmake(&mut context)?;
         let temporary = self.workspace.build.join("tmp");
         fs_err::create_dir_all(&temporary)?;

@@ -28,10 +28,12 @@ pub fn shell(plan: &Plan, planned: &BuildPlan, options: &Options, command: &[Str
     // No target's name holds a plus.
     let (target, name) = (&planned.target, format!("{}+shell", planned.id));
     let _lock = files::lock(&plan.places.target_lock(&name), &format!("the shell of {}", planned.id))?;
-    let ready = &toolchain::prepare(target, &plan.places, &options.toolchain)?;
+    // Getting it may take minutes, for which the checkout need not be locked.
+    let ready = toolchain::prepare(target, &plan.places, &options.toolchain)?;
     let session = &Session::start(&options.compile, options.toolchain.offline)?;
     let checkout = plan.places.lock()?;
     let snapshot = &Snapshot::take(plan)?;
+    let ready = &super::portable::with_sysroot(ready, plan, snapshot, target, options)?;
     let workspace = Workspace::new(&plan.places, &name, snapshot)?;
     let build =
         Build { plan, id: &planned.id, target, snapshot, options, session, shard: None, ready, workspace };

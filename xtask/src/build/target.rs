@@ -48,6 +48,8 @@ impl Build<'_> {
             self.snapshot.identity(),
             (target, &target.settings, &project.package, project.libraries.of(target.backend)),
             Vec::from_iter(waivers),
+            join(self.plan.file.matrix.audit.provided.iter(), " "),
+            &target.wheel.requires.as_deref(),
             Vec::from_iter(passed_names(project).map(|name| (name, std::env::var_os(name)))),
             (self.ready.base.kind(), &self.ready.identity, &self.ready.provenance),
             self.options.compile.plain,

@@ -38,6 +38,7 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
     };
     let wheels = wheel::package(&plan, &Snapshot::take(&plan)?, &args.libs, &options)?;
     let folder = args.out.clone().unwrap_or_else(|| plan.places.dist());
-    let delivered = wheels.iter().map(|made| wheel::deliver(made, &folder)).collect::<Result<Vec<_>>>()?;
+    let delivered =
+        wheels.iter().map(|made| wheel::deliver(&plan, made, &folder)).collect::<Result<Vec<_>>>()?;
     super::print_paths(global, "wheels", &delivered)
 }

@@ -6,6 +6,7 @@
 pub mod cache;
 #[cfg(target_os = "linux")]
 mod install;
+pub mod journal;
 #[cfg(target_os = "linux")]
 pub mod launcher;
 #[cfg(target_os = "linux")]

@@ -103,6 +103,7 @@ described! {
     super::Per => one_of(super::Per::ALL),
     crate::python::PythonVersion => text(&["3.10", "3.13", "3.14t"]),
     crate::python::TorchVersion => text(&["2.12"]),
+    super::Glibc => text(&["2.28", "2.17"]),
     Rule => one_of(Rule::all()),
     RocmRelease => json_schema!({"type": ["number", "string"], "pattern": r"^\s*\d+\.\d+(\.\d+)?\s*$", "examples": ["7.2.4"]}),
     ReleaseRange => text(&[">=7.0, <7.14"]),

@@ -16,6 +16,7 @@ pub enum Rule {
     PlatformTag,
     PythonTag,
     Runpath,
+    NativeCpu,
     Record,
     Size,
 }
@@ -30,6 +31,7 @@ const NAMES: &[(Rule, &str)] = &[
     (Rule::PlatformTag, "platform-tag"),
     (Rule::PythonTag, "python-tag"),
     (Rule::Runpath, "runpath"),
+    (Rule::NativeCpu, "native-cpu"),
     (Rule::Record, "record"),
     (Rule::Size, "size"),
 ];

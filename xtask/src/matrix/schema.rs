@@ -69,6 +69,8 @@ pub struct Project {
     pub torch: Words<TorchVersion>,
     /// The index that PyTorch comes from, in place of PyTorch's own for the target's ROCm release.
     pub torch_index: Option<String>,
+    /// Link against this glibc, whatever a Linux toolchain's own is.
+    pub glibc: Option<super::Glibc>,
     /// CMAKE_BUILD_TYPE.
     #[serde(default = "release_build")]
     pub build_type: String,
@@ -236,6 +238,8 @@ pub struct TargetEntry {
     pub torch: Option<Words<TorchVersion>>,
     /// Replaces the project's index for PyTorch.
     pub torch_index: Option<String>,
+    /// Replaces the project's glibc.
+    pub glibc: Option<super::Glibc>,
     /// Settings for this target's own wheel, on top of the project's.
     #[serde(default)]
     pub wheel: WheelSettings,

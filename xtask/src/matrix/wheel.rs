@@ -76,6 +76,8 @@ pub struct WheelSettings {
     pub local: Option<String>,
     /// Requirements that are added to the wheel's own, such as "torch=={torch}.*".
     pub requires: Option<List>,
+    /// Take symbols and debug data out of Linux libraries, and keep them in output/debug/.
+    pub strip: Option<bool>,
 }
 
 impl WheelSettings {
@@ -89,6 +91,7 @@ impl WheelSettings {
             env: merged(&self.env, &own.env),
             config_settings: merged(&self.config_settings, &own.config_settings),
             platform: own.platform.or(self.platform),
+            strip: own.strip.or(self.strip),
             per: own.per.or(self.per),
             name: own.name.clone().or(self.name.clone()),
             local: own.local.clone().or(self.local.clone()),

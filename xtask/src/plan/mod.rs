@@ -41,6 +41,8 @@ pub struct Plan {
     pub listed: Vec<Target>,
     /// Whether the call chose the targets, rather than the matrix's defaults.
     pub explicit: bool,
+    /// Whether it chose them with `--all`.
+    pub all: bool,
     pub warnings: Vec<String>,
 }
 
@@ -96,6 +98,8 @@ pub struct Target {
     pub rocm: Option<RocmRelease>,
     pub architectures: Vec<Architecture>,
     pub toolchain: Toolchain,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub glibc: Option<crate::matrix::Glibc>,
     #[serde(skip)]
     pub disk: Option<Size>,
     /// As typed; [`expand`] fills the placeholders once the paths are known. So for `env` and `hip_flags`.

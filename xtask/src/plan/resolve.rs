@@ -141,6 +141,10 @@ fn resolve(matrix: &Matrix, entry: &TargetEntry) -> Result<Target, Misfit> {
         ));
     }
 
+    if os == Os::Windows && entry.glibc.is_some() {
+        return Err(("glibc", Fault::new(format!("{name} is for Windows, which has no glibc"))));
+    }
+
     let shards = entry.shards.map_or(1, std::num::NonZeroUsize::get);
     if shards > 1 && (os, backend) != (Os::Linux, Backend::Hip) {
         return Err(("shards", "only a HIP target for Linux can be sharded".into()));
@@ -173,6 +177,7 @@ fn resolve(matrix: &Matrix, entry: &TargetEntry) -> Result<Target, Misfit> {
         rocm,
         architectures,
         toolchain: with_release(chosen, rocm)?,
+        glibc: entry.glibc.or(project.glibc).filter(|_| os == Os::Linux),
         disk,
         cmake: merged(&project.cmake, &entry.cmake),
         env: merged(&project.env, &entry.env),

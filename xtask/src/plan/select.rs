@@ -86,9 +86,10 @@ pub fn plan(mut file: MatrixFile, selection: &Selection) -> Result<Plan> {
             warnings.push(doubt);
         }
     }
-    let (places, explicit) = (file.places(), selection.is_explicit());
+    let (places, explicit, all) = (file.places(), selection.is_explicit(), selection.all);
     let (builds, wheels) = (Vec::new(), Vec::new());
-    let mut plan = Plan { places, file, targets: Vec::new(), builds, wheels, listed, explicit, warnings };
+    let mut plan =
+        Plan { places, file, targets: Vec::new(), builds, wheels, listed, explicit, all, warnings };
     plan.select(targets);
     check_wheels(&plan).map_err(|fault| plan.file.error_at("project/wheel", fault))?;
     for doubt in plan.wheels.iter().filter_map(|wheel| wheels::doubt(&plan.file.matrix.project, wheel)) {

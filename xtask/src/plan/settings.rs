@@ -11,6 +11,7 @@ use crate::support::secrets::redact;
 pub fn of(project: &Project, target: &Target) -> Variables {
     let plain = [
         ("build-type", project.build_type.clone()),
+        ("glibc", target.glibc.map(|glibc| glibc.to_string()).unwrap_or_default()),
         ("cmake-targets", project.cmake_targets.join(" ")),
         (
             "hip-flags",

@@ -65,6 +65,13 @@ impl Metadata {
         self.headers.iter().find_map(|header| Self::value(header, key))
     }
 
+    pub fn requirements(&self) -> Vec<String> {
+        let text = self.text();
+        let header = text.lines().take_while(|line| !line.is_empty()).filter_map(|line| line.split_once(':'));
+        let listed = header.filter(|(key, _)| key.eq_ignore_ascii_case("Requires-Dist"));
+        listed.map(|(_, value)| value.trim().to_owned()).collect()
+    }
+
     pub fn set(&mut self, key: &str, value: &str) {
         match self.headers.iter_mut().find(|header| Self::value(header, key).is_some()) {
             Some(header) => *header = format!("{key}: {value}\n"),

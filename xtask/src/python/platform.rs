@@ -62,6 +62,11 @@ pub enum PlatformTag {
 }
 
 impl PlatformTag {
+    /// Orders Linux tags: a larger one installs on fewer systems.
+    pub fn age(self) -> u16 {
+        if let Self::Manylinux(minor) = self { minor } else { u16::MAX }
+    }
+
     /// The oldest tag that a library meets, and the evidence, such as `GLIBC_2.34 from libc.so.6`.
     pub fn required_by(linkage: &Linkage) -> Result<(Self, String)> {
         let machine = linkage.machine;

@@ -1,5 +1,6 @@
 //! How an ELF file is laid out, so that an editor's result can be held to its input.
 
+use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
@@ -37,6 +38,7 @@ pub struct Shape {
     pub is_delicate: bool,
     /// The symbols that it needs, and for which it names no version.
     pub unversioned: Vec<String>,
+    pub defined: BTreeSet<String>,
     /// Code and data, the device's included, which no edit may touch.
     contents: Vec<(String, Extent)>,
     loaded: Vec<Extent>,
@@ -76,10 +78,13 @@ impl Shape {
         let has = |tag| dynamic.iter().any(|entry| entry.tag == tag);
         shape.uses_rpath = has(elf::DT_RPATH) && !has(elf::DT_RUNPATH);
         let versions = sections.versions(endian, &data)?;
-        for symbol in file.dynamic_symbols().filter(|it| it.is_undefined() && !it.is_weak()) {
+        for symbol in file.dynamic_symbols() {
             let index = versions.as_ref().map(|table| table.version_index(endian, symbol.index()));
-            if index.is_none_or(|index| index.is_local() || index.is_global()) {
-                shape.unversioned.push(symbol.name()?.to_owned());
+            let name = String::from_utf8_lossy(symbol.name_bytes()?).into_owned();
+            if !symbol.is_undefined() {
+                shape.defined.insert(name);
+            } else if !symbol.is_weak() && index.is_none_or(|index| index.is_local() || index.is_global()) {
+                shape.unversioned.push(name);
             }
         }
         Ok(shape)

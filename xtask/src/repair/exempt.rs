@@ -40,11 +40,4 @@ impl Exempt {
             || self.provided.iter().any(|pattern| pattern.matches(name))
             || self.waived.iter().any(is_waived)
     }
-
-    /// Changes whenever [`Exempt::covers`] may.
-    pub fn key(&self) -> String {
-        let waived = self.waived.iter().map(|it| it.as_ref().map_or("*".to_owned(), Pattern::to_string));
-        let provided = self.provided.iter().map(Pattern::to_string);
-        format!("{:?} {:?} {:?}", Vec::from_iter(provided), Vec::from_iter(waived), self.requires)
-    }
 }

@@ -33,6 +33,8 @@ pub struct Finder<'a> {
     environment: &'a Environment,
     /// On the host, and writable in the environment.
     scratch: PathBuf,
+    /// Searched before all else.
+    first: Vec<String>,
     library_path: Vec<String>,
     /// Searched after `LD_LIBRARY_PATH` and the runpaths, and before the system's folders.
     pub further: Vec<String>,
@@ -53,7 +55,20 @@ impl<'a> Finder<'a> {
     pub fn new(environment: &'a Environment, scratch: PathBuf, hint: &'a str) -> Self {
         let listed = environment.variable("LD_LIBRARY_PATH").unwrap_or_default();
         let library_path = listed.split(':').filter(|it| !it.is_empty()).map(str::to_owned).collect();
-        Self { environment, scratch, library_path, further: Vec::new(), hint, found: BTreeMap::new() }
+        Self {
+            environment,
+            scratch,
+            first: Vec::new(),
+            library_path,
+            further: Vec::new(),
+            hint,
+            found: BTreeMap::new(),
+        }
+    }
+
+    #[must_use]
+    pub fn preferring(self, first: Vec<String>) -> Self {
+        Self { first, ..self }
     }
 
     /// Everything that `file`, which is called `name`, needs directly or through others, except what is skipped.
@@ -77,7 +92,7 @@ impl<'a> Finder<'a> {
                 false => [&self.library_path[..], &runpaths, &self.further],
             };
             // A library's own folder comes last: a build often finds its neighbours by a path that is gone now.
-            let folders = [order.concat(), Vec::from_iter(folder)].concat();
+            let folders = [self.first.clone(), order.concat(), Vec::from_iter(folder)].concat();
             for library in wanted {
                 let Located { dependency, linkage, folder } = self
                     .locate(library, &folders)

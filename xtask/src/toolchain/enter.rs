@@ -24,9 +24,11 @@ pub fn enter_without_sdk(ready: &Ready, target: &Target, access: Access) -> Resu
 }
 
 /// The target's `env` may say where the SDK is, so it comes before the probe, as far as it can be filled in.
-fn open_with_variables(ready: &Ready, target: &Target, access: Access) -> Result<Environment> {
+fn open_with_variables(ready: &Ready, target: &Target, mut access: Access) -> Result<Environment> {
+    access.mounts.extend(ready.sysroot.iter().flat_map(|sysroot| sysroot.mounts()));
     let mut environment = ready.open(access)?;
     environment.variables.extend(target.values().with("architectures", None).fill_all(&target.env));
+    ready.sysroot.iter().for_each(|sysroot| sysroot.activate(&mut environment));
     Ok(environment)
 }
 

@@ -18,6 +18,8 @@ mod sdk;
 pub mod sysroot;
 pub mod wheelhouse;
 
+use std::path::Path;
+
 use anyhow::{Result, anyhow, bail, ensure};
 
 pub use enter::{Entered, enter, enter_without_sdk};
@@ -26,7 +28,7 @@ pub use provenance::Provenance;
 pub use sdk::Sdk;
 
 use crate::engine::{Access, Base, Environment, Kind, Runtime};
-use crate::matrix::Variables;
+use crate::matrix::{Glibc, Variables};
 use crate::plan::{Target, Toolchain};
 use crate::support::error::{Hint, explain};
 
@@ -63,6 +65,8 @@ pub struct Ready {
     pub identity: Option<String>,
     /// What makes the toolchain's programs work.
     pub variables: Variables,
+    /// Only a build has one. A test must not find the sysroot's libraries in place of the wheel's.
+    pub sysroot: Option<sysroot::Sysroot>,
     offline: bool,
 }
 
@@ -73,6 +77,13 @@ impl Ready {
         Ok(environment)
     }
 
+    pub fn with_glibc(self, glibc: Glibc, cxx: sysroot::Cxx, log: &Path, options: &Options) -> Result<Self> {
+        let sysroot = sysroot::Sysroot::prepare(glibc, cxx, self.base.kind() == Kind::Host, log, options)?;
+        let provenance =
+            Provenance { sysroot: Some(format!("{glibc}@{}", sysroot.digest)), ..self.provenance };
+        Ok(Self { provenance, sysroot: Some(sysroot), ..self })
+    }
+
     fn new(
         toolchain: &Toolchain,
         base: Base,
@@ -80,8 +91,16 @@ impl Ready {
         identity: Option<String>,
         options: &Options,
     ) -> Self {
-        let provenance = Provenance { kind: toolchain.kind().to_owned(), name: toolchain.name(), digest };
-        Self { base, provenance, identity, variables: Variables::new(), offline: options.offline }
+        let provenance =
+            Provenance { kind: toolchain.kind().to_owned(), name: toolchain.name(), digest, sysroot: None };
+        Self {
+            base,
+            provenance,
+            identity,
+            variables: Variables::new(),
+            sysroot: None,
+            offline: options.offline,
+        }
     }
 
     pub fn host(options: &Options) -> Self {

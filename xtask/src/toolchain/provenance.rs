@@ -11,4 +11,7 @@ pub struct Provenance {
     pub name: String,
     /// `sha256:…` of the image's manifest, or of the list of installed packages.
     pub digest: Option<String>,
+    /// The older glibc that it linked against, as `2.28@sha256:…`, with the hash of that sysroot's packages.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sysroot: Option<String>,
 }

@@ -5,6 +5,7 @@
 //! is searched first for the runtime libraries. Every clang reads its flags from a variable, so they arrive
 //! whichever build system runs it.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -12,7 +13,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::{Options, conda};
 use crate::engine::{Environment, INSIDE, Mount};
-use crate::matrix::Glibc;
+use crate::matrix::{Glibc, Variables};
 use crate::support::error::Hint;
 use crate::support::files::{self, Partial, fingerprint, slashed};
 use crate::support::text::join;
@@ -44,6 +45,7 @@ pub enum Cxx {
 #[derive(Debug, Clone)]
 pub struct Sysroot {
     pub glibc: Glibc,
+    pub cxx: Cxx,
     /// Of all its packages, and of the way they are used.
     pub digest: String,
     /// On the host.
@@ -80,7 +82,7 @@ impl Sysroot {
             anyhow!("under the host engine, `glibc` needs a plain path, and {} is not one", view.display())
                 .hint("set HIPWHEEL_HOME to a folder without spaces or punctuation in its path")
         );
-        let sysroot = Self { glibc, digest, prefix, view, inside };
+        let sysroot = Self { glibc, cxx, digest, prefix, view, inside };
         let _lock = files::lock(&places::home()?.join("locks").join(&name), "the sysroot")?;
         if !sysroot.view.exists() {
             let partial = Partial::new(sysroot.view.with_file_name(format!(".partial-{name}")))?;
@@ -94,13 +96,35 @@ impl Sysroot {
         [Mount::read_only(&self.prefix, "sysroot"), Mount::read_only(&self.view, "glibc")]
     }
 
+    /// The folder with the OpenMP runtimes, as commands see it.
+    pub fn runtimes(&self) -> String {
+        format!("{}/lib", self.inside.view)
+    }
+
+    /// What goes in front of each search path.
+    fn folders(&self) -> [(&'static str, String); 3] {
+        let Paths { view, .. } = &self.inside;
+        // `find_library(m)` would give the full path of the toolchain's own.
+        let for_cmake = format!("{view}/link:{}", self.inside.libraries());
+        [
+            ("PATH", format!("{view}/bin")),
+            ("LD_LIBRARY_PATH", self.runtimes()),
+            ("CMAKE_LIBRARY_PATH", for_cmake),
+        ]
+    }
+
+    /// Keeps the sysroot first in the search paths that a job sets for itself.
+    pub fn lead(&self, variables: &mut Variables) {
+        for (name, folders) in self.folders() {
+            if let Some(value) = variables.get_mut(name).filter(|value| !value.starts_with(&folders)) {
+                *value = format!("{folders}:{value}");
+            }
+        }
+    }
+
     /// Sets the variables that lead compilers and build systems to the sysroot.
     pub fn activate(&self, environment: &mut Environment) {
-        let Paths { view, .. } = &self.inside;
-        environment.prepend("PATH", &[format!("{view}/bin")]);
-        environment.prepend("LD_LIBRARY_PATH", &[format!("{view}/lib")]);
-        // `find_library(m)` would give the full path of the toolchain's own.
-        environment.prepend("CMAKE_LIBRARY_PATH", &[format!("{view}/link"), self.inside.libraries()]);
+        self.folders().into_iter().for_each(|(name, folders)| environment.prepend(name, &[folders]));
         // An image may name a GCC of its own. The target's `env` still wins over these.
         for (name, program) in [("CC", "gcc"), ("CXX", "g++")] {
             if environment
@@ -119,12 +143,7 @@ impl Sysroot {
         let write = |name: &str, text: String| files::write(&folder.join(name), text + "\n");
         let copy = |from: PathBuf, name: &str| files::publish_copy(folder, &from, &folder.join(name));
 
-        // Nine tenths of the archive are debug data, which would end up in every library.
-        let mut objcopy = Command::new(self.prefix.join(format!("bin/{TRIPLE}-objcopy")));
-        let archive = self.prefix.join(format!("lib/gcc/{TRIPLE}/{GCC}/libstdc++.a"));
-        fs_err::create_dir_all(folder.join("link"))?;
-        objcopy.args(["-D", "--strip-debug"]).arg(archive).arg(folder.join("link/libstdc++.a"));
-        process::capture(objcopy)?.success("objcopy")?;
+        self.prepare_archive(&folder.join("link/libstdc++.a"), old)?;
         old.map(|old| copy(old.join("lib/libstdc++.so.6"), "link/old/libstdc++.so.6")).transpose()?;
         let shared = old.map(|_| format!("{view}/link/old/libstdc++.so.6 ")).unwrap_or_default();
         // Code that was written for a newer glibc expects threads, `dlopen` and clocks in libc itself.
@@ -174,6 +193,45 @@ impl Sysroot {
             fs_err::set_permissions(folder.join(name), std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
         }
         Ok(())
+    }
+
+    /// Copies the static C++ library to `archive`.
+    fn prepare_archive(&self, archive: &Path, old: Option<&Path>) -> Result<()> {
+        let run = |tool: &str, arguments: &[&str]| {
+            let mut command = Command::new(self.prefix.join(format!("bin/{TRIPLE}-{tool}")));
+            command.args(arguments);
+            process::capture(command)?.success(tool)
+        };
+        fs_err::create_dir_all(archive.parent().context("a file needs a folder")?)?;
+        let (whole, archive) =
+            (slashed(&self.prefix.join(format!("lib/gcc/{TRIPLE}/{GCC}/libstdc++.a"))), slashed(archive));
+        // Nine tenths of it are debug data, which would end up in every library.
+        run("objcopy", &["-D", "--strip-debug", &whole, &archive])?;
+        let Some(old) = old else { return Ok(()) };
+
+        // No part may bring a second copy of a variable of the shared library, such as `cout` or a facet's id.
+        let shared = run(
+            "nm",
+            &[
+                "--dynamic",
+                "--just-symbols",
+                "--without-symbol-versions",
+                &slashed(&old.join("lib/libstdc++.so.6")),
+            ],
+        )?;
+        let shared: BTreeSet<&str> = shared.lines().collect();
+        let listed =
+            run("nm", &["--defined-only", "--print-file-name", "--portability", "--quiet", &archive])?;
+        let stateful: BTreeSet<&str> = listed
+            .lines()
+            .filter_map(|line| {
+                let (file, symbol) = line.rsplit_once("]: ")?;
+                let mut fields = symbol.split(' ');
+                let is_state = shared.contains(fields.next()?) && ["B", "D", "u"].contains(&fields.next()?);
+                Some(file.rsplit_once('[')?.1).filter(|_| is_state)
+            })
+            .collect();
+        run("ar", &[vec!["dsD", &archive], Vec::from_iter(stateful)].concat()).map(drop)
     }
 
     /// Makes the view a conda prefix for one library, so that repair finds its package and its licence there.

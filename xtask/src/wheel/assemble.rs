@@ -50,9 +50,16 @@ pub struct Assembly<'a> {
     pub packer: &'a Packer,
 }
 
+/// A wheel that has yet to be repaired.
+pub struct Assembled {
+    pub path: PathBuf,
+    /// Each native file, by its path in the wheel.
+    pub natives: Vec<(String, Linkage)>,
+}
+
 impl Assembly<'_> {
     /// Writes the wheel into `folder`. `members` are the compressed libraries.
-    pub fn write(&self, mut members: Vec<Member>, folder: &Path) -> Result<PathBuf> {
+    pub fn write(&self, mut members: Vec<Member>, folder: &Path) -> Result<Assembled> {
         let Self { plan, parts, packer, .. } = *self;
         let mut base = Archive::open(&self.base.path)?;
         self.check_package(&base.members)?;
@@ -93,7 +100,7 @@ impl Assembly<'_> {
         drop(base);
         let path = folder.join(name.to_string());
         files::publish(&plan.places.staging(), &path, |file| packer.write(members, &dist_info, file))?;
-        Ok(path)
+        Ok(Assembled { path, natives })
     }
 
     /// Adds the base wheel's files to `members`, except those that are there or are written anew. Gives the
@@ -167,24 +174,26 @@ fn platform(wheel: &WheelPlan, needs: &[(String, Linkage)]) -> Result<PlatformTa
     if wheel.os == Os::Windows {
         return Ok(PlatformTag::Windows);
     }
-    let age = |tag: PlatformTag| if let PlatformTag::Manylinux(minor) = tag { minor } else { u16::MAX };
     let required = needs
         .iter()
         .map(|(name, linkage)| Ok((name, PlatformTag::required_by(linkage).with_context(|| name.clone())?)));
     let required = required.collect::<Result<Vec<_>>>()?;
     let (library, (needed, evidence)) =
-        required.into_iter().max_by_key(|(_, (tag, _))| age(*tag)).context("no library")?;
-    match wheel.settings.platform.filter(|pinned| *pinned != PlatformTag::Windows) {
-        Some(pinned) => {
-            ensure!(
-                age(pinned) >= age(needed),
-                anyhow!("the matrix pins the platform {pinned}, and {library} needs {needed} ({evidence})")
-                    .hint("build it in an older toolchain, or raise `project.wheel.platform`")
-            );
-            Ok(pinned)
-        }
-        None => Ok(needed),
-    }
+        required.into_iter().max_by_key(|(_, (tag, _))| tag.age()).context("no library")?;
+    pinned_or(wheel, needed, &format!("{library} needs {needed} ({evidence})"))
+}
+
+/// The matrix's tag, if it pins one. `why` says which library needs the tag `oldest`.
+pub fn pinned_or(wheel: &WheelPlan, oldest: PlatformTag, why: &str) -> Result<PlatformTag> {
+    let Some(pinned) = wheel.settings.platform.filter(|it| *it != PlatformTag::Windows) else {
+        return Ok(oldest);
+    };
+    ensure!(
+        pinned.age() >= oldest.age(),
+        anyhow!("the matrix pins the platform {pinned}, and {why}")
+            .hint("set `project.glibc`, build in an older toolchain, or raise `project.wheel.platform`")
+    );
+    Ok(pinned)
 }
 
 pub fn retag(wheel_file: &str, name: &WheelName) -> String {

@@ -2,6 +2,7 @@
 
 mod assemble;
 mod deflate;
+mod finish;
 mod identity;
 mod libraries;
 mod package;

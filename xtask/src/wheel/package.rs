@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow, ensure};
 
 use super::assemble::{self, Assembly};
+use super::finish;
 use super::parts::{self, Parts};
 use super::write::Packer;
 use crate::artifact::record::Record;
@@ -69,11 +70,10 @@ fn make(
     fs_err::create_dir_all(&staging)?;
     let packer = &Packer::new(&staging)?;
     let values = &parts.values();
+    let names = parts.libraries.iter().map(|library| library.name.clone()).collect();
     let base = || match &parts.built {
-        Some(built) => {
-            Ok(BaseWheel { path: built.checked_wheel()?, python: built.wheel.python, natives: Vec::new() })
-        }
-        None => build::base_wheel(plan, snapshot, &parts.wheel, values, options),
+        Some(built) => Ok(BaseWheel::unedited(built.checked_wheel()?, built.wheel.python)),
+        None => build::base_wheel(plan, snapshot, &parts.wheel, values, names, options),
     };
     // The backend is one Python process, so it runs beside the compression.
     let (base, members) = std::thread::scope(|scope| {
@@ -81,7 +81,8 @@ fn make(
         let members = assemble::compress_libraries(packer, &plan.project().package, &parts.libraries);
         (base.join().unwrap_or_else(|_| Err(anyhow!("making the base wheel failed"))), members)
     });
-    Assembly { plan, parts, base: &base?, packer }.write(members?, folder)
+    let assembly = Assembly { plan, parts, base: &base?, packer };
+    finish::finish(&assembly, assembly.write(members?, folder)?, &options.toolchain)
 }
 
 /// Whether the two are one wheel to an installer: they differ at most in their glibc floor.
@@ -91,7 +92,7 @@ fn replaces(name: &WheelName, other: &WheelName) -> bool {
 
 /// Moves a wheel into `folder`. Uploaders take the whole folder, so an earlier wheel that differs only in its
 /// glibc floor goes.
-pub fn deliver(wheel: &Path, folder: &Path) -> Result<PathBuf> {
+pub fn deliver(plan: &Plan, wheel: &Path, folder: &Path) -> Result<PathBuf> {
     let (name, path) = (WheelName::of(wheel)?, folder.join(file_name(wheel)));
     let mut earlier = WheelName::all_in(folder);
     earlier.retain(|(_, other)| replaces(&name, other));
@@ -107,6 +108,7 @@ pub fn deliver(wheel: &Path, folder: &Path) -> Result<PathBuf> {
             ui::advise(&Fault::new(why).hint(TELL_APART));
         }
     }
+    finish::deliver_debug_files(plan, wheel)?;
     fs_err::create_dir_all(folder)?;
     if std::fs::rename(wheel, &path).is_err() {
         files::publish_copy(folder, wheel, &path)?;

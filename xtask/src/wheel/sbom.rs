@@ -106,6 +106,7 @@ fn describe_library(library: &Library<'_>) -> Value {
             ("architectures", Some(join(&record.architectures, " ")).filter(|list| !list.is_empty())),
             ("compiler", record.compiler.clone()),
             ("toolchain", record.toolchain.as_ref().map(reference_to)),
+            ("sysroot", record.toolchain.as_ref().and_then(|toolchain| toolchain.sysroot.clone())),
             ("source-digest", record.source_digest.clone()),
         ]
     });

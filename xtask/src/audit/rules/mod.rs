@@ -3,6 +3,7 @@
 mod dpp_float_truncation;
 mod missing_architecture;
 mod missing_library;
+mod native_cpu;
 mod no_device_code;
 mod platform_tag;
 mod python_tag;
@@ -26,6 +27,7 @@ pub fn check(subject: &Subject<'_>) -> Vec<Finding> {
         platform_tag::check,
         python_tag::check,
         runpath::check,
+        native_cpu::check,
         record::check,
         size::check,
     ];

@@ -31,8 +31,10 @@ use self::pass::Pass;
 use self::roots::Roots;
 use self::steps::Steps;
 use self::unit::{Finished, Unit};
+use super::journal::Note;
 use super::protocol::{self, Connection, Outcome, Report, Request, Share};
 use super::settings::{BY_CMAKE, Settings};
+use crate::engine::INSIDE;
 use crate::support::files;
 
 /// Set for the compilers that a launcher starts, so that no command is handled twice.
@@ -72,8 +74,14 @@ pub fn main(arguments: Vec<OsString>) -> Result<ExitCode> {
         return hand_over(compiler, line.words());
     }
 
-    // Nobody listens when a person runs Ninja by hand.
     let build = Path::new(&settings.build);
+    let in_project = |source: &line::Item| {
+        let file = call.roots.fixed(&Path::new(folder).join(source.name()).to_string_lossy());
+        file.strip_prefix(&format!("{INSIDE}/src/")).unwrap_or(&file).to_owned()
+    };
+    Note::of(folder, &call.arguments, &Vec::from_iter(line.sources().map(in_project))).keep(build)?;
+
+    // Nobody listens when a person runs Ninja by hand.
     let Ok(mut server) = Connection::open(build) else {
         return Ok(exit_code(run_plainly(&call, &std::env::temp_dir())?));
     };

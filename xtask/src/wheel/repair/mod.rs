@@ -46,22 +46,30 @@ pub struct Repaired {
 impl Repaired {
     /// Replaces the debug files of an earlier wheel of this name.
     pub fn keep_debug_files(&self) -> Result<()> {
-        let Some((from, to)) = &self.debug else { return Ok(()) };
-        files::remove(to)?;
-        let mut count = 0;
-        for entry in walkdir::WalkDir::new(from).into_iter().flatten().filter(|it| it.file_type().is_file()) {
-            let path = to.join(entry.path().strip_prefix(from)?);
-            files::publish_copy(to, entry.path(), &path)?;
-            count += 1;
-        }
-        if count > 0 {
-            ui::status(
-                "Stripped",
-                format_args!("{}; the debug data is in {}", counted(count, "file"), to.display()),
-            );
-        }
-        Ok(())
+        self.debug.as_ref().map_or(Ok(()), |(from, to)| move_debug_files(from, to))
     }
+
+    /// The folder in which the debug files wait.
+    pub fn debug_files(&self) -> Option<&Path> {
+        self.debug.as_ref().map(|(from, _)| from.as_path()).filter(|folder| folder.exists())
+    }
+}
+
+/// Replaces the folder `to`.
+pub fn move_debug_files(from: &Path, to: &Path) -> Result<()> {
+    files::remove(to)?;
+    let mut count = 0;
+    for entry in walkdir::WalkDir::new(from).into_iter().flatten().filter(|it| it.file_type().is_file()) {
+        files::publish_copy(to, entry.path(), &to.join(entry.path().strip_prefix(from)?))?;
+        count += 1;
+    }
+    if count > 0 {
+        ui::status(
+            "Stripped",
+            format_args!("{}; the debug data is in {}", counted(count, "file"), to.display()),
+        );
+    }
+    files::remove(from)
 }
 
 impl Repair<'_> {
@@ -138,10 +146,9 @@ fn rewrite(native: &Native, editor: &Editor, work: &Path, debug: Option<&Path>) 
 }
 
 fn oldest_tag(natives: &[Native]) -> Result<(PlatformTag, String)> {
-    let age = |tag: PlatformTag| if let PlatformTag::Manylinux(minor) = tag { minor } else { u16::MAX };
     let required = natives.iter().map(|native| {
         let (tag, evidence) = PlatformTag::required_by(&native.linkage)?;
         Ok((tag, format!("{} needs {tag} ({evidence})", native.path)))
     });
-    required.collect::<Result<Vec<_>>>()?.into_iter().max_by_key(|(tag, _)| age(*tag)).context("no library")
+    required.collect::<Result<Vec<_>>>()?.into_iter().max_by_key(|(tag, _)| tag.age()).context("no library")
 }

@@ -1,0 +1,105 @@
+"""`glibc`: wheels from Debian sid that install and load on Debian 11, whose glibc is 2.31."""
+
+import itertools
+import json
+import shutil
+import sys
+
+import pytest
+from portable import DRIVERS, bundled, use_driver, use_openmp
+from support import REPO, assert_auditwheel_agrees, members, run
+
+# No HIP runtime for Debian 11 is in a registry, so one that does nothing stands in for it.
+RUNTIME = """
+set -e
+library=$(echo "$VIRTUAL_ENV"/lib/*/site-packages/tiny/*_rocm*.so)
+for symbol in $(nm -Du "$library" | grep -o '[^ ]*@hip_.*'); do
+    echo "void ${symbol%@*}() {}" >> runtime.c
+    echo "${symbol#*@} ${symbol%@*}"
+done | sort | awk '{all[$1] = all[$1] $2 ";"} END {for (v in all) print v "{global:" all[v] "};"}' > versions
+name=$(readelf -d "$library" | grep -o 'libamdhip64[.so0-9]*')
+gcc -shared -fPIC runtime.c -Wl,--version-script=versions -o "$name"
+test "$(getconf GNU_LIBC_VERSION)" = "glibc 2.31"
+"""
+
+
+def floor(wheel):
+    return int(wheel.name.split("manylinux_2_")[1].split("_")[0])
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("driver", "glibc"), list(itertools.product(DRIVERS, ["2.28", "2.17"])))
+def test_exceptions_threads_and_openmp_work_on_an_older_distribution(project, driver, glibc):
+    use_driver(project, driver)
+    use_openmp(project)
+    project.write("runtime.sh", RUNTIME)
+    test = "sh {source}/runtime.sh && LD_LIBRARY_PATH=. python {source}/check.py"
+    project.matrix["project"].update(glibc=glibc, test={"run": test, "toolchain": "old"})
+    old = {"name": "old", "os": "Linux", "backend": "cpu", "debian": {"suite": "bullseye"}, "release": False}
+    project.matrix["targets"].append(old)
+    project("ci", "--with-deps")
+    wheel = project.wheel()
+    assert floor(wheel) <= int(glibc[2:])
+    assert bundled(wheel) == ["libgomp"]
+    assert any("/licenses/bundled/libgomp" in name for name in members(wheel))
+    assert_auditwheel_agrees(wheel)
+
+
+@pytest.mark.full
+def test_the_sysroot_is_part_of_the_toolchain_and_serves_clangs_openmp(project):
+    use_openmp(project)
+    clang = project("shell", "--", "printenv", "HIPCXX").stdout.strip()
+    project.matrix["project"].update(glibc="2.28", env={"CXX": clang, "LD_LIBRARY_PATH": "{source}"})
+    project("ci")
+    assert bundled(project.wheel()) == ["libomp"]
+    assert floor(project.wheel()) <= 28
+    assert_auditwheel_agrees(project.wheel())
+    assert project.record()["toolchain"]["sysroot"].startswith("2.28@sha256:")
+    split = project.library().read_bytes()
+    project("build", "--plain")
+    assert project.library().read_bytes() == split
+
+    project.matrix["targets"][0]["glibc"] = 2.17
+    assert "has changed glibc" in project("wheel").stderr
+    assert "Fresh" not in project("build").stderr
+    assert project.record()["toolchain"]["sysroot"].startswith("2.17@sha256:")
+
+
+@pytest.mark.full
+def test_a_function_that_the_old_glibc_lacks_fails_the_build(project):
+    project.matrix["project"]["glibc"] = "2.17"
+    project.append("answer.cpp", 'extern "C" int gettid(); int own_id() { return gettid(); }')
+    refused = project("build", "--target=cpu", code=1).stderr
+    assert "libtiny_cpu.so uses gettid, which a system with glibc 2.17 lacks" in refused
+
+
+@pytest.mark.full
+def test_a_project_that_builds_with_pytorch_keeps_the_shared_cxx_library(project):
+    use_openmp(project)
+    project.matrix["project"]["glibc"] = "2.28"
+    project.write("setup.py", "from torch.utils.cpp_extension import CUDAExtension")
+    assert "warning" not in project("build", "--target=cpu").stderr
+    library = project.library("*_cpu.so")
+    assert "libstdc++.so.6" in run(["readelf", "--dynamic", library]).stdout
+    run([sys.executable, "-c", f"import ctypes; assert ctypes.CDLL('{library}').tiny_answer() == 3"])
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("example", ["ctypes", "nanobind", "meson", "setuptools"])
+def test_init_gives_each_kind_of_project_a_wheel_for_glibc_2_28(hipwheel, tmp_path, example):
+    folder = shutil.copytree(REPO / "examples" / example, tmp_path / example)
+    hipwheel("init", cwd=folder)
+    assert "glibc: 2.28" in (folder / "matrix.yaml").read_text()
+    hipwheel("ci", "--with-deps", "--arch=gfx90a", cwd=folder)
+    (wheel,) = (folder / "dist").iterdir()
+    assert floor(wheel) <= 28
+    assert_auditwheel_agrees(wheel)
+
+
+def test_glibc_is_checked_and_only_for_linux(project):
+    project.matrix["project"]["glibc"] = 2.31
+    assert "write 2.28 or 2.17" in project("plan", code=None).stderr
+    project.matrix["project"]["glibc"] = 2.28
+    project.matrix["targets"].append({"name": "windows", "os": "Windows", "backend": "cpu"})
+    planned = json.loads(project("plan", "--json", "--target=hip", "--target=windows").stdout)["targets"]
+    assert [target.get("glibc") for target in planned] == ["2.28", None]
