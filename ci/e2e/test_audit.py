@@ -1,6 +1,9 @@
 """Each rule on a really built faulty library, and beside it the nearest thing that is no fault."""
 
+import base64
+import hashlib
 import json
+import re
 import warnings
 import zipfile
 
@@ -55,7 +58,7 @@ def test_no_device_code(audit):
     assert only(audit({NAME: host_only}), "no-device-code")["library"] == f"demo/{NAME}"
     only(audit(recorded(host_only, "libggml.so")), "no-device-code")
     patterns = MATRIX.replace("package: demo", "package: demo, libraries: {hip: 'libggml*'}")
-    assert audit({"libggml.so": host_only, "librocm_smi64.so": host_only}) == []
+    assert audit({"libggml.so": host_only, "librocm_smi64.so": stand_in("smi")}) == []
     only(audit({"libggml.so": host_only}, matrix=patterns), "no-device-code")
 
 
@@ -63,10 +66,10 @@ def test_a_target_may_make_host_libraries_beside_its_kernels(audit):
     assert audit(recorded(name="libggml-hip.so") | recorded(link(compile_c()), "libggml.so")) == []
 
 
-def test_kpack_is_not_called_empty_or_checked(audit):
+def test_a_library_whose_kpack_archives_are_elsewhere_fails_only_for_a_gpu_that_is_asked_for(audit):
     library = wheels.with_section(link(compile_c()), ".rocm_kpack_ref", b"\x80")
     assert audit({NAME: library}) == []
-    assert "kpack" in only(audit(recorded(library)), "missing-architecture", "warning")["message"]
+    assert "kpack" in only(audit(recorded(library)), "missing-architecture")["message"]
 
 
 def test_missing_architecture_by_record_plan_and_flag(audit):
@@ -183,7 +186,10 @@ def test_runpath(audit):
     assert with_runpath("$ORIGIN:$ORIGIN/../demo.libs") == []
     assert "/hipwheel/tree" in only(with_runpath("$ORIGIN:/hipwheel/tree"), "runpath")["message"]
     only(with_runpath("/srv/x/.hipwheel/targets/hip", "--disable-new-dtags"), "runpath")
-    only(with_runpath("/opt/rocm-7.2.4/lib"), "runpath", "warning")
+    assert "SDK" in only(with_runpath("/opt/rocm-7.2.4/lib"), "runpath", "warning")["message"]
+    only(with_runpath("/home/a/miniconda3/envs/b/lib"), "runpath", "warning")
+    only(with_runpath("/tmp/pip-build-env-x/lib/python3.12/site-packages/torch/lib"), "runpath")
+    assert "SDK" not in str(with_runpath("/opt/rh/gcc-toolset-9/root/usr/lib64"))
 
 
 def test_size(audit):
@@ -193,6 +199,12 @@ def test_size(audit):
     over = audit({NAME: library}, matrix=MATRIX + "audit: {max-wheel-size: 1 KiB}")
     assert only(over, "size")["library"].endswith(".whl")
     assert audit({NAME: library}, "--max-wheel-size=1MB") == []
+
+
+def test_a_library_has_no_budget_unless_one_is_set(audit):
+    large = {NAME: hip_library() + bytes(101 << 20)}
+    assert audit(large) == []
+    only(audit(large, matrix=MATRIX + "audit: {max-library-size: 100 MiB}"), "size")
 
 
 @pytest.mark.parametrize(
@@ -207,6 +219,16 @@ def test_size(audit):
 )
 def test_record_of_the_wheel(audit, edit, evidence):
     assert evidence in only(audit(recorded(), edit=edit), "record")["message"]
+
+
+def test_record_may_use_a_stronger_hash_and_must_have_one(audit):
+    def hashed_as(text):
+        name = f"{DIST_INFO}/RECORD"
+        return lambda members: members.update({name: re.sub(rb"sha256=[^,]*", text, members[name], count=1)})
+
+    strong = base64.urlsafe_b64encode(hashlib.sha512(b"").digest()).rstrip(b"=")
+    assert audit({}, edit=hashed_as(b"sha512=" + strong)) == []
+    only(audit({}, edit=hashed_as(b"")), "record")
 
 
 def test_member_names(hipwheel, audit, tmp_path):
@@ -277,6 +299,20 @@ def test_libraries_of_pytorch_of_pips_rocm_and_of_a_required_package_are_provide
     only(audit(plugin, requires=["numpy"]), "platform-tag")
 
 
+def test_a_plugin_may_need_the_libraries_of_the_package_that_it_installs_into(audit):
+    def without_python(members):
+        del members["demo/__init__.py"]
+        members[f"{DIST_INFO}/RECORD"] = re.sub(rb"demo/__init__.*\n", b"", members[f"{DIST_INFO}/RECORD"])
+
+    plugin = link(compile_hip(), stand_in("libOpenMM.so"))
+    assert audit({"OpenMM.libs/plugins/libk.so": plugin}, edit=without_python) == []
+    only(audit({"OpenMM.libs/plugins/libk.so": plugin}), "platform-tag")
+    only(
+        audit({"demo.libs/libk.so": link(compile_hip(), stand_in("libdemo.so"))}, edit=without_python),
+        "platform-tag",
+    )
+
+
 def test_needed_dlls(audit):
     def needing(name, *arguments, beside=()):
         files = {"libdemo.dll": dll(name), **dict.fromkeys(beside, dll())}
@@ -303,3 +339,5 @@ def test_platform_tag_and_the_kind_of_library(audit):
 def test_a_renamed_wheel(hipwheel, tmp_path):
     wheel = wheels.pack(tmp_path, {}).rename(tmp_path / "demo-1.0-py3-none-manylinux_2_17_x86_64.whl")
     assert "WHEEL" in only(wheels.audit(hipwheel, wheel, "--no-matrix"), "platform-tag")["message"]
+    harmless = wheels.pack(tmp_path, {}, tag="linux_x86_64").rename(wheel)
+    only(wheels.audit(hipwheel, harmless, "--no-matrix"), "platform-tag", "warning")

@@ -9,6 +9,7 @@ import zlib
 
 import pytest
 import wheels
+from device_files import code_object, embedded, kpack, message_pack
 from support import BINARY, members, run
 from wheels import DIST_INFO, DOUBLE, compile_c, compile_hip, hip_library, link, only, with_section
 
@@ -96,6 +97,61 @@ def test_a_bad_library(tmp_path, make, cause):
     assert finding["library"] == PATH and cause in finding["message"]
 
 
+def kpack_with_table(table):
+    return struct.pack("<4sIQ", b"KPAK", 1, 16) + table
+
+
+def with_damaged_note():
+    data = bytearray(code_object())
+    data[data.index(b"AMDGPU\0\0") + 8] = 0xC1
+    return bytes(data)
+
+
+def kpack_bomb():
+    archive = kpack({"a#0": {"gfx90a": code_object()}})
+    return archive.replace(message_pack(len(code_object())), message_pack(1 << 50))
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "cause"),
+    [
+        ("k.co", lambda: code_object()[:-100], "truncated"),
+        ("k.hsaco", lambda: bytes(100), "named as device code"),
+        ("k.hsaco", with_damaged_note, "list of kernels"),
+        ("libk.so", lambda: link(embedded(with_damaged_note())), "embedded"),
+        ("k.kpack", lambda: kpack({"a#0": {"gfx90a": code_object()}})[:-20], "its table"),
+        ("k.kpack", lambda: kpack_with_table(b"\x81\xa1x" + b"\x91" * 500_000), "its table"),
+        ("k.kpack", lambda: kpack_with_table(b"\x81\xa3toc\xdf\xff\xff\xff\xff"), "its table"),
+        ("k.kpack", kpack_bomb, "past the limit"),
+        (
+            "libk.so",
+            lambda: with_section(
+                link(compile_c()), ".nv_fatbin", b"\x50\xed\x55\xba\1\0\x10\0" + b"\xff" * 8
+            ),
+            "CUDA",
+        ),
+    ],
+)
+def test_bad_device_code(tmp_path, name, make, cause):
+    wheel = wheels.pack(tmp_path, {name: make()})
+    finding = only(wheels.audit(bounded, wheel, "--no-matrix"), "unreadable")
+    assert finding["library"] == f"demo/{name}" and cause in finding["message"]
+    assert name in bounded("inspect", "--kernels", wheel, code=1).stderr
+
+
+def test_random_damage_to_device_code_never_crashes(tmp_path):
+    chance, files = random.Random(5), {}
+    kinds = {"co": code_object(), "kpack": kpack({"a#0": {"gfx90a": code_object()}}), "so": hip_library()}
+    for number in range(300):
+        for extension, whole in kinds.items():
+            data = bytearray(whole)
+            for _ in range(8):
+                data[chance.randrange(len(data))] = chance.choice([0, 0xFF, chance.randrange(256)])
+            files[f"k{number}.{extension}"] = bytes(data)
+    findings = wheels.audit(bounded, wheels.pack(tmp_path, files), "--no-matrix")
+    assert {it["library"].rsplit(".")[1] for it in findings if it["rule"] == "unreadable"} == set(kinds)
+
+
 def test_random_damage_to_a_wheel_never_crashes(tmp_path):
     chance, whole = random.Random(4), wheels.pack(tmp_path, {PATH: hip_library()}).read_bytes()
     damaged = [tmp_path / f"demo-1.{n}-py3-none-manylinux_2_28_x86_64.whl" for n in range(300)]
@@ -133,6 +189,6 @@ def test_a_gigabyte_library_in_a_zip64_wheel(sid, tmp_path):
     finally:
         wheel.unlink()
     assert not [finding for finding in findings if finding["rule"] in ("unreadable", "record")]
-    assert [finding["library"] for finding in findings if finding["rule"] == "size"] == [wheel.name, PATH]
+    assert [finding["library"] for finding in findings if finding["rule"] == "size"] == [wheel.name]
     (missing,) = [finding for finding in findings if finding["rule"] == "missing-architecture"]
     assert " ".join(library["architectures"]) in missing["message"]

@@ -4,7 +4,8 @@ import json
 
 import pytest
 import wheels
-from wheels import hip_library
+from device_files import code_object, kpack, kpack_library
+from wheels import DOUBLE, NEGATE, compile_hip, hip_library, link
 
 NAME = "libdemo_rocm64.so"
 
@@ -41,3 +42,66 @@ def test_nothing_changed(diff):
 def test_a_bundled_library_keeps_its_identity_under_a_new_hash(diff):
     old, new = ({f"demo.libs/libz-{digest}.so.1": hip_library()} for digest in ("0a1b2c3d", "4e5f6a7b"))
     assert json.loads(diff(old, new, "--json", code=0))["libraries"] == []
+
+
+def scratch(name, floats):
+    return f"KERNEL {name}(float *x, int i) {{ volatile float a[{floats}]; a[i] = 1; *x = a[LANE]; }}"
+
+
+def test_kernels_are_listed_worst_first_and_fail_only_when_asked(diff):
+    old = {NAME: hip_library("gfx90a gfx1100", DOUBLE + scratch("a", 8) + scratch("b", 8) + scratch("c", 64))}
+    new = {
+        NAME: hip_library("gfx90a gfx1100", NEGATE + scratch("a", 32) + scratch("b", 256) + scratch("c", 8))
+    }
+    changes = json.loads(diff(old, new, "--json", code=0))["kernels"]
+    assert list(dict.fromkeys((it["status"], it["name"]) for it in changes)) == [
+        ("vanished", "twice"),
+        ("worse", "b"),
+        ("worse", "a"),
+        ("appeared", "negate"),
+    ]
+    assert changes[0]["architectures"] == ["gfx90a", "gfx1100"]
+    assert changes[1]["old"]["scratch"] < 1024 <= changes[1]["new"]["scratch"]
+    text = diff(old, new, "--fail-on-kernels", code=1)
+    assert "vanished twice\n" in text and "scratch " in text and "3 kernels vanished or got worse" in text
+
+
+def test_new_and_better_kernels_are_no_regression(diff):
+    old, new = (
+        hip_library("gfx90a", scratch("a", 64)),
+        hip_library("gfx90a gfx1100", scratch("a", 8) + NEGATE),
+    )
+    assert "appeared negate" in diff({NAME: old}, {NAME: new}, "--fail-on-kernels", code=0)
+
+
+def test_spills_are_a_regression(diff):
+    source = """__attribute__((global, amdgpu_num_vgpr(LIMIT))) void copy(volatile float *x) {
+        float values[64];
+        for (int i = 0; i < 64; i++) values[i] = x[i];
+        for (int i = 0; i < 64; i++) x[i] = values[i];
+    }"""
+    old, new = ({NAME: hip_library("gfx1100", source.replace("LIMIT", limit))} for limit in ("128", "24"))
+    assert "VGPR spills 0 -> " in diff(old, new, "--fail-on-kernels", code=1)
+
+
+def test_kernels_are_followed_to_a_generic_target(diff):
+    def generic(source):
+        return {NAME: link(compile_hip(source, "gfx11-generic", "-mcode-object-version=6"))}
+
+    diff({NAME: hip_library("gfx1100")}, generic(DOUBLE), "--fail-on-kernels", code=0)
+    diff({NAME: hip_library("gfx1100")}, generic(NEGATE), "--fail-on-kernels", code=1)
+
+
+def test_loose_code_is_compared_as_a_whole(diff):
+    old = {"a.co": code_object(), "b.co": code_object("gfx1100")}
+    diff(old, {"c.co": code_object(), "d.co": code_object("gfx1100")}, "--fail-on-kernels", code=0)
+    assert "GPUs lost: gfx1100\n" in diff(old, {"a.co": code_object()}, code=1)
+    changed = old | {"a.co": code_object("gfx90a", NEGATE)}
+    assert "vanished twice" in diff(old, changed, "--fail-on-kernels", code=1)
+
+
+def test_code_that_moves_to_a_kpack_archive_is_lost_only_without_the_archive(diff):
+    old, new = {NAME: hip_library()}, {NAME: kpack_library("demo")}
+    assert "GPUs lost: gfx90a" in diff(old, new, code=1)
+    archive = {"k.kpack": kpack({"demo#0": {"gfx90a": code_object()}})}
+    assert "moved to kpack" in diff(old, new | archive, "--fail-on-kernels", code=0)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import wheels
+from device_files import bundle, code_object, embedded, kpack, kpack_library
 from support import members, run
 from wheels import DOUBLE, NEGATE, compile_c, compile_hip, link, with_section
 
@@ -49,6 +50,13 @@ def test_bitsandbytes(hipwheel, os):
     }
     with_code = {Path(it["path"]).stem.split("_rocm")[1]: it for it in listed if it["architectures"]}
     assert {tag: set(library["architectures"]) for tag, library in with_code.items()} == PUBLISHED[os]
+    cuda = {
+        Path(it["path"]).stem.split("_")[1]: it["cuda_architectures"]
+        for it in listed
+        if it["cuda_architectures"]
+    }
+    assert set(cuda) == {Path(it["path"]).stem.split("_")[1] for it in listed if "_cuda" in it["path"]}
+    assert "sm_120" in cuda["cuda130"] and "sm_90" in cuda["cuda118"] and "sm_120" not in cuda["cuda118"]
     if os == "Linux":
         assert [with_code[tag]["packing"] for tag in ("70", "71")] == [["zstd v2"], ["zstd v3"]]
         assert "/opt/rocm/core-10.0/lib" in with_code["715"]["runpaths"]
@@ -76,6 +84,81 @@ def test_zlib_bundles_read_as_llvm_reads_them(inspect, tmp_path, version):
     library = inspect(with_section(link(compile_c()), ".hip_fatbin", bundle.ljust(4096, b"\0") + bundle))
     assert library["architectures"] == re.findall(r"gfx\w+", listed) == ["gfx90a"]
     assert (library["bundles"], library["packing"]) == (2, [f"zlib v{version}"])
+
+
+def test_device_code_is_found_wherever_it_is(hipwheel, tmp_path):
+    files = {
+        "a.co": code_object("gfx90a:xnack-"),
+        "b.dat": bundle("gfx90a gfx1100"),
+        "c.kpack": kpack({"lib/libd.so#0": {"gfx942": code_object("gfx942")}}),
+        "libd.so": kpack_library("lib/libd.so"),
+        "libe.so": link(compile_hip(), embedded(code_object("gfx1100"), code_object()[:20])),
+    }
+    listed = json.loads(hipwheel("inspect", "--json", wheels.pack(tmp_path, files)).stdout)["libraries"]
+    assert [(it["path"], it["kind"], it["architectures"]) for it in listed] == [
+        ("demo/a.co", "code-object", ["gfx90a:xnack-"]),
+        ("demo/b.dat", "bundle", ["gfx90a", "gfx1100"]),
+        ("demo/c.kpack", "kpack", ["gfx942"]),
+        ("demo/libd.so", "library", ["gfx942"]),
+        ("demo/libe.so", "library", ["gfx90a", "gfx1100"]),
+    ]
+    many = wheels.pack(tmp_path, {f"k{number}.co": code_object() for number in range(20)})
+    assert re.search(r"gfx90a\n20 files of device code +\d+\n", hipwheel("inspect", many).stdout)
+
+
+RESOURCES = """
+template <int N> __attribute__((global)) void tile(float *x, int i) {
+    __attribute__((shared)) volatile float common[N];
+    volatile float own[N];
+    own[i] = common[LANE] = x[i];
+    x[LANE] = common[i] + own[LANE];
+}
+template __attribute__((global)) void tile<96>(float *, int);
+__attribute__((global, amdgpu_num_vgpr(24))) void crowded(volatile float *x) {
+    float values[64];
+    for (int i = 0; i < 64; i++) values[i] = x[i];
+    for (int i = 0; i < 64; i++) x[i] = values[i];
+}
+"""
+FIGURES = {
+    "vgprs": "vgpr_count",
+    "sgprs": "sgpr_count",
+    "lds": "group_segment_fixed_size",
+    "scratch": "private_segment_fixed_size",
+    "vgpr_spills": "vgpr_spill_count",
+    "wave_size": "wavefront_size",
+}
+
+
+@pytest.mark.parametrize("gpu", ["gfx90a", "gfx1100"])
+def test_each_kernels_resources_are_what_llvm_reads(hipwheel, tmp_path, gpu):
+    path = tmp_path / "k.co"
+    path.write_bytes(code_object(gpu, RESOURCES))
+    (listed,) = json.loads(hipwheel("inspect", "--kernels", "--json", path).stdout)["libraries"]
+    crowded, tile = listed["kernels"]
+    notes = run(["llvm-readelf-19", "--notes", path]).stdout
+    for kernel in (crowded, tile):
+        (note,) = [part for part in notes.split("\n  - ") if kernel["symbol"] in part]
+        assert {key: kernel[key] for key in FIGURES} == {
+            key: int(re.search(rf"\.{name}: +(\d+)", note)[1]) for key, name in FIGURES.items()
+        }
+        assert kernel["name"] == run(["llvm-cxxfilt-19", kernel["symbol"]]).stdout.strip()
+        assert (kernel["architecture"], kernel["hostcall"]) == (gpu, False)
+    assert tile["lds"] == 384 and tile["scratch"] >= 384 and crowded["spills"] > 0
+
+
+def test_kernels_are_chosen_by_name_and_gpu(hipwheel, tmp_path):
+    wheel = wheels.pack(tmp_path, {"libdemo.so": link(compile_hip(RESOURCES, "gfx90a gfx1100"))})
+
+    def rows(*flags):
+        text = hipwheel("inspect", "--kernels", wheel, *flags).stdout
+        return re.findall(r"^  (gfx\w+) .* (32|64) +no  (?:void )?(\w+)", text, re.MULTILINE)
+
+    assert len(rows()) == 4
+    assert rows("--filter=TILE<96>") == [("gfx90a", "64", "tile"), ("gfx1100", "32", "tile")]
+    assert rows("--filter=crowd", "--arch=gfx1100") == [("gfx1100", "32", "crowded")]
+    assert hipwheel("inspect", "--kernels", "--filter=absent", wheel).stdout == "no kernel found\n"
+    assert "kernels" not in json.loads(hipwheel("inspect", "--json", wheel).stdout)["libraries"][0]
 
 
 def test_text_for_people(hipwheel, tmp_path):

@@ -4,8 +4,9 @@ import json
 
 import pytest
 import wheels
+from device_files import code_object, kpack, kpack_library
 from support import REPO
-from wheels import DOUBLE, NEGATE, compile_hip, hip_library, link
+from wheels import DOUBLE, NEGATE, compile_hip, hip_library, link, stand_in
 
 CASES = json.loads((REPO / "kernels/tests/selection_cases.json").read_text())["selections"]
 
@@ -70,3 +71,44 @@ def test_several_sets_of_libraries(hipwheel, tmp_path):
 
 def test_a_compact_runtime_version_is_a_wrong_call(hipwheel):
     assert "dotted" in hipwheel("which", wheels.bitsandbytes(), "--hip=714", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("selected", "make"),
+    [
+        ("libggml-hip.so", lambda: {"libggml-hip.so": hip_library(), "libggml.so": stand_in("ggml")}),
+        ("_core.abi3.so", lambda: {"_core.abi3.so": hip_library(), "libx_cuda130.so": stand_in("cuda")}),
+        ("a.co", lambda: {"a.co": code_object(), "b.co": code_object()}),
+        ("libx_rocm72.so", lambda: {"libx_rocm72.so": stand_in("x"), "a.co": code_object()}),
+        (
+            "libx_rocm72.so",
+            lambda: {
+                "libx_rocm72.so": kpack_library("x"),
+                "x.kpack": kpack({"x#0": {"gfx90a": code_object()}}),
+            },
+        ),
+    ],
+)
+def test_any_wheel_with_device_code_gets_an_answer(hipwheel, tmp_path, selected, make):
+    wheel = wheels.pack(tmp_path, make())
+    answer = json.loads(hipwheel("which", "--json", wheel, "--hip=7.2", "--gpu=gfx90a").stdout)
+    assert (answer["selected"], answer["architectures"]) == (selected, ["gfx90a"])
+    assert "only for gfx90a" in hipwheel("which", wheel, "--hip=7.2", "--gpu=gfx1100", code=1).stdout
+
+
+def test_without_versions_in_names_every_file_must_serve_the_gpu(hipwheel, tmp_path):
+    first = link(compile_hip(DOUBLE, "gfx90a gfx1100"), stand_in("libamdhip64.so.6"))
+    wheel = wheels.pack(tmp_path, {"liba.so": first, "libb.so": hip_library()})
+    assert hipwheel("which", wheel, "--gpu=gfx90a").stdout.startswith("liba.so and 1 more file: ")
+    assert (
+        "libb.so (it holds code only for gfx90a)" in hipwheel("which", wheel, "--gpu=gfx1100", code=1).stdout
+    )
+    hipwheel("which", wheel, "--gpu=gfx1100", "--name=a")
+    assert "liba.so, libb.so" in hipwheel("which", wheel, "--gpu=gfx1100", "--name=c", code=2).stderr
+    assert hipwheel("which", wheel, "--hip=6.4").stderr == ""
+    assert "needs libamdhip64.so.6" in hipwheel("which", wheel, "--hip=7.2").stderr
+
+
+def test_a_gpu_alone_does_not_choose_among_versions(hipwheel, tmp_path):
+    wheel = wheels.pack(tmp_path, {"libdemo_rocm64.so": hip_library()})
+    assert "--hip" in hipwheel("which", wheel, "--gpu=gfx90a", code=2).stderr

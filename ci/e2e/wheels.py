@@ -77,6 +77,14 @@ def link(*inputs, flags=()):
         return Path(folder, "out").read_bytes()
 
 
+def link_program(code, *flags):
+    """A Linux program's bytes. It is never started, so its symbols may stay undefined."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "k.o").write_bytes(code)
+        run(["ld.lld-19", "-pie", "--unresolved-symbols=ignore-all", *flags, "k.o", "-o", "out"], cwd=folder)
+        return Path(folder, "out").read_bytes()
+
+
 def link_dll(code, runtime, *flags):
     """A Windows library's bytes. It takes whatever it calls from a DLL called `runtime`."""
     hip = "hipLaunchKernel __hipPopCallConfiguration __hipRegisterFatBinary __hipRegisterFunction"

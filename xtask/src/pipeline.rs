@@ -26,11 +26,13 @@ pub fn run(plan: &Plan, options: &build::Options) -> Result<Vec<PathBuf>> {
 }
 
 fn gate(wheel: &Path, plan: &Plan) -> Result<()> {
-    let findings = audit::gate(wheel, plan)?;
-    findings.iter().for_each(ui::note);
-    ui::status("Audited", format_args!("{}: {}", files::file_name(wheel), audit::verdict(&findings)));
-    github::annotate::findings(&findings);
-    github::summary::audited(wheel, &findings);
-    ensure!(audit::passes(&findings), "the audit found a fault");
+    let report = audit::gate(wheel, plan)?;
+    ui::status("Audited", format_args!("{}: {}", files::file_name(wheel), report.verdict()));
+    if !report.findings.is_empty() {
+        ui::note(format_args!("\n{}\n", report.details()));
+    }
+    github::annotate::findings(&report.findings);
+    github::summary::audited(wheel, &report);
+    ensure!(report.passes(), "the audit found a fault");
     Ok(())
 }

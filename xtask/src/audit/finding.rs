@@ -6,8 +6,7 @@ use serde::Serialize;
 
 use crate::binary::printable;
 use crate::matrix::Rule;
-use crate::support::text::{counted, join};
-use crate::support::ui;
+use crate::support::text::join;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -41,13 +40,20 @@ pub struct Finding {
     pub sites: Vec<Site>,
 }
 
-/// Faulty instructions in one kernel.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+/// One faulty kernel on one GPU.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Site {
     pub architecture: String,
     /// Its symbol.
     pub kernel: String,
+    /// The number of faults in it.
     pub count: usize,
+}
+
+impl Site {
+    pub(super) fn once(architecture: &str, kernel: &str) -> Self {
+        Self { architecture: architecture.to_owned(), kernel: kernel.to_owned(), count: 1 }
+    }
 }
 
 impl Finding {
@@ -78,39 +84,19 @@ impl Finding {
     ) -> Self {
         Self { severity: Severity::Warning, ..Self::error(rule, library, message, fix) }
     }
-}
 
-impl fmt::Display for Finding {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { rule, severity, library, message, fix, .. } = self;
-        match &self.waived {
-            Some(reason) => write!(f, "waived[{rule}] {library}\n  {message}\n  reason: {reason}"),
-            None => write!(f, "{severity}[{rule}] {library}\n  {message}\n  fix: {fix}"),
-        }
+    pub(super) fn at(self, sites: Vec<Site>) -> Self {
+        Self { sites, ..self }
+    }
+
+    /// `error`, `warning` or `waived`.
+    pub fn level(&self) -> String {
+        if self.waived.is_some() { "waived".to_owned() } else { self.severity.to_string() }
     }
 }
 
 pub fn passes(findings: &[Finding]) -> bool {
     findings.iter().all(|finding| finding.severity != Severity::Error)
-}
-
-/// Such as `failed: 1 error, 2 warnings`.
-pub fn verdict(findings: &[Finding]) -> String {
-    let open = |severity| findings.iter().filter(|it| it.waived.is_none() && it.severity == severity).count();
-    let waived = findings.iter().filter(|finding| finding.waived.is_some()).count();
-    format!(
-        "{}: {}, {}{}",
-        if passes(findings) { "passed" } else { "failed" },
-        counted(open(Severity::Error), "error"),
-        counted(open(Severity::Warning), "warning"),
-        if waived > 0 { format!(", {waived} waived") } else { String::new() }
-    )
-}
-
-/// One wheel's findings and its verdict, on stdout.
-pub fn print(wheel: &std::path::Path, findings: &[Finding]) {
-    findings.iter().for_each(ui::result);
-    ui::result(format_args!("{} {}", crate::support::files::file_name(wheel), verdict(findings)));
 }
 
 /// The first few of a list that may be long.

@@ -2,18 +2,25 @@
 
 pub mod diff;
 mod finding;
+mod grid;
 pub mod inventory;
+pub mod kernels;
+mod report;
 mod rules;
 pub mod scope;
 pub mod sizes;
 mod subject;
+mod units;
+mod wanted;
 pub mod which;
 
 use std::path::Path;
 
 use anyhow::Result;
 
-pub use finding::{Finding, Severity, Site, passes, print, verdict};
+pub use finding::{Finding, Severity, Site, passes};
+pub use grid::Grid;
+pub use report::{Cause, Report, causes};
 
 use crate::artifact::identify::series_of;
 use crate::artifact::record::Record;
@@ -21,7 +28,6 @@ use crate::binary::Depth;
 pub use crate::matrix::Rule;
 use crate::matrix::{AuditSettings, Libraries};
 use crate::plan::{self, Plan, Target, WheelPlan};
-use crate::python::archive::installed_path;
 use crate::rocm::GpuTarget;
 use crate::support::{files, interrupt};
 use crate::wheel::read::{Wheel, base_name};
@@ -74,13 +80,13 @@ fn planned_as<'a>(plans: &'a [WheelPlan], wheel: &Wheel) -> Vec<&'a WheelPlan> {
     series_of(plans, Some(wheel.os()), &records)
 }
 
-/// Holds a wheel to its records and to the plan's selected targets of its platform. [`passes`] judges the result.
-pub fn gate(wheel: &Path, plan: &Plan) -> Result<Vec<Finding>> {
+/// Holds a wheel to its records and to the plan's selected targets of its platform.
+pub fn gate(wheel: &Path, plan: &Plan) -> Result<Report> {
     check_file(wheel, |wheel| Ok(Expectations::of(plan, wheel)))
 }
 
 /// `expect` sees the wheel first, since its platform and package decide which plan applies.
-pub fn check_file(path: &Path, expect: impl FnOnce(&Wheel) -> Result<Expectations>) -> Result<Vec<Finding>> {
+pub fn check_file(path: &Path, expect: impl FnOnce(&Wheel) -> Result<Expectations>) -> Result<Report> {
     let wheel = match Wheel::read(path, Depth::Full) {
         Ok(wheel) => wheel,
         Err(error) => {
@@ -89,11 +95,13 @@ pub fn check_file(path: &Path, expect: impl FnOnce(&Wheel) -> Result<Expectation
             let name = files::file_name(path);
             let finding =
                 Finding::error(Rule::Unreadable, &name, format!("{error:#}"), "build or download it again");
-            return Ok(vec![Finding { wheel: name, ..finding }]);
+            let findings = vec![Finding { wheel: name.clone(), ..finding }];
+            return Ok(Report { wheel: name, findings, grid: Grid::default() });
         }
     };
     let expected = expect(&wheel)?;
-    let mut findings = rules::check(&Subject::new(&wheel, &expected));
+    let subject = Subject::new(&wheel, &expected);
+    let mut findings = rules::check(&subject);
     for finding in &mut findings {
         finding.wheel.clone_from(&wheel.file_name);
         if let Some(waiver) = expected.settings.waiver(finding.rule, base_name(&finding.library)) {
@@ -102,5 +110,5 @@ pub fn check_file(path: &Path, expect: impl FnOnce(&Wheel) -> Result<Expectation
         }
     }
     findings.sort_by_key(|finding| (finding.waived.is_some(), finding.severity, finding.rule));
-    Ok(findings)
+    Ok(Report { wheel: wheel.file_name.clone(), findings, grid: report::grid(&subject) })
 }

@@ -52,7 +52,7 @@ impl Scope {
         settings.waive.extend_from_slice(&overrides.waive);
         settings.provided.0.extend_from_slice(&overrides.provided);
         settings.max_wheel_size = overrides.max_wheel_size.unwrap_or(settings.max_wheel_size);
-        settings.max_library_size = overrides.max_library_size.unwrap_or(settings.max_library_size);
+        settings.max_library_size = overrides.max_library_size.or(settings.max_library_size);
         Ok(expected)
     }
 

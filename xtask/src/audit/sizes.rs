@@ -2,7 +2,7 @@
 //!
 //! A saving is measured by compressing the bytes in question, so it is close to what a rebuild gives.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::io::{self, BufReader, Write};
 use std::path::Path;
@@ -69,11 +69,13 @@ impl Sizes {
             files[0].measure(spool.region(), false)?;
         } else {
             let archive = ZipArchive::new(spool.region())?;
+            let hosts: BTreeSet<&String> =
+                libraries.iter().filter(|it| it.is_host()).map(|it| &it.path).collect();
             let members = (0..archive.len()).into_par_iter().map_with(archive, |archive, index| {
                 let mut member = archive.by_index(index)?;
                 let (path, size) = (printable(member.name()?.as_bytes()), member.size());
                 let mut file = File { path, packed: member.compressed_size(), size, ..File::default() };
-                if libraries.iter().any(|library| library.path == file.path) {
+                if hosts.contains(&file.path) {
                     let unpacked = Spool::fill(&mut member, size)?;
                     file.measure(unpacked.region(), true)
                         .with_context(|| format!("cannot read {}", file.path))?;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 
 use super::Expectations;
+use super::units::Unit;
 use crate::artifact::record::{self, Record};
 use crate::binary::Binary;
 use crate::plan::Target;
@@ -17,10 +18,12 @@ pub struct Subject<'a> {
     pub expected: &'a Expectations,
     /// The selected targets of the wheel's OS.
     pub targets: Vec<&'a Target>,
+    /// By path.
     pub libraries: Vec<NativeFile<'a>>,
+    pub units: Vec<Unit<'a>>,
     /// See [`records_of`].
     pub records: BTreeMap<&'a str, Result<Record>>,
-    /// The wheel's `Requires-Dist` values.
+    /// The wheel's `Requires-Dist` values, and the packages that it is a plugin for.
     pub requires: Vec<String>,
     /// Each member's file name, as Windows compares it.
     pub lowercase_names: BTreeSet<String>,
@@ -59,6 +62,17 @@ pub fn records_of(wheel: &Wheel) -> BTreeMap<&str, Result<Record>> {
     parsed.collect()
 }
 
+/// A wheel with no Python code that installs into `OpenMM.libs/` is a plugin for OpenMM, whether or not it says so.
+fn extended_packages(wheel: &Wheel) -> impl Iterator<Item = &str> {
+    let has_python = wheel.members.iter().any(|it| it.path.ends_with(".py"))
+        || wheel.libraries().any(|(member, binary)| binary.linkage.is_extension_module(member.file_name()));
+    let own = wheel.dist_info.split('-').next().unwrap_or_default();
+    let folders =
+        wheel.libraries().filter_map(|(member, _)| member.path.split_once('/')?.0.strip_suffix(".libs"));
+    let others = folders.filter(|name| !has_python && !name.eq_ignore_ascii_case(own));
+    others.collect::<BTreeSet<_>>().into_iter().take(8)
+}
+
 impl<'a> Subject<'a> {
     pub fn new(wheel: &'a Wheel, expected: &'a Expectations) -> Self {
         let records = records_of(wheel);
@@ -74,10 +88,18 @@ impl<'a> Subject<'a> {
         };
         let libraries = wheel.libraries().map(library).collect();
         let lowercase_names = wheel.members.iter().map(|it| it.file_name().to_lowercase()).collect();
-        let requires = wheel.requirements();
-        let mut subject = Self { wheel, expected, targets, libraries, records, requires, lowercase_names };
+        let mut requires = wheel.requirements();
+        requires.extend(extended_packages(wheel).map(str::to_owned));
+        let units = Unit::all_of(wheel);
+        let mut subject =
+            Self { wheel, expected, targets, libraries, units, records, requires, lowercase_names };
         subject.match_unattributed();
         subject
+    }
+
+    pub fn library(&self, path: &str) -> Option<&NativeFile<'a>> {
+        let found = self.libraries.binary_search_by(|library| library.path().cmp(path));
+        found.ok().map(|index| &self.libraries[index])
     }
 
     /// By its record, else by the project's patterns, else by its name.

@@ -8,16 +8,17 @@ use object::read::elf::{FileHeader, SectionHeader, SectionTable, Sym};
 use object::{LittleEndian as LE, elf};
 
 use super::isa::Isa;
-use super::kernel::{Kernel, read_kernels, read_target};
+use super::kernel::{Kernel, check_kernels, read_kernels, read_target};
 use super::region::{Region, Tables, name_at};
 use super::stub::{self, Stub};
 use super::truncation::{self, Scan};
-use super::{Depth, Reading, msgpack, printable, processor};
+use super::{Depth, Reading, printable, processor};
 
 /// A 64-bit, little-endian ELF file for the HSA ABI.
 pub const MAGIC: &[u8; 8] = b"\x7fELF\x02\x01\x01\x40";
 const NT_AMDGPU_METADATA: u32 = 32;
 const MAX_SYMBOL_BYTES: usize = 1 << 20;
+const MAX_STUB_NAME: usize = 200;
 
 type Header = elf::FileHeader64<LE>;
 type Sections<'a, 'f> = SectionTable<'a, Header, &'a Tables<'f>>;
@@ -44,7 +45,15 @@ pub struct CodeObject {
 pub struct Roster {
     /// Every kernel, sorted.
     pub ids: Vec<KernelId>,
-    pub stubs: Vec<(Arc<str>, Stub)>,
+    pub stubs: Vec<StubKernel>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct StubKernel {
+    pub id: KernelId,
+    /// Only the start of a long one: a template library can have thousands of stubs, with kilobytes for each name.
+    pub symbol: Arc<str>,
+    pub kind: Stub,
 }
 
 /// A hash of a kernel's symbol.
@@ -68,6 +77,7 @@ impl CodeObject {
     /// One that is listed and not opened.
     pub(super) fn listed(architecture: String, size: u64, reading: &Reading) -> Result<Self> {
         reading.keep(2 * size_of::<Self>() + architecture.len())?;
+        reading.count_target(&architecture)?;
         Ok(Self { architecture, size, ..Self::default() })
     }
 
@@ -100,17 +110,19 @@ impl CodeObject {
         for (offset, size) in sections.iter().filter_map(|section| section.file_range(LE)) {
             file.part(offset, size)?;
         }
-        let notes = metadata(&sections, tables)?;
+        // Older versions have no MessagePack, and some have notes that are not aligned as ELF asks.
+        let notes = if version > 2 { metadata(&sections, tables)? } else { Vec::new() };
         if self.architecture.is_empty() {
             let flags = u32::from_le_bytes(file.part(48, 4)?.head(4)?[..].try_into()?);
             let by_metadata = || read_target(notes.first()?).map(|id| printable(id.as_bytes()));
             let id = processor::target_id(version, flags).or_else(by_metadata);
             self.architecture = id.unwrap_or_else(|| format!("unknown-{:#04x}", flags & 0xff));
+            reading.count_target(&self.architecture)?;
         }
         for note in notes {
             let read = match reading.depth {
                 Depth::Kernels => read_kernels(note, reading).map(|kernels| self.kernels.extend(kernels)),
-                Depth::Listing | Depth::Full => msgpack::check(note),
+                Depth::Listing | Depth::Full => check_kernels(note),
             };
             read.context("its list of kernels cannot be read")?;
         }
@@ -131,7 +143,7 @@ impl CodeObject {
         functions: &[Function<'_>],
         kernels: &[KernelId],
         reading: &Reading,
-    ) -> Result<Vec<(Arc<str>, Stub)>> {
+    ) -> Result<Vec<StubKernel>> {
         let processor = self.architecture.split(':').next().unwrap_or_default();
         let (mut stubs, mut end) = (Vec::new(), 0);
         let Some(isa) = Isa::of(processor) else {
@@ -164,7 +176,8 @@ impl CodeObject {
                 && kernels.binary_search(&KernelId::of(function.name)).is_ok()
             {
                 reading.keep(48)?;
-                stubs.push((reading.name(function.name)?, stub));
+                let symbol = reading.name(&function.name[..function.name.len().min(MAX_STUB_NAME)])?;
+                stubs.push(StubKernel { id: KernelId::of(function.name), symbol, kind: stub });
             }
         }
         Ok(stubs)

@@ -1,7 +1,7 @@
 //! The tables of a Linux library.
 
 use anyhow::{Context, Result, ensure};
-use object::read::elf::{FileHeader, SectionHeader, Sym};
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};
 use object::{Endianness, FileKind, elf};
 
 use super::linkage::{Format, Layout, Section, SymbolVersion};
@@ -23,7 +23,11 @@ fn read_as<'a, Elf: FileHeader<Endian = Endianness>>(
     let header = Elf::parse(tables)?;
     let endian = header.endian()?;
     let sections = header.sections(endian, tables)?;
-    ensure!(!sections.is_empty(), "it has no section table, so its device code cannot be found");
+    let segments = header.program_headers(endian, tables)?;
+    let has_segment = |kind| segments.iter().any(|segment| segment.p_type(endian) == kind);
+    // A packed or static program may have no sections, and then it has no fat binary and needs nothing either.
+    let is_static = has_segment(elf::PT_LOAD) && !has_segment(elf::PT_DYNAMIC);
+    ensure!(!sections.is_empty() || is_static, "it has no section table, so its device code cannot be found");
 
     let machine = match header.e_machine(endian) {
         elf::EM_X86_64 if header.is_type_64() => "x86_64",
@@ -105,9 +109,12 @@ fn read_as<'a, Elf: FileHeader<Endian = Endianness>>(
             }
         }
     }
-    if !is_debug_info {
-        let segments = header.program_headers(endian, tables)?;
-        layout.load_faults = load_faults(header, endian, segments, file.size(), is_pie);
+    let has_interpreter = has_segment(elf::PT_INTERP) && linkage.soname.is_none();
+    layout.is_program = is_pie || header.e_type(endian) == elf::ET_EXEC || has_interpreter;
+    if is_debug_info {
+        layout.build_id = None;
+    } else {
+        layout.load_faults = load_faults(header, endian, segments, file.size(), layout.is_program);
     }
     Ok(layout)
 }

@@ -98,6 +98,11 @@ pub fn read_kernels(note: &[u8], reading: &Reading) -> Result<Vec<Kernel>> {
     described.iter().map(kernel).collect()
 }
 
+/// Whether [`read_kernels`] can read the note. The runtime refuses a code object whose note is damaged.
+pub(super) fn check_kernels(note: &[u8]) -> Result<()> {
+    msgpack::parse::<Metadata>(note).map(drop)
+}
+
 /// The target id that a note names.
 pub(super) fn read_target(note: &[u8]) -> Option<&str> {
     #[derive(Deserialize)]
@@ -131,6 +136,35 @@ pub fn demangle(symbol: &str) -> String {
     is_cpp.then(demangled).flatten().unwrap_or_else(|| symbol.to_owned())
 }
 
+/// A name that fits into a sentence: `fill<8>`, or `sum` where the template's arguments are long. It also works on
+/// the start of a symbol.
+pub fn short_name(symbol: &str) -> String {
+    let plain = plain_name(symbol);
+    let full = if symbol.len() <= 200 { demangle(symbol) } else { String::new() };
+    let arguments = full.split_once(&format!("{plain}<")).and_then(|(_, rest)| rest.rsplit_once(">("));
+    match arguments.filter(|(arguments, _)| arguments.len() <= 40) {
+        Some((arguments, _)) => format!("{plain}<{arguments}>"),
+        None => plain,
+    }
+}
+
+/// A C++ symbol's name without its template arguments and parameters, so that instances read as one.
+pub fn plain_name(symbol: &str) -> String {
+    let mangled = symbol.strip_prefix("_Z").unwrap_or_default();
+    let nested = mangled.strip_prefix('N');
+    let mut rest = nested.unwrap_or(mangled);
+    let parts = std::iter::from_fn(|| {
+        let text = rest.strip_prefix('L').unwrap_or(rest);
+        let (length, after) = text.split_at(text.find(|c: char| !c.is_ascii_digit())?);
+        let (part, after) = after.split_at_checked(length.parse().ok()?)?;
+        rest = after;
+        Some(part)
+    });
+    let parts = parts.take(if nested.is_some() { usize::MAX } else { 1 });
+    let name = parts.filter(|part| !part.starts_with("_GLOBAL__N")).collect::<Vec<_>>().join("::");
+    (if name.is_empty() { symbol } else { &name }).chars().take(200).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -140,6 +174,20 @@ mod tests {
         for (symbol, name) in [("_Z4fillILi8EEvPi", "void fill<8>(int*)"), ("f", "f"), ("_Z99cut", "_Z99cut")]
         {
             assert_eq!(demangle(symbol), name);
+        }
+    }
+
+    #[test]
+    fn kernels_are_named_as_in_the_source() {
+        for (symbol, plain, short) in [
+            ("reduce", "reduce", "reduce"),
+            ("_Z3sum6__halfPf", "sum", "sum"),
+            ("_ZL3sumIfLi1EEvPT_", "sum", "sum<float, 1>"),
+            ("_ZN3lib12_GLOBAL__N_13sumEPf", "lib::sum", "lib::sum"),
+            ("_ZN3lib3sumIN5other4cu", "lib::sum", "lib::sum"),
+            ("_Z99cut", "_Z99cut", "_Z99cut"),
+        ] {
+            assert_eq!([plain_name(symbol), short_name(symbol)], [plain, short]);
         }
     }
 

@@ -86,6 +86,7 @@ pub(super) struct Layout<'a> {
     /// The other sections that are loaded, by address.
     pub sections: Vec<Section<'a>>,
     pub load_faults: Vec<LoadFault>,
+    pub is_program: bool,
     pub build_id: Option<Vec<u8>>,
 }
 
@@ -104,6 +105,7 @@ impl<'a> Layout<'a> {
             kpack_reference: None,
             sections: Vec::new(),
             load_faults: Vec::new(),
+            is_program: false,
             build_id: None,
         }
     }

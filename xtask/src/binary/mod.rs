@@ -30,10 +30,10 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 pub use bundle::{Bundle, Packing, read_bundles};
-pub use code_object::{CodeObject, KernelId, Roster};
+pub use code_object::{CodeObject, KernelId, Roster, StubKernel};
 pub use cuda::CudaArchitecture;
 pub use device_code::DeviceCode;
-pub use kernel::{Kernel, demangle, read_kernels};
+pub use kernel::{Kernel, demangle, plain_name, read_kernels, short_name};
 pub use kind::{Kind, LooseKind, Parsed};
 pub use linkage::{Format, Linkage, SymbolVersion};
 pub use name::{is_library_name, is_module_name, is_native_name};
@@ -59,6 +59,8 @@ pub struct Binary {
     /// Only at [`Depth::Full`].
     pub missing_kernels: Vec<MissingKernel>,
     pub load_faults: Vec<LoadFault>,
+    /// It is started, and not loaded into Python.
+    pub is_program: bool,
     /// The linker's hash of the file, which stays when a repair tool renames or strips it.
     pub build_id: Option<Vec<u8>>,
 }
@@ -87,6 +89,7 @@ impl Binary {
             kpack_name: layout.kpack_reference.and_then(|section| kpack::read_reference(section).ok()),
             linkage: layout.linkage,
             load_faults: layout.load_faults,
+            is_program: layout.is_program,
             build_id: layout.build_id,
             code,
             kpack,
@@ -94,8 +97,12 @@ impl Binary {
     }
 
     pub fn of_file(path: &Path) -> Result<Self> {
+        Self::of_file_at(path, Depth::Listing)
+    }
+
+    pub fn of_file_at(path: &Path, depth: Depth) -> Result<Self> {
         let file = Spool::open(path)?;
-        let read = Self::read(file.region(), &Reading::new(Depth::Listing, file.region().size()));
+        let read = Self::read(file.region(), &Reading::new(depth, file.region().size()));
         read.with_context(|| format!("cannot read {}", path.display()))
     }
 

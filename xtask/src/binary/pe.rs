@@ -28,6 +28,7 @@ fn read_as<'a, Pe: ImageNtHeaders>(file: Region<'a>, tables: &Tables<'_>) -> Res
         _ => "an unknown processor",
     };
     let mut layout = Layout::empty(Format::Pe, machine);
+    layout.is_program = headers.file_header().characteristics.get(LE).0 & pe::IMAGE_FILE_DLL.0 == 0;
     for section in sections.iter() {
         // An image keeps only the first eight letters of a section's name.
         let name = section.raw_name();

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, LazyLock, Mutex};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use bytesize::ByteSize;
 use rayon::prelude::*;
 
@@ -16,6 +16,8 @@ use super::region::MAX_IN_MEMORY;
 pub const WORKERS: usize = 4;
 /// Compressed device code may expand to the larger of a size and a multiple of its input's size.
 const MAX_EXPANSION: (u64, u64) = (2 << 30, 1000);
+/// Each target id is compared with each other one, and gets a column in a grid.
+const MAX_TARGETS: usize = 256;
 /// zstd refuses a larger window.
 const MAX_WINDOW: u64 = 128 << 20;
 
@@ -36,6 +38,7 @@ pub struct Reading {
     memory: Allowance,
     /// A kernel has the same name on every GPU, and some names take kilobytes.
     names: Mutex<HashSet<Arc<str>>>,
+    targets: Mutex<HashSet<String>>,
 }
 
 impl Reading {
@@ -46,6 +49,7 @@ impl Reading {
             expansion: Allowance::to_expand(input_size),
             memory: Allowance::new(memory),
             names: Mutex::default(),
+            targets: Mutex::default(),
         }
     }
 
@@ -60,6 +64,18 @@ impl Reading {
     pub(super) fn keep(&self, bytes: usize) -> Result<()> {
         let taken = self.memory.take(bytes as u64);
         taken.map_err(|limit| anyhow!("the lists of code objects and kernels are past the limit of {limit}"))
+    }
+
+    pub(super) fn count_target(&self, id: &str) -> Result<()> {
+        let mut targets = self.targets.lock().expect("no holder panics");
+        if !id.is_empty() && !targets.contains(id) {
+            ensure!(
+                targets.len() < MAX_TARGETS,
+                "the device code is for more than the limit of {MAX_TARGETS} GPUs"
+            );
+            targets.insert(id.to_owned());
+        }
+        Ok(())
     }
 
     pub(super) fn name(&self, bytes: &[u8]) -> Result<Arc<str>> {

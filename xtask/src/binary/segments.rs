@@ -39,7 +39,7 @@ impl fmt::Display for LoadFault {
                 "a segment is not aligned as its header claims, and glibc before 2.35 refuses that"
             }
             Self::Truncated => "a segment runs past the end of the file",
-            Self::OutOfOrder => "its segments overlap, or are not in the order of their addresses",
+            Self::OutOfOrder => "its segments are not in the order of their addresses",
             Self::DynamicNotLoaded => "its dynamic section lies outside the segments that are loaded",
         })
     }
@@ -50,18 +50,16 @@ pub(super) fn load_faults<Elf: FileHeader<Endian = Endianness>>(
     endian: Endianness,
     segments: &[Elf::ProgramHeader],
     file_size: u64,
-    is_pie: bool,
+    is_program: bool,
 ) -> Vec<LoadFault> {
     let of_type = |kind| segments.iter().filter(move |segment| segment.p_type(endian) == kind);
-    // The kernel starts a program, and gives it whatever stack it asks for.
-    let is_program =
-        is_pie || header.e_type(endian) == elf::ET_EXEC || of_type(elf::PT_INTERP).next().is_some();
     let mut faults = Vec::new();
     if of_type(elf::PT_LOAD).next().is_none() || (!is_program && of_type(elf::PT_DYNAMIC).next().is_none()) {
         return vec![LoadFault::NoSegments];
     }
     let is_x86 = [elf::EM_X86_64, elf::EM_386].contains(&header.e_machine(endian));
     match of_type(elf::PT_GNU_STACK).next_back() {
+        // The kernel starts a program, and gives it whatever stack it asks for.
         _ if is_program => {}
         Some(stack) if stack.p_flags(endian).0 & elf::PF_X.0 != 0 => {
             faults.push(LoadFault::ExecutableStack { by_default: false });
@@ -74,9 +72,14 @@ pub(super) fn load_faults<Elf: FileHeader<Endian = Endianness>>(
         let (offset, size) = segment.file_range(endian);
         [segment.p_vaddr(endian).into(), segment.p_memsz(endian).into(), offset, size]
     };
-    let mut end = 0;
+    // The loader reserves the addresses from the first segment's start to the last one's end.
+    let loaded: Vec<_> = of_type(elf::PT_LOAD).map(place).collect();
+    let end_of = |[address, size, ..]: [u64; 4]| address.saturating_add(size).div_ceil(PAGE);
+    let reserved = loaded[0][0] / PAGE..=end_of(loaded[loaded.len() - 1]);
+    let fits = |it: &[u64; 4]| reserved.contains(&(it[0] / PAGE)) && reserved.contains(&end_of(*it));
+    faults.extend((!is_program && !loaded.iter().all(fits)).then_some(LoadFault::OutOfOrder));
     for segment in of_type(elf::PT_LOAD) {
-        let ([address, in_memory, offset, in_file], align) = (place(segment), segment.p_align(endian).into());
+        let ([address, _, offset, in_file], align) = (place(segment), segment.p_align(endian).into());
         let distance = address.wrapping_sub(offset);
         if distance % PAGE != 0 {
             faults.push(LoadFault::Misaligned);
@@ -86,11 +89,9 @@ pub(super) fn load_faults<Elf: FileHeader<Endian = Endianness>>(
         faults.extend(
             (in_file > 0 && offset.saturating_add(in_file) > file_size).then_some(LoadFault::Truncated),
         );
-        faults.extend((!is_program && address < end).then_some(LoadFault::OutOfOrder));
-        end = address.saturating_add(in_memory);
     }
     if let Some([address, ..]) = of_type(elf::PT_DYNAMIC).next().map(place)
-        && !of_type(elf::PT_LOAD).map(place).any(|[start, _, _, size]| address.wrapping_sub(start) < size)
+        && !loaded.iter().any(|[start, _, _, size]| address.wrapping_sub(*start) < *size)
     {
         faults.push(LoadFault::DynamicNotLoaded);
     }

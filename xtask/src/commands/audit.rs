@@ -24,13 +24,13 @@ pub struct Args {
     /// Waive a rule, for one library's file name or pattern or for all; repeatable
     #[arg(long, value_name = "RULE[:LIBRARY]=REASON")]
     waive: Vec<Waiver>,
-    /// Further libraries that the user's machine provides, such as 'libtorch*.so'; repeatable
+    /// Further libraries that the user's machine provides, such as 'libmpi.so*'; repeatable
     #[arg(long, value_name = "PATTERNS")]
     provided: Vec<Words<Pattern>>,
     /// The wheel's budget [default: the matrix's, else 100 MiB]
     #[arg(long, value_name = "SIZE")]
     max_wheel_size: Option<Size>,
-    /// Each library's budget [default: the matrix's, else 100 MiB]
+    /// Each unpacked library's budget [default: the matrix's, else none]
     #[arg(long, value_name = "SIZE")]
     max_library_size: Option<Size>,
     #[command(flatten)]
@@ -56,18 +56,19 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
     };
     let mut scope = Scope::new(matrix, selection, overrides)?;
     let mut all: Vec<Finding> = Vec::new();
-    for wheel in &args.wheels {
-        let findings = audit::check_file(wheel, |wheel| scope.expectations_for(wheel))?;
+    for (index, wheel) in args.wheels.iter().enumerate() {
+        let report = audit::check_file(wheel, |wheel| scope.expectations_for(wheel))?;
         if !global.json {
-            audit::print(wheel, &findings);
+            ui::result(format_args!("{}{report}", if index > 0 { "\n" } else { "" }));
         }
-        github::summary::audited(wheel, &findings);
-        all.extend(findings);
+        github::summary::audited(wheel, &report);
+        all.extend(report.findings);
     }
     let unchecked = scope.targets_without_a_wheel();
     if !global.json {
-        unchecked.iter().for_each(ui::result);
+        audit::causes(&unchecked).iter().for_each(|cause| ui::result(format_args!("\n{cause}")));
     }
+    github::summary::unchecked(&unchecked);
     all.extend(unchecked);
     let passed = audit::passes(&all);
     github::annotate::findings(&all);

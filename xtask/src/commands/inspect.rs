@@ -2,38 +2,63 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use serde::Serialize;
 
 use crate::audit::inventory::Inventory;
+use crate::audit::kernels::Lister;
 use crate::audit::sizes::Sizes;
 use crate::cli::Global;
+use crate::matrix::Words;
+use crate::rocm::GpuTarget;
 use crate::support::text::join;
 use crate::support::ui;
 
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Examples:\n  hipwheel inspect dist/*.whl\n  hipwheel inspect libx_rocm72.so --json")]
+#[command(
+    after_help = "Examples:\n  hipwheel inspect dist/*.whl\n  hipwheel inspect libx_rocm72.so --json\n  \
+                        hipwheel inspect dist/*.whl --kernels --filter gemm --arch gfx1100"
+)]
 pub struct Args {
-    /// Wheels, and ELF or PE libraries
+    /// Wheels, ELF or PE files, code objects and kpack archives
     #[arg(required = true, value_name = "PATH", value_parser = super::existing_file)]
     paths: Vec<PathBuf>,
     /// Show where the bytes go, and what compressed bundles or stripping would save
     #[arg(long)]
     sizes: bool,
+    /// Show each kernel's registers, LDS, scratch, spills, wave size and hostcall use on each GPU
+    #[arg(long)]
+    kernels: bool,
+    /// Only the kernels whose name or symbol contains this text, in any letter case
+    #[arg(long, value_name = "TEXT", requires = "kernels")]
+    filter: Option<String>,
+    /// Only the kernels for these GPUs
+    #[arg(long, value_name = "LIST", requires = "kernels")]
+    arch: Vec<Words<GpuTarget>>,
+}
+
+#[derive(Serialize)]
+struct Document {
+    #[serde(flatten)]
+    inventory: Inventory,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    sizes: Vec<Sizes>,
 }
 
 pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
+    let gpus = args.arch.iter().flat_map(|list| list.iter().cloned()).collect();
+    let mut lister = args.kernels.then(|| Lister::new(args.filter.as_deref().unwrap_or_default(), gpus));
     let mut all = Inventory::default();
     let mut sizes = Vec::new();
     for path in &args.paths {
-        let libraries = Inventory::of_path(path)?.libraries;
+        let libraries = Inventory::read(path, lister.as_mut())?.libraries;
         sizes.extend(args.sizes.then(|| Sizes::of(path, &libraries)).transpose()?);
         all.libraries.extend(libraries);
     }
     if global.json {
-        let mut document = serde_json::to_value(&all)?;
-        if args.sizes {
-            document["sizes"] = serde_json::to_value(sizes)?;
-        }
-        ui::json(&document)?;
+        ui::json(&Document { inventory: all, sizes })?;
+    } else if args.kernels {
+        ui::result(all.kernel_tables());
+        sizes.iter().for_each(|sizes| ui::result(format_args!("\n{sizes}")));
     } else if args.sizes {
         ui::result(join(sizes, "\n\n"));
     } else if all.libraries.is_empty() {

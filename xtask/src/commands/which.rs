@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::ArgGroup;
 
-use crate::audit::which::Answer;
+use crate::audit::which::{Answer, Question};
 use crate::cli::Global;
 use crate::rocm::selection::Machine;
 use crate::rocm::{GpuTarget, HipVersion};
@@ -12,7 +12,8 @@ use crate::support::ui;
 
 #[derive(Debug, clap::Args)]
 #[command(
-    group = ArgGroup::new("runtime").required(true),
+    group = ArgGroup::new("runtime"),
+    group = ArgGroup::new("machine").args(["hip", "cuda", "no_runtime", "gpu"]).multiple(true).required(true),
     after_help = "Exits 1 when no library is selected, or the GPU is not covered.\n\nExamples:\n  \
                   hipwheel which dist/*.whl --hip 7.2.53211 --gpu gfx1100\n  \
                   hipwheel which dist/*.whl --hip 7.15 --override 714"
@@ -30,18 +31,18 @@ pub struct Args {
     #[arg(long, group = "runtime")]
     no_runtime: bool,
     /// The override variable of that runtime, dotted (7.14) or compact (714)
-    #[arg(long = "override", value_name = "VERSION", conflicts_with_all = ["no_runtime", "rocm_override", "cuda_override"])]
+    #[arg(long = "override", value_name = "VERSION", requires = "runtime", conflicts_with_all = ["no_runtime", "rocm_override", "cuda_override"])]
     own_override: Option<String>,
     /// The user's <PREFIX>_ROCM_VERSION, whatever the runtime
-    #[arg(long, value_name = "VERSION")]
+    #[arg(long, value_name = "VERSION", requires = "runtime")]
     rocm_override: Option<String>,
     /// The user's <PREFIX>_CUDA_VERSION, whatever the runtime
-    #[arg(long, value_name = "VERSION")]
+    #[arg(long, value_name = "VERSION", requires = "runtime")]
     cuda_override: Option<String>,
     /// The user's AMD GPU, such as gfx1100 or gfx90a:sramecc+:xnack-
     #[arg(long, value_name = "ID")]
     gpu: Option<GpuTarget>,
-    /// The NAME of libNAME_rocm72.so, where the wheel has several
+    /// The NAME of libNAME_rocm72.so or libNAME.so, where the wheel has several
     #[arg(long)]
     name: Option<String>,
 }
@@ -58,7 +59,9 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
         rocm_override: own_override(&args.hip).or(args.rocm_override.as_deref()),
         cuda_override: own_override(&args.cuda).or(args.cuda_override.as_deref()),
     };
-    let answer = Answer::find(&args.wheel, args.name.as_deref(), machine, args.gpu.as_ref())?;
+    let machine = (args.hip.is_some() || args.cuda.is_some() || args.no_runtime).then_some(machine);
+    let answer =
+        Answer::find(&args.wheel, &Question { name: args.name.as_deref(), machine, gpu: args.gpu.as_ref() })?;
     if global.json {
         ui::json(&answer)?;
     } else {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::audit::{Finding, Severity};
+use crate::audit::{Finding, Severity, causes};
 use crate::build::Failure;
 use crate::support::error::Fault;
 use crate::support::{actions, files, places};
@@ -85,13 +85,19 @@ pub fn error(error: &anyhow::Error, fault: &Fault) {
     }
 }
 
-/// The audit's findings that no waiver covers.
+/// The audit's findings that no waiver covers, with one annotation for each cause.
 pub fn findings(findings: &[Finding]) {
+    let causes = causes(findings);
     for severity in [Severity::Error, Severity::Warning] {
-        let open = findings.iter().filter(|finding| finding.severity == severity && finding.waived.is_none());
-        for Finding { rule, library, message, fix, .. } in open.take(KEPT) {
-            let title = [("title", format!("audit: {rule}"))];
-            actions::issue(&severity.to_string(), &title, &format!("{library}: {message}\nfix: {fix}"));
+        let open = causes.iter().filter(|it| it.first().severity == severity && it.first().waived.is_none());
+        for cause in open.take(KEPT) {
+            let Finding { rule, fix, .. } = cause.first();
+            let lines = cause
+                .evidence()
+                .into_iter()
+                .map(|(message, files)| format!("{}: {message}\n", files.join(", ")));
+            let text = format!("{}fix: {fix}", lines.collect::<String>());
+            actions::issue(&severity.to_string(), &[("title", format!("audit: {rule}"))], &text);
         }
     }
 }

@@ -6,12 +6,15 @@ use std::path::Path;
 use bytesize::ByteSize;
 
 use crate::audit::inventory::Inventory;
-use crate::audit::{self, Finding};
+use crate::audit::{Cause, Finding, Grid, Report, causes};
 use crate::build::{Built, Reproduction};
 use crate::plan::Plan;
 use crate::support::error::Fault;
 use crate::support::text::join;
 use crate::support::{actions, files};
+
+const MAX_FILES_ACROSS: usize = 6;
+const MAX_LIBRARIES: usize = 30;
 
 /// Text that stays text, on one line. An underscore inside a word means nothing, and is left readable.
 fn text(value: impl Display) -> String {
@@ -20,6 +23,8 @@ fn text(value: impl Display) -> String {
     let escape = |(at, &c): (usize, &char)| match c {
         '_' if in_word(at.checked_sub(1)) && in_word(Some(at + 1)) => c.to_string(),
         _ if r"\`*_[]<>|&#~$:@".contains(c) => format!("\\{c}"),
+        // GitHub makes a link of any word that starts with `www.`.
+        '.' if letters[..at].ends_with(&['w'; 3]) => r"\.".to_owned(),
         _ if c.is_control() => " ".to_owned(),
         _ => c.to_string(),
     };
@@ -43,25 +48,47 @@ fn table<Row: AsRef<[String]>>(columns: &[impl Display], rows: impl IntoIterator
     if body.is_empty() { body } else { format!("{head}{body}\n") }
 }
 
-/// Libraries across and GPUs down: a release has a few of the first and dozens of the second.
-fn grid(inventory: &Inventory) -> String {
-    let libraries: Vec<_> = inventory.libraries.iter().filter(|it| !it.architectures.is_empty()).collect();
-    let names = libraries.iter().map(|library| files::file_name(library.path.as_ref()));
-    let row = |id: String| -> Vec<String> {
-        let size = |sizes: Option<&u64>| sizes.map_or("-".to_owned(), |size| ByteSize(*size).to_string());
-        let sizes: Vec<_> = libraries.iter().map(|library| size(library.code_sizes.get(&id))).collect();
-        [vec![id], sizes].concat()
-    };
-    let columns: Vec<String> = std::iter::once("device code".to_owned()).chain(names).collect();
-    table(&columns, inventory.architectures().into_iter().map(row))
+/// GPUs down and files across, unless the files are too many for that.
+fn grid(title: &str, grid: &Grid) -> String {
+    let after = |first: &str, rest: &[String]| [&[first.to_owned()], rest].concat();
+    if grid.rows.len() > grid.columns.len().max(MAX_FILES_ACROSS) {
+        return table(
+            &after(title, &grid.columns),
+            grid.rows.iter().map(|(label, cells)| after(label, cells)),
+        );
+    }
+    let labels: Vec<String> = grid.rows.iter().map(|(label, _)| label.clone()).collect();
+    let cells = |column: usize| Vec::from_iter(grid.rows.iter().map(|(_, cells)| cells[column].clone()));
+    table(
+        &after(title, &labels),
+        grid.columns.iter().enumerate().map(|(column, id)| after(id, &cells(column))),
+    )
 }
 
 fn contents(inventory: &Inventory) -> String {
-    let rows = inventory.libraries.iter().map(|library| {
+    let rows = inventory.libraries.iter().filter(|it| it.is_host()).take(MAX_LIBRARIES).map(|library| {
         let name = files::file_name(library.path.as_ref());
         [name, ByteSize(library.size).to_string(), library.architectures.len().to_string()]
     });
-    table(&["library", "size", "architectures"], rows) + &grid(inventory)
+    let more = inventory.libraries.iter().filter(|it| it.is_host()).skip(MAX_LIBRARIES).count();
+    let rest = (more > 0).then(|| [format!("and {more} more"), String::new(), String::new()]);
+    table(&["library", "size", "architectures"], rows.chain(rest))
+        + &grid("device code", &inventory.grid(|size| ByteSize(size).to_string()))
+}
+
+/// A row for each message. Only the first row of a cause has its level, rule and fix.
+fn findings(findings: &[Finding]) -> String {
+    let rows_of = |cause: &Cause<'_>| -> Vec<[String; 5]> {
+        let first = cause.first();
+        let mut shared =
+            Some([first.level(), first.rule.to_string(), first.waived.clone().unwrap_or(first.fix.clone())]);
+        let row = |(message, files): (String, Vec<String>)| {
+            let [level, rule, next] = shared.take().unwrap_or_default();
+            [level, rule, files.join(", "), message, next]
+        };
+        cause.evidence().into_iter().map(row).collect()
+    };
+    table(&["level", "rule", "files", "finding", "fix or reason"], causes(findings).iter().flat_map(rows_of))
 }
 
 pub fn planned(plan: &Plan) {
@@ -89,26 +116,26 @@ pub fn built(built: &[Built]) {
     });
 }
 
-pub fn audited(wheel: &Path, findings: &[Finding]) {
+pub fn audited(wheel: &Path, report: &Report) {
     actions::summary(|| {
         let size = ByteSize(wheel.metadata().map_or(0, |found| found.len()));
-        let rows =
-            findings.iter().map(|Finding { rule, severity, library, message, fix, waived, .. }| {
-                let (level, next) = match waived {
-                    Some(reason) => ("waived".to_owned(), reason),
-                    None => (severity.to_string(), fix),
-                };
-                [level, rule.to_string(), library.clone(), message.clone(), next.clone()]
-            });
         [
             heading(format_args!("{} ({size})", files::file_name(wheel))),
-            format!("The audit {}.\n\n", audit::verdict(findings)),
-            table(&["level", "rule", "library", "finding", "fix or reason"], rows),
+            format!("The audit {}.\n\n", report.verdict()),
+            grid("has code", &report.grid),
+            findings(&report.findings),
             // A wheel that cannot be read has a finding that says so.
             contents(&Inventory::of_wheel(wheel).unwrap_or_default()),
         ]
         .concat()
     });
+}
+
+/// The findings about planned wheels that the audit was not given.
+pub fn unchecked(missing: &[Finding]) {
+    if !missing.is_empty() {
+        actions::summary(|| heading("Missing wheels") + &findings(missing));
+    }
 }
 
 pub fn failed(error: &anyhow::Error, fault: &Fault) {
@@ -125,10 +152,10 @@ mod tests {
 
     #[test]
     fn a_cell_cannot_leave_its_table_or_become_markup() {
-        let rows = [["a|b\n# <img src=x> [l](u) *c* _d_ libx_rocm72.so".to_owned()]];
+        let rows = [["a|b\n# <img src=x> [l](u) *c* _d_ www.e.org libx_rocm72.so".to_owned()]];
         assert_eq!(
             table(&["name"], rows),
-            "| name |\n| --- |\n| a\\|b \\# \\<img src=x\\> \\[l\\](u) \\*c\\* \\_d\\_ libx_rocm72.so |\n\n"
+            "| name |\n| --- |\n| a\\|b \\# \\<img src=x\\> \\[l\\](u) \\*c\\* \\_d\\_ www\\.e.org libx_rocm72.so |\n\n"
         );
     }
 

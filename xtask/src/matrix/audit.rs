@@ -16,9 +16,9 @@ pub struct AuditSettings {
     pub waive: Vec<Waiver>,
     /// The wheel's budget.
     pub max_wheel_size: Size,
-    /// Each library's budget, unpacked.
-    pub max_library_size: Size,
-    /// Libraries that the user's machine provides, beyond the ROCm, CUDA and oneAPI runtimes.
+    /// Each library's budget, unpacked. By default there is none.
+    pub max_library_size: Option<Size>,
+    /// Libraries that the user's machine provides, beyond the GPU runtimes, PyTorch and required packages.
     pub provided: Words<Pattern>,
 }
 
@@ -33,11 +33,10 @@ impl AuditSettings {
 
 impl Default for AuditSettings {
     fn default() -> Self {
-        let budget = Size(ByteSize::mib(100));
         Self {
             waive: Vec::new(),
-            max_wheel_size: budget,
-            max_library_size: budget,
+            max_wheel_size: Size(ByteSize::mib(100)),
+            max_library_size: None,
             provided: Words::default(),
         }
     }

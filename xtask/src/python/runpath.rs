@@ -6,6 +6,8 @@ pub enum Place {
     /// Only the build machine has it; on any other, whoever makes it decides what is loaded.
     Build,
     Sdk,
+    /// Where a compiler or other software was installed on the build machine.
+    Installed,
 }
 
 pub fn place_of(path: &str) -> Place {
@@ -24,7 +26,7 @@ pub fn place_of(path: &str) -> Place {
         ["lib" | "lib64"] | ["usr", "lib" | "lib64"] => Place::Portable,
         ["lib", triple] | ["usr", "lib", triple] if triple.ends_with("-linux-gnu") => Place::Portable,
         ["usr", "src", ..] | ["usr", "local", "src", ..] => Place::Build,
-        ["opt" | "usr" | "lib" | "lib64", ..] => Place::Sdk,
+        ["opt" | "usr" | "lib" | "lib64", ..] => Place::Installed,
         _ => Place::Build,
     }
 }
@@ -45,6 +47,7 @@ mod tests {
                 Place::Sdk,
                 "/opt/rocm/core-10.0/lib:/opt/rocm-7.2.4/lib:/usr/local/cuda-12.8/lib:/v/_rocm_sdk_core/lib",
             ),
+            (Place::Installed, "/opt/rh/gcc-toolset-9/root/usr/lib64:/usr/lib/llvm-19/lib:/usr/local/lib"),
         ] {
             paths.split(':').for_each(|path| assert_eq!(place_of(path), place, "{path}"));
         }

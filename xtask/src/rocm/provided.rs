@@ -78,6 +78,38 @@ pub fn is_rocm(library: &str) -> bool {
     by_name(library) == Some(Provider::Rocm)
 }
 
+/// The name that a file had before a repair tool added its hash: `rocblas` for `librocblas-1a2b3c4d.so.4`.
+pub fn original_stem(file_name: &str) -> String {
+    let stem = stem(file_name);
+    let is_hash = |text: &str| text.len() >= 8 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let mut rest = stem.as_str();
+    while let Some((before, _)) = rest.rsplit_once('-').filter(|(_, end)| is_hash(end)) {
+        rest = before;
+    }
+    rest.to_owned()
+}
+
+/// Whether a file in a wheel is one of ROCm's own libraries, renamed or not.
+pub fn is_copy_of_rocm(file_name: &str) -> bool {
+    let extension = if is_windows(file_name) { "dll" } else { "so" };
+    is_library(file_name) && is_rocm(&format!("{}.{extension}", original_stem(file_name)))
+}
+
+/// `HIP` or `HSA`, for a file that is a copy of that runtime.
+pub fn runtime_in(file_name: &str) -> Option<&'static str> {
+    match original_stem(file_name).split('_').next() {
+        _ if !is_copy_of_rocm(file_name) => None,
+        Some("amdhip64") => Some("HIP"),
+        Some("hsa-runtime64") => Some("HSA"),
+        _ => None,
+    }
+}
+
+/// Bindings are named after their library, as `rocblas.cpython-312-x86_64-linux-gnu.so` is.
+fn is_library(file_name: &str) -> bool {
+    is_windows(file_name) || (file_name.starts_with("lib") && file_name.contains(".so"))
+}
+
 fn is_windows(library: &str) -> bool {
     [".dll", ".drv"].iter().any(|extension| library.to_lowercase().ends_with(extension))
 }

@@ -28,6 +28,8 @@ pub enum Match {
     OlderMajor,
     NewerMajor,
     Override,
+    /// No file is named for a version, so there is nothing to choose. Only `hipwheel which` says this.
+    Unversioned,
     Cpu,
     NoLibrary,
     UnreadableVersion,

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::audit::finding::some_of;
 use crate::audit::subject::Subject;
 use crate::audit::{Finding, Rule, Site};
-use crate::binary::{Binary, in_gpu_order};
-use crate::rocm::suffix::split_digits;
+use crate::binary::{DeviceCode, in_gpu_order, plain_name};
+use crate::rocm::provided;
 use crate::support::text::counted;
 
 const RULE: Rule = Rule::DppFloatTruncation;
@@ -14,22 +14,24 @@ const FIX: &str = "some compilers (clang 19, in ROCm 6.4) type the DPP builtins 
                    int before the move, and back after it";
 
 pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
-    for library in &subject.libraries {
-        let sites = sites(library.binary);
+    for member in &subject.wheel.members {
+        let Some(code) = member.code() else { continue };
+        let sites = sites(code);
         if !sites.is_empty() {
             let message = describe(&sites);
-            findings.push(Finding { sites, ..Finding::error(RULE, library.path(), message, FIX) });
+            findings.push(Finding { sites, ..Finding::error(RULE, &member.path, message, FIX) });
         }
-        let unchecked = library.binary.code.code_objects().filter(|object| object.scan.incomplete);
+        let unchecked = code.code_objects().filter(|object| object.scan.incomplete);
         let unchecked = in_gpu_order(unchecked.map(|object| object.architecture.as_str()));
-        if !unchecked.is_empty() {
+        // The HSA runtime still embeds code in a format from before the GPU was named in the header.
+        if !unchecked.is_empty() && provided::runtime_in(member.file_name()).is_none() {
             let message = format!(
                 "some of its code for {} could not be decoded, and was not checked",
                 unchecked.join(" ")
             );
             findings.push(Finding::warning(
                 RULE,
-                library.path(),
+                &member.path,
                 message,
                 "upgrade hipwheel, or read it with llvm-objdump",
             ));
@@ -37,8 +39,8 @@ pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
     }
 }
 
-fn sites(binary: &Binary) -> Vec<Site> {
-    let of_each = binary.code.code_objects().flat_map(|object| {
+fn sites(code: &DeviceCode) -> Vec<Site> {
+    let of_each = code.code_objects().flat_map(|object| {
         object.scan.truncations.iter().map(|(kernel, count)| Site {
             architecture: object.architecture.clone(),
             kernel: kernel.to_string(),
@@ -67,36 +69,4 @@ fn describe(sites: &[Site]) -> String {
         counted(symbols.len(), "kernel"),
         some_of(names)
     )
-}
-
-/// A C++ symbol's name without its template arguments and parameters, so that instances read as one.
-fn plain_name(symbol: &str) -> String {
-    let Some(mangled) = symbol.strip_prefix("_Z") else { return symbol.to_owned() };
-    let nested = mangled.strip_prefix('N');
-    let mut rest = nested.unwrap_or(mangled);
-    let parts = std::iter::from_fn(|| {
-        let (length, after) = split_digits(rest.strip_prefix('L').unwrap_or(rest));
-        let (part, after) = after.split_at_checked(length.parse().ok()?)?;
-        rest = after;
-        Some(part)
-    });
-    let parts = parts.take(if nested.is_some() { usize::MAX } else { 1 });
-    let name = parts.filter(|part| !part.starts_with("_GLOBAL__N")).collect::<Vec<_>>().join("::");
-    if name.is_empty() { symbol.to_owned() } else { name }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn kernels_are_named_as_in_the_source() {
-        for (symbol, name) in [
-            ("reduce", "reduce"),
-            ("_Z3sum6__halfPf", "sum"),
-            ("_ZL3sumIfLi1EEvPT_", "sum"),
-            ("_ZN3lib12_GLOBAL__N_13sumEPf", "lib::sum"),
-            ("_Z99cut", "_Z99cut"),
-        ] {
-            assert_eq!(super::plain_name(symbol), name);
-        }
-    }
 }

@@ -1,7 +1,11 @@
 //! One module for each rule.
 
+mod bundled_runtime;
+mod code_object_version;
 mod dpp_float_truncation;
+mod duplicate_library;
 mod missing_architecture;
+mod missing_kernel;
 mod missing_library;
 mod native_cpu;
 mod no_device_code;
@@ -10,7 +14,9 @@ mod python_tag;
 mod record;
 mod runpath;
 mod size;
+mod stub_kernel;
 mod suffix_mismatch;
+mod unloadable;
 mod unreadable;
 
 use super::Finding;
@@ -20,12 +26,19 @@ pub fn check(subject: &Subject<'_>) -> Vec<Finding> {
     let rules = [
         unreadable::check,
         no_device_code::check,
-        missing_architecture::check,
         missing_library::check,
+        // It looks at the findings of the three above.
+        missing_architecture::check,
+        missing_kernel::check,
+        stub_kernel::check,
+        code_object_version::check,
         suffix_mismatch::check,
         dpp_float_truncation::check,
+        unloadable::check,
         platform_tag::check,
         python_tag::check,
+        bundled_runtime::check,
+        duplicate_library::check,
         runpath::check,
         native_cpu::check,
         record::check,

@@ -71,15 +71,17 @@ fn check_name(wheel: &Wheel, platforms: &[String]) -> Option<Finding> {
     let tags = text.lines().filter_map(|line| line.strip_prefix("tag:")?.trim().rsplit('-').next());
     let declared: BTreeSet<&str> = tags.flat_map(|tags| tags.split('.')).collect();
     if declared != platforms.iter().map(String::as_str).collect() {
-        let inside = if declared.is_empty() { "none".to_owned() } else { join(declared, " ") };
+        let inside = if declared.is_empty() { "none".to_owned() } else { join(&declared, " ") };
         let message =
             format!("its name has the tag {}, and its WHEEL file has {inside}", platforms.join(" "));
-        return Some(Finding::error(
-            RULE,
-            name,
-            message,
-            "change a tag with `wheel tags`, not by renaming the file",
-        ));
+        let fix = "change a tag with `wheel tags`, not by renaming the file";
+        // Installers go by the name. `pip check` and uv read the file later, and accept a tag that holds anywhere.
+        let holds_anywhere = |tag: &&str| {
+            let is_same_system = |named: &String| Promise::of(named).system == Promise::of(tag).system;
+            *tag == "any" || (tag.starts_with("linux_") && platforms.iter().all(is_same_system))
+        };
+        let finding = if declared.iter().any(holds_anywhere) { Finding::warning } else { Finding::error };
+        return Some(finding(RULE, name, message, fix));
     }
     let bare = platforms.iter().find(|tag| tag.starts_with("linux_"))?;
     let message = format!("the tag {bare} promises no glibc version, and the public index refuses it");

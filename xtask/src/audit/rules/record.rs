@@ -117,6 +117,11 @@ fn mismatch(member: &Member, hash: &str, size: &str) -> Option<String> {
         }
         Some(("sha256", _)) if size.is_empty() || size.parse() == Ok(member.size) => None,
         Some(("sha256", _)) => Some(format!("it has {} bytes, and RECORD says {size:?}", member.size)),
+        // The standard allows stronger hashes, which hipwheel does not compute.
+        Some(("sha384" | "sha512" | "sha3_256" | "sha3_384" | "sha3_512" | "blake2b" | "blake2s", _)) => {
+            (!size.is_empty() && size.parse() != Ok(member.size))
+                .then(|| format!("it has {} bytes, and RECORD says {size:?}", member.size))
+        }
         _ => Some("RECORD gives no SHA-256 for it, so its contents cannot be checked".to_owned()),
     }
 }

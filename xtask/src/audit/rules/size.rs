@@ -19,7 +19,9 @@ pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
         }
     };
     hold(&subject.wheel.file_name, subject.wheel.size, settings.max_wheel_size, "audit.max-wheel-size");
+    // An index limits only the wheel's size.
+    let Some(budget) = settings.max_library_size else { return };
     for library in &subject.libraries {
-        hold(library.path(), library.member.size, settings.max_library_size, "audit.max-library-size");
+        hold(library.path(), library.member.size, budget, "audit.max-library-size");
     }
 }

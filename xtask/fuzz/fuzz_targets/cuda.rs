@@ -1,0 +1,7 @@
+//! CUDA fat binaries.
+
+#![no_main]
+
+use hipwheel::binary::{Kind, LooseKind};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| hipwheel_fuzz::read_at_each_depth(Kind::Loose(LooseKind::CudaFatBinary), bytes));
