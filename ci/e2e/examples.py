@@ -1,9 +1,10 @@
 """Copies of the projects in examples/, and what tests ask of the wheels that they give."""
 
 import json
+import os
 import shutil
 
-from support import REPO, Project, members, run_hipwheel
+from support import BINARY, REPO, Project, members, run_hipwheel
 
 
 class Example(Project):
@@ -30,6 +31,11 @@ class Example(Project):
 
     def build(self, *arguments, **options):
         return json.loads(self("build", "--json", *arguments, **options).stdout)["targets"]
+
+    def run_inside(self, root, *arguments):
+        """Runs hipwheel on a machine that is `root`, with this machine's index settings."""
+        own = {name: value for name, value in os.environ.items() if name.startswith("PIP_")}
+        return root.run([BINARY, *arguments], cwd=self.path, env=own)
 
     def wheels(self):
         return sorted(self.dist.glob("*.whl"))

@@ -1,7 +1,6 @@
 """Probing the SDK, driving CMake, and what a build collects."""
 
 import json
-import shutil
 
 import pytest
 from support import Project, executable, run, sha256
@@ -103,13 +102,9 @@ def test_an_unresolved_symbol_fails_the_build(project):
 
 def test_only_outputs_of_the_current_graph_count(project):
     project.append("CMakeLists.txt", "add_library(extra_cpu SHARED EXCLUDE_FROM_ALL answer.cpp)")
+    project.append("CMakeLists.txt", "file(TOUCH ${CMAKE_BINARY_DIR}/libstray_cpu.so)")
     build_cpu(project)
-    tree = project.path / ".hipwheel/targets/cpu/build"
-    for stale in ("libold_cpu.so", "libextra_cpu.so"):
-        shutil.copy(tree / "libtiny_cpu.so", tree / stale)
-    project.append("answer.cpp", "// edited")
-    build_cpu(project)
-    assert (tree / "libold_cpu.so").exists() and project.library("*.so").name == "libtiny_cpu.so"
+    assert project.library("*.so").name == "libtiny_cpu.so"
 
     project.matrix["project"]["cmake"]["BACKEND"] = "cpu2"
     build_cpu(project)

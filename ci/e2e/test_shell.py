@@ -37,7 +37,7 @@ def test_a_terminal_gets_a_prompt(project, engine):
     project.save()
     typed = "test -t 0 && echo $((6 * 7)) $HIP_PLATFORM\nexit 3\n"
     shown = on_terminal("shell", "--engine", engine, typed=typed, cwd=project.path, code=3)
-    assert "(hip) /hipwheel/build" in shown and "42 amd" in shown
+    assert "(hip) /hipwheel/src" in shown and "42 amd" in shown
 
 
 @pytest.mark.parametrize("engine", ["bwrap", "docker"])

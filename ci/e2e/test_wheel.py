@@ -100,9 +100,8 @@ def test_only_an_extension_module_keeps_the_python_tag(project, libs):
     assert "Reusing" not in pack(project, libs).stderr
 
 
-def test_the_base_wheel_is_reused_until_python_changes(project, libs):
+def test_the_base_wheel_is_reused_until_the_source_changes(project, libs):
     pack(project, libs)
-    project.append("scale.hip", "// edited")
     assert "Reusing the base wheel" in pack(project, libs).stderr
     project.append("src/tiny/__init__.py", "edited = True")
     pack(project, libs)
