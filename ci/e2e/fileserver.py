@@ -90,7 +90,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         login = self.server.login
         if login and headers.get("authorization") != f"Basic {base64.b64encode(login.encode()).decode()}":
             return self.reply(401, headers={"WWW-Authenticate": "Basic"})
-        path = urllib.parse.urlsplit(self.path).path
+        path = urllib.parse.unquote(urllib.parse.urlsplit(self.path).path)
         if page := re.fullmatch(r"/simple/([^/]+)/", path):
             names = [name for name in self.server.files if project_of(name) == page[1]]
             links = "".join(f'<a href="/{name}">{name}</a>' for name in names)

@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from examples import Example, device_units, gpus_in, metadata_of, tags_of
+from example_projects import Example, device_units, gpus_in, metadata_of, tags_of
 from support import members, sha256
 
 full = pytest.mark.full
@@ -36,7 +36,9 @@ def test_device_code_that_reads_pythons_headers_is_compiled_for_each(module, tmp
     module.settings["python"] = ["3.10", "3.14t"]
     own = {"HIPWHEEL_CACHE_DIR": tmp_path / "cache"}
     assert [device_units(it, "compiled") for it in module.build(env=own)] == [["gfx90a"], []]
-    module.append("csrc/scale.hip", "#include <patchlevel.h>\n__attribute__((device)) int minor = PY_MINOR_VERSION;")
+    module.append(
+        "csrc/scale.hip", "#include <patchlevel.h>\n__attribute__((device)) int minor = PY_MINOR_VERSION;"
+    )
     assert [device_units(it, "compiled") for it in module.build(env=own)] == [["gfx90a"], ["gfx90a"]]
 
 
@@ -52,7 +54,11 @@ def test_a_wheel_for_the_stable_abi_is_built_once_and_tested_on_each_python(modu
 @full
 def test_a_wheel_without_an_extension_module_serves_every_python(module):
     module.edit("setup.py", '"scaler._core", ["csrc/core.c"]', '"scaler.libkernel", []')
-    module.edit("setup.py", "\n\nsetup(", "\n    def get_ext_filename(self, name):\n        return name.replace('.', '/') + '.so'\n\nsetup(")
+    module.edit(
+        "setup.py",
+        "\n\nsetup(",
+        "\n    def get_ext_filename(self, name):\n        return name.replace('.', '/') + '.so'\n\nsetup(",
+    )
     module.write("src/scaler/__init__.py", "")
     module.settings["python"] = ["3.10", "3.14t"]
     assert pythons_tested(module("ci").stderr) == ["3.10", "3.14t"]
@@ -77,14 +83,21 @@ def two_targets(project):
 def test_under_pep517_each_target_has_its_own_wheel(module, tmp_path):
     two_targets(module)
     assert "would have the same file name" in module("plan", code=2).stderr
-    module.settings["wheel"] = {"name": "{name}-rocm{hip}", "local": "rocm{rocm}", "requires": ["x{hip}; os_name=='x'"]}
+    module.settings["wheel"] = {
+        "name": "{name}-rocm{hip}",
+        "local": "rocm{rocm}",
+        "requires": ["x{hip}; os_name=='x'"],
+    }
     module("ci")
     first, second = module.wheels()
     assert first.name.startswith("scaler_rocm64-1.0+rocm6.4.1-cp3") and "+rocm6.4.2-" in second.name
     assert (gpus_in(first), gpus_in(second)) == (["gfx90a"], ["gfx1100"])
     wanted = {"Name: scaler-rocm64", "Version: 1.0+rocm6.4.1", "Requires-Dist: x6.4; os_name=='x'"}
     assert wanted <= set(metadata_of(first))
-    assert {name.split("/")[0] for name in members(first)} == {"scaler", "scaler_rocm64-1.0+rocm6.4.1.dist-info"}
+    assert {name.split("/")[0] for name in members(first)} == {
+        "scaler",
+        "scaler_rocm64-1.0+rocm6.4.1.dist-info",
+    }
     module("check-tag", "v1.0", first, second)
     module("check-tag", "v1.1", first, second, code=1)
 

@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from examples import Example, device_units, gpus_in, tags_of
+from example_projects import Example, device_units, gpus_in, tags_of
 from support import assert_auditwheel_agrees, members, run_hipwheel, sha256
 
 TWO = ["gfx90a", "gfx1100"]
@@ -21,7 +21,8 @@ def with_pybind11(project):
 
 
 @pytest.mark.parametrize(
-    "kind", ["nanobind", *(pytest.param(it, marks=full) for it in ["pybind11", "meson", "setuptools", "ctypes"])]
+    "kind",
+    ["nanobind", *(pytest.param(it, marks=full) for it in ["pybind11", "meson", "setuptools", "ctypes"])],
 )
 def test_init_and_ci_give_a_tested_wheel_with_no_edit(kind, tmp_path, sid):
     project = Example(kind.replace("pybind11", "nanobind"), tmp_path / "project")
@@ -61,7 +62,9 @@ def module(tmp_path):
 
 
 def test_a_build_has_its_record_flags_variables_and_placeholders(module):
-    module.edit("setup.py", "\nsetup(", "\nprint('GOT', *map(os.environ.get, os.environ['SHOW'].split()))\nsetup(")
+    module.edit(
+        "setup.py", "\nsetup(", "\nprint('GOT', *map(os.environ.get, os.environ['SHOW'].split()))\nsetup("
+    )
     module.append("csrc/scale.hip", "static_assert(FROM_FLAG == 7);")
     module.target["architectures"] = TWO
     module.settings["hip-flags"].append("-DFROM_FLAG=7")
@@ -127,7 +130,9 @@ def test_the_host_engine_on_a_machine_with_the_sdk(module, sid):
 
 
 def test_the_shell_runs_the_backend(module):
-    printed = module("shell", "--", "sh", "-c", 'build >&2 && ls dist && python -c "import setuptools"').stdout
+    printed = module(
+        "shell", "--", "sh", "-c", 'build >&2 && ls dist && python -c "import setuptools"'
+    ).stdout
     assert printed.startswith("scaler-1.0-cp3") and not module.output.exists()
 
 
@@ -157,7 +162,7 @@ def test_a_bad_backend_gets_a_clear_error_and_leaves_dist_alone(module):
     module("ci")
     before = sha256(module.wheel())
     module.append("csrc/scale.hip", "int broken = ;")
-    assert f"{module.path}/csrc/scale.hip:7:14: error: expected expression" in refused()
+    assert "csrc/scale.hip:6:14: error: expected expression" in refused()
     module.write("pyproject.toml", OWN_BACKEND)
     assert "No module named 'own'" in refused()
     module.write("own.py", "def build_wheel(*arguments):\n    return 'absent.whl'")

@@ -35,10 +35,12 @@ HOSTILE = {
     "properties": often("set_target_properties(" + "x_rocm " * 500 + "PROPERTIES " + "p ${a} " * 500 + ")"),
     "destinations": often("install(TARGETS " + "x_rocm " * 500 + "DESTINATION ${a})"),
     "modules": often("set(CMAKE_MODULE_PATH ${m})\nstring(APPEND n x)\ninclude(${n})"),
-    "itself": "#" * 500_000 + "\nstring(APPEND n ./)\ninclude(${n}CMakeLists.txt)\ninclude(${n}CMakeLists.txt)",
+    "itself": "#" * 500_000
+    + "\nstring(APPEND n ./)\ninclude(${n}CMakeLists.txt)\ninclude(${n}CMakeLists.txt)",
     "definitions": often("function(f)\nset(" + "a " * 300_000 + ")\nendfunction()"),
     "skipped blocks": often("if(0)\n" + "a()\n" * 200_000 + "endif()"),
-    "recursion": each("set(v@ 1)", 3000) + "function(f)\nif(CMAKE_X)\nf()\nelse()\nf()\nendif()\nendfunction()\nf()",
+    "recursion": each("set(v@ 1)", 3000)
+    + "function(f)\nif(CMAKE_X)\nf()\nelse()\nf()\nendif()\nendfunction()\nf()",
 }
 
 

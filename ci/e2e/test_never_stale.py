@@ -9,7 +9,7 @@ import tempfile
 
 import pytest
 from caching import Cached
-from examples import gpus_in
+from example_projects import gpus_in
 from support import BINARY, environment, members, run, sha256, shared_library, wait_until
 
 WAIT_IN_CONFIGURE = """\
@@ -32,7 +32,7 @@ UNKNOWN_INPUTS = {
         'const int VALUE =\n#include "value.h"\n;',
     ),
     "kept-in-cmakes-cache": (
-        'file(STRINGS input value)\nset(KEPT ${value} CACHE STRING "")\nadd_compile_definitions(VALUE=${KEPT})',
+        'file(STRINGS input value)\nset(OLD ${value} CACHE STRING "")\nadd_definitions(-DVALUE=${OLD})',
         "",
     ),
     "read-by-the-assembler": ('add_compile_definitions(HERE="${CMAKE_SOURCE_DIR}")', INCBIN),
@@ -155,7 +155,7 @@ def test_wheel_says_what_has_changed_since_the_build(bare):
         return [it for it in bare("wheel", "--no-isolation").stderr.splitlines() if it.startswith("warning")]
 
     bare.write(".gitignore", "matrix.yaml\n")
-    run(["git", "init", "--quiet"], cwd=bare.path)
+    run(["sh", "-c", "git init --quiet && git add ."], cwd=bare.path)
     bare("build")
     assert warnings() == []
     bare.matrix["project"] |= {"hip-flags": ["-DX=1"], "build-type": "Debug"}
@@ -189,7 +189,7 @@ def test_the_copy_has_links_and_empty_folders(project, tmp_path):
     answers_with(project, "VALUE", '#include "linked/folder/value.h"\n#include "linked/loop/file.h"')
     project.append(
         "CMakeLists.txt",
-        "add_custom_command(TARGET tiny POST_BUILD COMMAND cp $<TARGET_FILE:tiny> ${CMAKE_SOURCE_DIR}/empty/x)",
+        "add_custom_command(TARGET tiny POST_BUILD COMMAND touch ${CMAKE_SOURCE_DIR}/empty/x)",
     )
     build_cpu(project)
     assert answer(project) == 7
@@ -230,7 +230,7 @@ def test_a_checkout_that_git_refuses(project):
     assert "dubious ownership" in printed and "safe.directory" in printed
     assert not list(project.path.glob(".hipwheel/targets/*/src/ignored"))
 
-    project.append("pyproject.toml", "[tool.setuptools_scm]")
+    project.write("pyproject.toml", 'build-system.requires = ["setuptools-scm"]')
     assert "version comes from git" in build_cpu(project, env=refusing, code=1).stderr
 
 
@@ -250,13 +250,15 @@ def test_a_package_under_purelib_gets_its_libraries_beside_it(project, libs):
         " def finalize_options(self):\n  super().finalize_options()\n  self.root_is_pure = False\n"
         "setup(cmdclass={'bdist_wheel': Impure})",
     )
-    project("wheel", "--no-isolation", "--libs", libs)
+    project("wheel", "--libs", libs)
     (base,) = project.path.glob(".hipwheel/targets/*/build/dist/*.whl")
     assert "tiny-1.0.data/purelib/tiny/__init__.py" in members(base)
     assert {"tiny/__init__.py", "tiny/libtiny_rocm72.so"} <= set(members(project.wheel()))
 
 
-@pytest.mark.parametrize("arguments", [["plan"], ["plan", "--json"], ["schema"], ["completions", "bash"], ["-h"]])
+@pytest.mark.parametrize(
+    "arguments", [["plan"], ["plan", "--json"], ["schema"], ["completions", "bash"], ["-h"]]
+)
 def test_a_failed_write_to_stdout_fails_the_command(project, arguments):
     project.save()
     with open("/dev/full", "w") as full:

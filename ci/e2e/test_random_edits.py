@@ -45,7 +45,7 @@ SUM = """\
 constexpr int made =
 #include "made.h"
 ;
-#define SUM (READ + 3 * OPTION + 5 * SHADOWED + 7 * LINKED + 11 * OPTIONAL + 13 * RDNA + 17 * FLAG + 19 * made)
+#define SUM (READ + 3*OPTION + 5*SHADOWED + 7*LINKED + 11*OPTIONAL + 13*RDNA + 17*FLAG + 19*made)
 """
 BLOB = 'asm(".section .rodata\\n.globl blob\\nblob: .incbin \\"" HERE "/blob.txt\\"\\n.text");\n'
 

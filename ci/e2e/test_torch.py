@@ -5,7 +5,7 @@ import json
 import pytest
 import sdk_wheels
 import torch_stand_in
-from examples import Example, device_units, gpus_in, metadata_of, tags_of
+from example_projects import Example, device_units, gpus_in, metadata_of, tags_of
 from fileserver import FileServer
 from support import members, run_hipwheel, sha256
 
@@ -22,8 +22,17 @@ def small_torch(version, hip):
 def module(tmp_path):
     """A project that imports PyTorch without declaring it, and a private index with four of them."""
     project = Example("setuptools", tmp_path / "project").without_hip_headers()
-    project.edit("setup.py", "\nsetup(", "\nimport torch\nopen('src/scaler/built.py', 'w').write(f'torch = {torch.__version__!r}')\nsetup(")
-    builds = {"2.10.0+cpu": None, "2.11.0+rocm7.2": "7.2.1", "2.12.1+rocm6.4": "6.4.1", "2.13.0+rocm6.4": "6.4.1"}
+    project.edit(
+        "setup.py",
+        "\nsetup(",
+        "\nimport torch\nopen('src/scaler/built.py', 'w').write(f'torch = {torch.__version__!r}')\nsetup(",
+    )
+    builds = {
+        "2.10.0+cpu": None,
+        "2.11.0+rocm7.2": "7.2.1",
+        "2.12.1+rocm6.4": "6.4.1",
+        "2.13.0+rocm6.4": "6.4.1",
+    }
     with FileServer(map(small_torch, builds, builds.values()), login="user:s3cret-word") as server:
         project.settings["torch-index"] = server.url("simple")
         yield project
@@ -40,7 +49,10 @@ def test_each_pytorch_gets_a_wheel_that_is_tested_with_it(module):
     printed = module("ci").stderr
     assert printed.count("Testing") == 2
     for wheel, version in zip(module.wheels(), ["2.12.1", "2.13.0"], strict=True):
-        assert f"+torch{version[:4]}-" in wheel.name and f"Requires-Dist: torch=={version[:4]}.*" in metadata_of(wheel)
+        assert (
+            f"+torch{version[:4]}-" in wheel.name
+            and f"Requires-Dist: torch=={version[:4]}.*" in metadata_of(wheel)
+        )
         assert version in members(wheel)["scaler/built.py"].decode()
     kept = [*module.path.glob(".hipwheel/logs/*"), *module.path.glob("output/**/*.json")]
     assert "s3cret" not in planned + printed + "".join(path.read_text() for path in kept)

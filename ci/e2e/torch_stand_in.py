@@ -34,7 +34,14 @@ def index():
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not wheel.exists():
             prefix, packed = Path(scratch, "prefix"), Path(scratch, "wheel")
-            run([sys.executable, REPO / "ci/conda_install.py", prefix, f"pytorch =={TORCH}.0 cpu_generic_py312*"])
+            run(
+                [
+                    sys.executable,
+                    REPO / "ci/conda_install.py",
+                    prefix,
+                    f"pytorch =={TORCH}.0 cpu_generic_py312*",
+                ]
+            )
             pack(members(prefix), packed)
             (wheel.parent / "index.html").write_text(f'<a href="{wheel.name}">{wheel.name}</a>')
             packed.rename(wheel)
@@ -45,7 +52,10 @@ def members(prefix):
     """By their names in the wheel. conda keeps headers and libraries outside the package."""
     site = prefix / f"lib/python{PYTHON}/site-packages"
     folders = {name: site / name for name in ("torch", "torchgen", "functorch")}
-    folders |= {f"torch/include/{name}": prefix / "include" / name for name in ("ATen", "c10", "torch", "pybind11", "fmt")}
+    folders |= {
+        f"torch/include/{name}": prefix / "include" / name
+        for name in ("ATen", "c10", "torch", "pybind11", "fmt")
+    }
     found = {
         f"{name}/{path.relative_to(folder)}": path
         for name, folder in folders.items()
@@ -54,7 +64,9 @@ def members(prefix):
     }
     linked = re.findall(r"(\S+) => (\S+)", run(["ldd", prefix / "lib/libtorch_python.so"]).stdout)
     # The toolchain's own C++ library is newer, and the HIP runtime needs it.
-    own = [(name, path) for name, path in linked if str(prefix) in path and not re.match("libstdc|libgcc", name)]
+    own = [
+        (name, path) for name, path in linked if str(prefix) in path and not re.match("libstdc|libgcc", name)
+    ]
     found |= {f"torch/lib/{name}": Path(path) for name, path in own}
     # ldd shows one name of a library that is loaded under several.
     found |= {f"torch/lib/{name}": prefix / "lib" / name for name in ("libblas.so.3", "libcblas.so.3")}
@@ -62,8 +74,14 @@ def members(prefix):
         found[f"torch/lib/{name}"] = shared_library(prefix / name, "", f"-Wl,-soname,{name}")
     for name, line in [
         ("torch/version.py", f"hip, __version__ = {HIP!r}, {VERSION!r}"),
-        ("torch/cuda/__init__.py", "def _is_compiled(): return 'torch.utils.cpp_extension' in __import__('sys').modules"),
-        ("torch/__init__.py", "for _name in ('c10', 'torch'): ctypes.CDLL(f'{__path__[0]}/lib/lib{_name}_hip.so')"),
+        (
+            "torch/cuda/__init__.py",
+            "def _is_compiled(): return 'torch.utils.cpp_extension' in __import__('sys').modules",
+        ),
+        (
+            "torch/__init__.py",
+            "for _name in ('c10', 'torch'): ctypes.CDLL(f'{__path__[0]}/lib/lib{_name}_hip.so')",
+        ),
     ]:
         found[name] = f"{found[name].read_text()}\n{line}\n"
     return found

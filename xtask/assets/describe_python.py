@@ -27,7 +27,9 @@ def find_pip() -> str | None:
     folders = [sysconfig.get_config_var("WHEEL_PKG_DIR")]
     if bundled and bundled.origin:
         folders.append(os.path.join(os.path.dirname(bundled.origin), "_bundled"))
-    wheels = [wheel for it in folders if it for wheel in glob.glob(os.path.join(glob.escape(it), "pip-*.whl"))]
+    wheels = [
+        wheel for it in folders if it for wheel in glob.glob(os.path.join(glob.escape(it), "pip-*.whl"))
+    ]
     return max(wheels, default=None)
 
 
@@ -43,7 +45,9 @@ def write_bytecode() -> None:
 if "--write-bytecode" in sys.argv:
     write_bytecode()
 facts = {
-    "version": "3.{}{}".format(sys.version_info[1], "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""),
+    "version": "3.{}{}".format(
+        sys.version_info[1], "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
+    ),
     "banner": sys.version,
     "program": sys.executable,
     "has_headers": os.path.exists(os.path.join(sysconfig.get_path("include"), "Python.h")),

@@ -5,8 +5,28 @@ use std::path::{Path, PathBuf};
 
 /// Each may import only those before it.
 const ORDER: [&str; 22] = [
-    "support", "rocm", "binary", "python", "matrix", "plan", "source", "engine", "toolchain", "compile", "repair",
-    "artifact", "build", "wheel", "audit", "testing", "github", "pipeline", "doctor", "init", "clean", "commands",
+    "support",
+    "rocm",
+    "binary",
+    "python",
+    "matrix",
+    "plan",
+    "source",
+    "engine",
+    "toolchain",
+    "compile",
+    "repair",
+    "artifact",
+    "build",
+    "wheel",
+    "audit",
+    "testing",
+    "github",
+    "pipeline",
+    "doctor",
+    "init",
+    "clean",
+    "commands",
 ];
 /// The command line's types and its verbs belong together.
 const TOP: [&str; 3] = ["cli", "lib", "main"];
