@@ -57,7 +57,9 @@ NIBBLE_API nibble_status nibble_gemm_fused(int dtype, const void* x, const uint8
                                            int64_t k, int blocksize, void* stream);
 
 /* The same with a dequantised weight, by the vendor's BLAS. The arrays are aligned to 16 bytes.
- * NIBBLE_UNSUPPORTED where BLAS has no kernel for the device, and in the CPU library. */
+ * NIBBLE_UNSUPPORTED where BLAS has no kernel for the device, and in the CPU library.
+ * On AMD, call it once before a graph capture. Within one it cannot make a BLAS handle, and gives
+ * NIBBLE_UNSUPPORTED if it has none left for the stream. */
 NIBBLE_API nibble_status nibble_gemm_blas(int dtype, const void* x, const void* weight, void* out,
                                           int64_t m, int64_t n, int64_t k, void* stream);
 

@@ -2,10 +2,9 @@
 #include <hipblas/hipblas.h>
 #include <rocblas/rocblas.h>
 
-#include <map>
 #include <mutex>
 
-#include "gpu/runtime.h"
+#include "gpu/blas_handles.h"
 
 namespace nibble::backend {
 namespace {
@@ -18,13 +17,15 @@ constexpr hipblasDatatype_t kTypes[] = {HIPBLAS_R_32F, HIPBLAS_R_16F, HIPBLAS_R_
 constexpr auto kCompute = HIPBLAS_R_32F;
 #endif
 
-hipblasStatus_t multiply(int device, int dtype, const void* x, const void* weight, void* out,
-                         Shape shape, Stream stream) {
-    // A handle holds its stream, so the lock covers the call and not only the look-up.
-    static std::mutex mutex;
-    static std::map<int, hipblasHandle_t> handles;
-    const std::lock_guard<std::mutex> lock(mutex);
+nibble_status ours(hipblasStatus_t status) {
+    if (status == HIPBLAS_STATUS_SUCCESS) return NIBBLE_OK;
+    nibble_status kind = NIBBLE_RUNTIME_ERROR;
+    if (status == HIPBLAS_STATUS_ALLOC_FAILED) kind = NIBBLE_OUT_OF_MEMORY;
+    if (status == HIPBLAS_STATUS_NOT_SUPPORTED) kind = NIBBLE_UNSUPPORTED;
+    return fail(kind, "hipBLAS", hipblasStatusToString(status));
+}
 
+nibble_status create(hipblasHandle_t* handle) {
 #if ROCBLAS_VERSION_MAJOR < 4
     // Left to load its kernels on first use, an older rocBLAS faults with several GPUs.
     if (static bool initialized = false; !initialized) {
@@ -32,36 +33,34 @@ hipblasStatus_t multiply(int device, int dtype, const void* x, const void* weigh
         initialized = true;
     }
 #endif
-    if (handles.count(device) == 0) {
-        hipblasHandle_t created;
-        if (const auto status = hipblasCreate(&created)) return status;
-        handles[device] = created;
-    }
-    if (const auto status = hipblasSetStream(handles[device], stream)) return status;
+    return ours(hipblasCreate(handle));
+}
+
+hipblasStatus_t multiply(hipblasHandle_t handle, int dtype, const void* x, const void* weight,
+                         void* out, Shape shape, Stream stream) {
+    // Two threads may use one stream, but not one handle at the same time.
+    static std::mutex mutex;
+    const std::lock_guard<std::mutex> lock(mutex);
+    if (const auto status = hipblasSetStream(handle, stream)) return status;
 
     // BLAS is column-major, so it is asked for the transpose: out' = weight * x'.
     const int m = int(shape.m), n = int(shape.n), k = int(shape.k);
     const float one = 1, zero = 0;
     const auto type = kTypes[dtype];
-    return hipblasGemmEx(handles[device], HIPBLAS_OP_T, HIPBLAS_OP_N, n, m, k, &one, weight, type,
-                         k, x, type, k, &zero, out, type, n, kCompute, HIPBLAS_GEMM_DEFAULT);
+    return hipblasGemmEx(handle, HIPBLAS_OP_T, HIPBLAS_OP_N, n, m, k, &one, weight, type, k, x,
+                         type, k, &zero, out, type, n, kCompute, HIPBLAS_GEMM_DEFAULT);
 }
 
 }  // namespace
 
 nibble_status gemm_blas(int dtype, const void* x, const void* weight, void* out, Shape shape,
                         void* stream) {
+    static BlasHandles<hipblasHandle_t> handles(create);
+    hipblasHandle_t handle;
     // rocBLAS ends the process if it starts with no device.
-    int device = 0;
     if (const auto status = check_device()) return status;
-    if (const auto status = check(hipGetDevice(&device), "finding the GPU")) return status;
-
-    const hipblasStatus_t status = multiply(device, dtype, x, weight, out, shape, Stream(stream));
-    if (status == HIPBLAS_STATUS_SUCCESS) return NIBBLE_OK;
-    nibble_status ours = NIBBLE_RUNTIME_ERROR;
-    if (status == HIPBLAS_STATUS_ALLOC_FAILED) ours = NIBBLE_OUT_OF_MEMORY;
-    if (status == HIPBLAS_STATUS_NOT_SUPPORTED) ours = NIBBLE_UNSUPPORTED;
-    return fail(ours, "hipBLAS", hipblasStatusToString(status));
+    if (const auto status = handles.get(Stream(stream), handle)) return status;
+    return ours(multiply(handle, dtype, x, weight, out, shape, Stream(stream)));
 }
 
 }  // namespace nibble::backend

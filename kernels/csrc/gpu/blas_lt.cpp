@@ -1,9 +1,7 @@
 // The dense product by hipBLASLt or cuBLASLt, whose interfaces differ only in their names.
 #include <cstdio>
-#include <map>
-#include <mutex>
 
-#include "gpu/runtime.h"
+#include "gpu/blas_handles.h"
 
 #if BUILD_HIP
 #include <hipblaslt/hipblaslt.h>
@@ -35,25 +33,9 @@ struct Owned {
     }
 };
 
-// Handles are never destroyed: at exit the runtime may already be gone.
-BlasStatus handle_for(int device, LT(Handle_t) & handle) {
-    static std::mutex mutex;
-    static std::map<int, LT(Handle_t)> handles;
-    const std::lock_guard<std::mutex> lock(mutex);
-    if (handles.count(device) == 0) {
-        RETURN_IF_FAILED(LT(Create)(&handle));
-        handles[device] = handle;
-    }
-    handle = handles[device];
-    return BLAS(_STATUS_SUCCESS);
-}
-
 // BLAS is column-major, so it is asked for the transpose: out' = weight * x'.
-BlasStatus multiply(int device, int dtype, const void* x, const void* weight, void* out,
+BlasStatus multiply(LT(Handle_t) handle, int dtype, const void* x, const void* weight, void* out,
                     Shape shape, Stream stream) {
-    LT(Handle_t) handle;
-    RETURN_IF_FAILED(handle_for(device, handle));
-
     Owned<LT(MatmulDesc_t), LT(MatmulDescDestroy)> product;
     RETURN_IF_FAILED(LT(MatmulDescCreate)(&product.handle, BLAS(_COMPUTE_32F), REAL(32F)));
     const int32_t transpose = BLAS(_OP_T);
@@ -83,16 +65,8 @@ BlasStatus multiply(int device, int dtype, const void* x, const void* weight, vo
                       c.handle, out, c.handle, &best.algo, nullptr, 0, stream);
 }
 
-}  // namespace
-
-nibble_status gemm_blas(int dtype, const void* x, const void* weight, void* out, Shape shape,
-                        void* stream) {
-    int device = 0;
-    if (const auto status = check_device()) return status;
-    if (const auto status = check(GPU(GetDevice)(&device), "finding the GPU")) return status;
-
+nibble_status ours(BlasStatus status) {
     const char* library = BUILD_HIP ? "hipBLASLt" : "cuBLASLt";
-    const BlasStatus status = multiply(device, dtype, x, weight, out, shape, Stream(stream));
     if (status == BLAS(_STATUS_SUCCESS)) return NIBBLE_OK;
     if (status == BLAS(_STATUS_ALLOC_FAILED)) {
         return fail(NIBBLE_OUT_OF_MEMORY, library, "out of memory");
@@ -106,6 +80,19 @@ nibble_status gemm_blas(int dtype, const void* x, const void* weight, void* out,
     char reason[32];
     std::snprintf(reason, sizeof reason, "status %d", int(status));
     return fail(NIBBLE_RUNTIME_ERROR, library, reason);
+}
+
+nibble_status create(LT(Handle_t) * handle) { return ours(LT(Create)(handle)); }
+
+}  // namespace
+
+nibble_status gemm_blas(int dtype, const void* x, const void* weight, void* out, Shape shape,
+                        void* stream) {
+    static BlasHandles<LT(Handle_t)> handles(create);
+    LT(Handle_t) handle;
+    if (const auto status = check_device()) return status;
+    if (const auto status = handles.get(Stream(stream), handle)) return status;
+    return ours(multiply(handle, dtype, x, weight, out, shape, Stream(stream)));
 }
 
 }  // namespace nibble::backend

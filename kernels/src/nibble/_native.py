@@ -46,7 +46,7 @@ class NoDeviceError(DeviceError):
 
 
 class UnsupportedError(DeviceError):
-    """BLAS has no kernel for this GPU, dtype and shape."""
+    """BLAS has no kernel for this GPU, dtype and shape, or cannot start during a graph capture."""
 
 
 _ERRORS = {1: ValueError, 2: NoDeviceError, 3: MemoryError, 4: UnsupportedError}
