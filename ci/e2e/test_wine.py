@@ -73,7 +73,7 @@ def test_a_cpu_target_gets_cmake_ninja_and_visual_studio_and_its_wheel_is_tested
     # CMake gives this one in 8.3 form when its path holds a space.
     assert unix(given["CMAKE_MAKE_PROGRAM"]).match("sdks/*/Scripts/ninja.exe")
 
-    target["env"] = {"VCToolsVersion": TOOLSETS[1]}
+    target["env"] = {"VCToolsVersion": "14.38"}
     assert "Installing" not in project("build", "--offline").stderr
     assert TOOLSETS[1] in project.given()["CL"]
     target["env"] = {"VCToolsVersion": "14.99.0"}
@@ -104,7 +104,11 @@ def test_a_pip_sdk_is_installed_and_handed_to_cmake(project, wine):
     }
     given = project.given()
     assert {name: given[name] for name in expected} == expected
-    assert TOOLSETS[0] in given["INCLUDE"]
+    assert TOOLSETS[2] in given["INCLUDE"]
+
+    project.matrix["targets"][0]["env"] = {"VCToolsVersion": TOOLSETS[0]}
+    assert "may not compile with the MSVC toolset" in project("build", "--rocm", "7.2").stderr
+    assert TOOLSETS[0] in project.given()["INCLUDE"]
 
 
 def test_the_shell_has_the_targets_own_commands(project):

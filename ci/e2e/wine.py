@@ -14,7 +14,8 @@ PYTHON = REPO / "target/ci/windows-python"
 ZIG = REPO / "target/ci/windows-zig/ziglang/zig.exe"
 GCC = "x86_64-w64-mingw32-gcc"
 ROCM_72 = ["gfx1100", "gfx1101", "gfx1102", "gfx1150", "gfx1151", "gfx1200", "gfx1201"]
-TOOLSETS = ["14.44.1", "14.38.2"]
+# The first is the default, and HIP does not work with it.
+TOOLSETS = ["14.51.1", "14.38.2", "14.44.1"]
 
 
 def dos(path):
