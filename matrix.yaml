@@ -42,6 +42,13 @@ targets:
     rocm: 7.2
     debian: {suite: experimental, packages: [hipcc, libhipblas-dev, librocblas-dev, libhipblaslt-dev]}
     release: false
+  - name: cuda
+    os: Linux
+    backend: cuda
+    architectures: [90]
+    pip: {packages: ["cuda-toolkit[nvcc,nvvm,crt,cudart,cccl,cublas]==13.0.2"]}
+    disk: 3 GB
+    release: false
   - name: debian-trixie
     os: Linux
     rocm: 5.7

@@ -9,6 +9,7 @@ mod image;
 pub mod interpreter;
 mod login;
 pub mod msvc;
+mod nvcc;
 pub mod packages;
 pub mod patchelf;
 pub mod pip;

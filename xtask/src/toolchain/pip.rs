@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-use super::{Options, download, python};
+use super::{Options, download, nvcc, python};
 use crate::engine::{Access, Base, Downloads, Environment, Job};
 use crate::matrix::archive::{ArchiveUrl, anonymous, parse_url};
 use crate::matrix::{List, Pip, Size, Variables};
@@ -35,6 +35,8 @@ pub struct Installed {
     venv: python::Venv,
     /// What `rocm-sdk path --root` printed, if the packages have that program.
     pub root: Option<String>,
+    /// The root of NVIDIA's toolkit, if the packages have nvcc.
+    cuda: Option<String>,
     /// Of the names and contents of the SDK's archives.
     pub digest: String,
 }
@@ -64,6 +66,7 @@ impl Installed {
     /// Puts the installation in front of whatever else the machine has.
     pub fn activate(&self, environment: &mut Environment) {
         environment.prepend("PATH", std::slice::from_ref(&self.venv.programs));
+        self.cuda.iter().for_each(|root| nvcc::activate(root, environment));
         let Some(root) = &self.root else { return };
         // Another SDK's installer may have set any of these. The probe fills in the empty ones.
         let own = [
@@ -178,7 +181,7 @@ impl<'a> Installer<'a> {
         if has_sdk {
             self.install("the SDK", &requirements, house.as_deref())?;
         }
-        let root = self.initialise()?;
+        let (root, cuda) = (self.initialise()?, nvcc::complete(&self.folder)?);
 
         for entry in house.map(fs_err::read_dir).transpose()?.into_iter().flatten() {
             archives.push(entry?.path());
@@ -187,7 +190,7 @@ impl<'a> Installer<'a> {
         let mut lines = archives.iter().map(line).collect::<Result<Vec<_>>>()?;
         lines.sort();
         let digest = format!("sha256:{}", files::sha256(join(lines, "\n")));
-        Ok(Installed { format: FORMAT, folder: self.folder, venv: self.venv, root, digest })
+        Ok(Installed { format: FORMAT, folder: self.folder, venv: self.venv, root, cuda, digest })
     }
 
     fn pip(&self, arguments: &[&str]) -> Job {
