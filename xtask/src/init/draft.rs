@@ -57,7 +57,7 @@ impl Draft {
                 let cpu =
                     files.as_ref().zip(hip.as_ref()).and_then(|(files, hip)| survey::cpu_build(files, hip));
                 let outcomes: Vec<_> = cpu.iter().map(|cpu| &*cpu.outcome).chain(outcome).collect();
-                let packages = Packages::for_cmake(&outcomes);
+                let packages = Packages::for_cmake(&layout.source, &outcomes);
                 (cpu, python.package(wanted)?, packages)
             }
             Driver::Pep517 => {

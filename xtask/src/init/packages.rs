@@ -110,8 +110,9 @@ impl Packages {
         Self { names: USUAL.map(str::to_owned).into_iter().chain(extra).collect(), unknown }
     }
 
-    pub fn for_cmake(outcomes: &[&Outcome]) -> Self {
+    pub fn for_cmake(source: &Path, outcomes: &[&Outcome]) -> Self {
         let (mut extra, unknown) = of_cmake(outcomes, |_| false);
+        extra.extend(of_sources(source));
         if outcomes.iter().any(|outcome| !outcome.extensions.is_empty()) {
             extra.insert("python3-dev".to_owned());
         }

@@ -105,6 +105,8 @@ fn it_adds_the_packages_that_the_sources_and_the_script_name() {
         ("tests/b.hip", "#include <rccl/rccl.h>"),
     ]);
     assert_eq!(packages(&matrix), json!(["libhipcub-dev", "libhipfft-dev", "librocrand-dev"]));
+    let (matrix, _) = init(&[("sort.hip", "#include <thrust/sort.h>")]);
+    assert_eq!(json!([matrix["project"]["driver"], packages(&matrix)]), json!([null, ["librocthrust-dev"]]));
 }
 
 #[test]
