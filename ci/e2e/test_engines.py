@@ -36,6 +36,17 @@ def test_the_host_engine_uses_the_machines_sdk_to_the_same_bytes(project, sid, t
     assert sha256(awkward.library()) == sha256(project.library())
 
 
+@pytest.mark.parametrize("release", [True, False])
+def test_a_host_sdk_that_states_no_release_passes_for_a_release_only_with_a_warning(project, sid, release):
+    project.matrix["targets"] = [{"name": "t", "os": "Linux", "rocm": "7.2.4", "host": True, "release": release}]
+    # The SDK is judged before the configure, so nothing need be compiled.
+    project.write("CMakeLists.txt", 'message(FATAL_ERROR "far enough")')
+    project.save()
+    printed = sid.run([BINARY, "build", "--target", "t"], cwd=project.path, check=False).stderr
+    assert "far enough" in printed
+    assert ("states no release, so it is taken on trust to be ROCm 7.2.4" in printed) == release
+
+
 @pytest.mark.parametrize("engine", ENGINES)
 def test_only_named_variables_reach_the_build(project, engine):
     project.append("CMakeLists.txt", "execute_process(COMMAND env)")

@@ -61,7 +61,7 @@ def bare(project, tmp_path):
 
 
 def start_bootstrap(project, variables):
-    tool = project.start("build", "--with-deps", env=variables)
+    tool = project.start("build", "--with-deps", "--verbose", env=variables)
     for line in tool.stdout:
         if "using /var/tmp/" in line:
             return tool, next(word for word in line.split() if word.startswith("/var/tmp/"))

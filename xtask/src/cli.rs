@@ -28,6 +28,9 @@ pub struct Global {
     /// Print the result as one JSON document
     #[arg(long, global = true)]
     pub json: bool,
+    /// Print every line of each step, such as apt's while a Debian root is made
+    #[arg(long, global = true)]
+    pub verbose: bool,
 }
 
 #[derive(Debug, Subcommand)]

@@ -47,6 +47,7 @@ pub fn main() -> ExitCode {
                 .map_or_else(|error| fail(&error), |()| ExitCode::SUCCESS);
         }
     };
+    support::ui::set_verbose(cli.global.verbose);
     support::interrupt::install();
     let result = commands::run(cli);
     support::interrupt::exit_if_requested();

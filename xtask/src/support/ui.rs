@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::{ErrorKind, IsTerminal, Write};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anstyle::{AnsiColor, Style};
@@ -73,31 +74,72 @@ pub fn error(text: impl Display) {
     note(format_args!("{RED}error{RED:#}: {text}"));
 }
 
-/// The output of a long step: its latest line on a terminal, every line in a log.
-pub struct Progress(Option<ProgressBar>);
+/// Set by `--verbose`.
+static VERBOSE: AtomicBool = AtomicBool::new(false);
+
+pub fn set_verbose(verbose: bool) {
+    VERBOSE.store(verbose, Ordering::Relaxed);
+}
+
+pub fn is_verbose() -> bool {
+    VERBOSE.load(Ordering::Relaxed)
+}
+
+/// How often a log shows that a long step is still going.
+const REPORT_EVERY: Duration = Duration::from_secs(10);
+
+/// The output of a long step: its latest line on a terminal, every line in a log or under `--verbose`.
+pub struct Progress {
+    bar: Option<ProgressBar>,
+    /// When a brief one last printed a line.
+    reported: Option<Instant>,
+}
 
 impl Progress {
     pub fn start() -> Self {
-        Self(std::io::stderr().is_terminal().then(|| {
+        let bar = (std::io::stderr().is_terminal() && !is_verbose()).then(|| {
             let style = ProgressStyle::with_template("{elapsed:>12} {wide_msg}").expect("a fixed template");
             let bar = ProgressBar::new_spinner().with_style(style);
             bar.enable_steady_tick(Duration::from_millis(250));
             bar
-        }))
+        });
+        Self { bar, reported: None }
     }
 
-    pub fn line(&self, line: &str) {
-        match &self.0 {
-            Some(bar) if line.contains("warning:") => bar.println(line),
-            Some(bar) => bar.set_message(line.to_owned()),
-            None => note(format_args!("           | {line}")),
+    /// For output that matters only if the step fails. A log gets one line every ten seconds.
+    pub fn brief() -> Self {
+        let mut progress = Self::start();
+        progress.reported = (!is_verbose()).then(Instant::now);
+        progress
+    }
+
+    pub fn line(&mut self, line: &str) {
+        match (&self.bar, &mut self.reported) {
+            (Some(bar), None) if line.contains("warning:") => bar.println(line),
+            (Some(bar), _) => bar.set_message(line.to_owned()),
+            (None, Some(reported)) if reported.elapsed() < REPORT_EVERY => {}
+            (None, reported) => {
+                *reported = reported.map(|_| Instant::now());
+                quote(line);
+            }
+        }
+    }
+
+    /// A log gets all of `output` after all, since the file that holds it may not outlive the machine.
+    pub fn failed(&self, output: &str) {
+        if self.bar.is_none() && self.reported.is_some() {
+            output.lines().for_each(quote);
         }
     }
 }
 
+fn quote(line: &str) {
+    note(format_args!("           | {line}"));
+}
+
 impl Drop for Progress {
     fn drop(&mut self) {
-        if let Some(bar) = &self.0 {
+        if let Some(bar) = &self.bar {
             bar.finish_and_clear();
         }
     }
@@ -124,7 +166,7 @@ impl Transfer {
 
     pub fn advance(&mut self, bytes: u64) {
         self.bar.inc(bytes);
-        if self.bar.is_hidden() && self.reported.elapsed() >= Duration::from_secs(10) {
+        if self.bar.is_hidden() && self.reported.elapsed() >= REPORT_EVERY {
             self.reported = Instant::now();
             let total =
                 self.bar.length().map(|total| format!(" of {}", HumanBytes(total))).unwrap_or_default();

@@ -1,6 +1,6 @@
 //! System packages. This is the only place that runs sudo, and only under `--with-deps`.
 
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
@@ -67,7 +67,15 @@ pub fn install(packages: &[&str], options: &Options) -> Result<()> {
     let apt = |arguments: &[&str]| -> Result<bool> {
         let mut command = privileged("env", options)?;
         command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "-o", "DPkg::Lock::Timeout=300"]);
-        Ok(command.args(arguments).stdout(std::io::stderr()).status()?.success())
+        command.args(arguments).stdin(Stdio::inherit()).stderr(Stdio::inherit());
+        if ui::is_verbose() {
+            command.stdout(std::io::stderr());
+        }
+        let done = command.output()?;
+        if !done.status.success() {
+            String::from_utf8_lossy(&done.stdout).lines().for_each(ui::note);
+        }
+        Ok(done.status.success())
     };
     // One unreachable third-party source fails the update, and need not fail the install.
     if !apt(&["update"])? {

@@ -96,12 +96,12 @@ impl Log {
 
     /// Runs `command`, which the log introduces as `title`.
     pub fn run(&mut self, title: &str, command: Command) -> Result<Output> {
-        self.run_piped(title, command, None)
+        self.record(title, command, None, Some(ui::Progress::start()))
     }
 
-    /// Like [`Log::run`], where the command's stdout is data for the pipe.
-    pub fn run_piped(&mut self, title: &str, command: Command, data: Option<PipeWriter>) -> Result<Output> {
-        self.record(title, command, data, Some(ui::Progress::start()))
+    /// Like [`Log::run`], for output that matters only on failure. With `data`, stdout goes to that pipe.
+    pub fn run_briefly(&mut self, title: &str, command: Command, data: Option<PipeWriter>) -> Result<Output> {
+        self.record(title, command, data, Some(ui::Progress::brief()))
     }
 
     fn record(
@@ -109,14 +109,14 @@ impl Log {
         title: &str,
         command: Command,
         data: Option<PipeWriter>,
-        progress: Option<ui::Progress>,
+        mut progress: Option<ui::Progress>,
     ) -> Result<Output> {
         writeln!(self.file, "$ {}", super::secrets::redact(title, &self.secrets))?;
         let mut group = None;
         let mut text = String::new();
         let status = stream(command, data, |line| {
             let line = super::secrets::redact(line, &self.secrets);
-            if let Some(progress) = &progress {
+            if let Some(progress) = &mut progress {
                 group.get_or_insert_with(|| {
                     actions::Group::open(&super::secrets::redact(title, &self.secrets))
                 });
@@ -125,6 +125,7 @@ impl Log {
             text.extend([&line, "\n"]);
             Ok(self.file.write_all(format!("{line}\n").as_bytes())?)
         })?;
+        progress.iter().filter(|_| !status.success()).for_each(|progress| progress.failed(&text));
         Ok(Output { status, text })
     }
 
@@ -137,6 +138,12 @@ impl Log {
     /// Like [`Log::require`], where the output goes only to the file.
     pub fn require_quietly(&mut self, title: &str, command: Command) -> Result<String> {
         let output = self.record(title, command, None, None)?;
+        self.judge(title, output)
+    }
+
+    /// Like [`Log::require`], for output that matters only on failure.
+    pub fn require_briefly(&mut self, title: &str, command: Command) -> Result<String> {
+        let output = self.run_briefly(title, command, None)?;
         self.judge(title, output)
     }
 

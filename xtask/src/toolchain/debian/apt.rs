@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use percent_encoding::percent_decode_str;
 
-use super::KEYRING;
+use super::keyring;
 use crate::support::files::{self, slashed};
 use crate::support::process::{self, Log};
 
@@ -36,14 +36,15 @@ impl Apt {
             files::write(&folder.join(file.path().strip_prefix(root)?), fs_err::read(file.path())?)?;
         }
         fs_err::write(folder.join("status"), "")?;
+        fs_err::copy(keyring::current()?, folder.join("keyring.gpg"))?;
         let configuration = format!(
-            "Dir \"{text}\";\nDir::State::Status \"{text}/status\";\nDir::Etc::Trusted \"{KEYRING}\";\n\
+            "Dir \"{text}\";\nDir::State::Status \"{text}/status\";\nDir::Etc::Trusted \"{text}/keyring.gpg\";\n\
              Dir::Etc::TrustedParts \"/etc/apt/trusted.gpg.d\";\n\
              APT::Install-Recommends false;\nAPT::Sandbox::User root;\nAcquire::Languages none;\n"
         );
         fs_err::write(folder.join("apt.conf"), configuration)?;
         let apt = Self { folder };
-        log.require("apt-get update", apt.command(&["update", "--error-on=any"]))?;
+        log.require_quietly("apt-get update", apt.command(&["update", "--error-on=any"]))?;
         Ok(apt)
     }
 
@@ -67,13 +68,12 @@ impl Apt {
     }
 
     /// Downloads `packages`, which apt checks against the signed lists, and gives their folder.
-    pub fn download(&self, packages: &Versions, log: &mut Log) -> Result<PathBuf> {
+    pub fn download(&self, packages: &[String], log: &mut Log) -> Result<PathBuf> {
         let folder = files::fresh_folder(self.folder.join("debs"))?;
         if !packages.is_empty() {
             let mut command = self.command(&["download"]);
-            command.args(packages.iter().map(|(name, version)| format!("{name}={version}")));
-            command.current_dir(&folder);
-            log.require("apt-get download", command)?;
+            command.args(packages).current_dir(&folder);
+            log.require_briefly("apt-get download", command)?;
         }
         Ok(folder)
     }

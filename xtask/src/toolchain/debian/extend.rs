@@ -75,8 +75,8 @@ fn smaller_root(wanted: &Debian) -> Result<Option<PathBuf>> {
 
 fn extend(smaller: &Path, goal: &Versions, apt: &Apt, folder: &Path, log: &mut Log) -> Result<()> {
     let (root, present) = (folder.join("root"), apt::installed(smaller)?);
-    let mut missing = goal.clone();
-    missing.retain(|name, version| present.get(name) != Some(version));
+    let missing = goal.iter().filter(|(name, version)| present.get(*name) != Some(version));
+    let missing = Vec::from_iter(missing.map(|(name, version)| format!("{name}={version}")));
     let debs = std::thread::scope(|scope| {
         let copying = scope.spawn(|| copy(smaller, &root));
         let debs = apt.download(&missing, log);
@@ -109,7 +109,7 @@ fn extend(smaller: &Path, goal: &Versions, apt: &Apt, folder: &Path, log: &mut L
         .arg("/tmp/debs");
     command.args(["--chdir", "/", "sh", "-c", INSTALL, "sh"]);
     command.args(present.keys().filter(|name| !goal.contains_key(*name)).map(|name| format!("{name}-")));
-    log.require("installing the packages", command)?;
+    log.require_briefly("installing the packages", command)?;
     ensure!(apt::installed(&root)? == *goal, "it ended with other packages than a new root would have");
     drop_special_modes(&root)
 }

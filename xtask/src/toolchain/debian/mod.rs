@@ -3,10 +3,11 @@
 //! mmdebstrap writes a tar stream that hipwheel unpacks, so every file belongs to the caller, and the root
 //! gets its final name only when it is whole.
 
-#[cfg(target_os = "linux")]
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 mod apt;
 #[cfg(target_os = "linux")]
 mod extend;
+mod keyring;
 
 use std::collections::BTreeSet;
 use std::io::{BufReader, Read};
@@ -35,18 +36,19 @@ const ADD_EXPERIMENTAL: &str = r#"cd "$1/etc/apt" && mkdir -p preferences.d &&
 sed -i -E '/^deb .* (sid|unstable) /{p; s/ (sid|unstable) / experimental /}' sources.list &&
 printf '%s\n' 'Package: src:hip* src:roc* src:aqlprofile src:composable-kernel src:miopen src:rccl src:rpp' \
     'Pin: release a=experimental' 'Pin-Priority: 500' >preferences.d/rocm"#;
-const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 /// The root, mmdebstrap's own copy of it, and the packages.
 pub(super) const USUAL_SIZE: ByteSize = ByteSize::gb(7);
 /// Inside a finished root: the digest of its list of packages.
 const DIGEST_FILE: &str = ".hipwheel-digest";
 /// mmdebstrap can sit out a SIGTERM, so this kills it and removes its files, which may belong to a mapped user.
 /// They are in /var/tmp because that user may not enter a home folder, and apt cannot quote every path. In
-/// `unshare` mode its mounts are private, so none is left on the machine or reached by the removal.
+/// `unshare` mode its mounts are private, so none is left on the machine or reached by the removal. `$0` is the
+/// keyring, which is copied to where that user can read it.
 const SUPERVISOR: &str = r#"
 TMPDIR=$(mktemp -d /var/tmp/hipwheel.XXXXXXXX) && chmod 1777 "$TMPDIR" && export TMPDIR || exit
+install -m 644 "$0" "$TMPDIR/keyring.gpg"
 trap 'kill -s KILL -- "-$!" "$!"' TERM
-setsid mmdebstrap --mode=unshare "$@" &
+setsid mmdebstrap --mode=unshare --keyring="$TMPDIR/keyring.gpg" "$@" &
 wait "$!"
 status=$?
 exec >/dev/null 2>&1
@@ -132,7 +134,7 @@ fn all_packages(wanted: &Debian) -> Vec<&str> {
 pub fn missing_packages() -> Vec<&'static str> {
     [
         ("mmdebstrap", which::which("mmdebstrap").is_ok()),
-        ("debian-archive-keyring", Path::new(KEYRING).exists()),
+        (keyring::PACKAGE, Path::new(keyring::OF_HOST).exists()),
         ("uidmap", packages::is_root() || which::which("newuidmap").is_ok()),
     ]
     .into_iter()
@@ -164,23 +166,22 @@ fn recipe(wanted: &Debian) -> Vec<String> {
 
 /// Leaves the root in `folder/root`.
 fn bootstrap(wanted: &Debian, folder: &Path, log: &mut Log, options: &Options) -> Result<()> {
-    let mut command = mmdebstrap(options)?;
-    let mut arguments = recipe(wanted);
-    // Repair bundles a library with its licence. dpkg obeys the last rule that matches.
-    let options_end = arguments.iter().position(|it| it == "--").expect("the recipe has one");
-    arguments.insert(options_end, "--dpkgopt=path-include=/usr/share/doc/*/copyright".to_owned());
-    command.args(["--verbose", &format!("--keyring={KEYRING}")]).args(arguments);
-    let (tar, writer) = std::io::pipe()?;
     let root = folder.join("root");
-    let (made, unpacked) = std::thread::scope(|scope| {
-        let unpacking = scope.spawn(|| unpack(tar, &root));
-        let made = log.run_piped(&format!("mmdebstrap {}", wanted.suite), command, Some(writer));
-        (made, unpacking.join().expect("unpacking does not panic"))
-    });
-    let made = made?;
+    let (mut made, mut unpacked) = run_mmdebstrap(wanted, &root, log, options)?;
+    // Each renewal gets the keys of one more release.
+    for _ in keyring::SUITES {
+        let lacks_key = !made.status.success() && keyring::was_lacking(&made.text);
+        if !lacks_key || !keyring::renew(wanted.mirror.as_deref(), folder, log)? {
+            break;
+        }
+        files::remove(&root)?;
+        (made, unpacked) = run_mmdebstrap(wanted, &root, log, options)?;
+    }
     if !made.status.success() && unpacked.as_ref().err().is_none_or(|_| !root.exists()) {
-        let errors = made.text.lines().filter(|line| line.starts_with("E: ")).take(5);
-        bail!("mmdebstrap failed:\n    {}\nfull log: {}", join(errors, "\n    "), log.path().display());
+        let errors = join(made.text.lines().filter(|line| line.starts_with("E: ")).take(5), "\n    ");
+        let error = anyhow!("mmdebstrap failed:\n    {errors}\nfull log: {}", log.path().display());
+        let hint = "upgrade debian-archive-keyring, or put the mirror's key into /etc/apt/trusted.gpg.d";
+        bail!(if keyring::was_lacking(&made.text) { error.hint(hint) } else { error });
     }
     unpacked.context("cannot unpack the Debian root")?;
     ensure!(made.status.success(), "mmdebstrap failed\nfull log: {}", log.path().display());
@@ -191,6 +192,27 @@ fn bootstrap(wanted: &Debian, folder: &Path, log: &mut Log, options: &Options) -
         fs_err::write(root.join(name), "")?;
     }
     Ok(())
+}
+
+/// Gives its output, and whether its tar stream could be unpacked into `root`.
+fn run_mmdebstrap(
+    wanted: &Debian,
+    root: &Path,
+    log: &mut Log,
+    options: &Options,
+) -> Result<(process::Output, Result<()>)> {
+    let mut command = mmdebstrap(options)?;
+    let mut arguments = recipe(wanted);
+    // Repair bundles a library with its licence. dpkg obeys the last rule that matches.
+    let options_end = arguments.iter().position(|it| it == "--").expect("the recipe has one");
+    arguments.insert(options_end, "--dpkgopt=path-include=/usr/share/doc/*/copyright".to_owned());
+    command.arg("--verbose").args(arguments);
+    let (tar, writer) = std::io::pipe()?;
+    std::thread::scope(|scope| {
+        let unpacking = scope.spawn(|| unpack(tar, root));
+        let made = log.run_briefly(&format!("mmdebstrap {}", wanted.suite), command, Some(writer));
+        Ok((made?, unpacking.join().expect("unpacking does not panic")))
+    })
 }
 
 /// mmdebstrap, under [`SUPERVISOR`].
@@ -210,7 +232,7 @@ fn mmdebstrap(options: &Options) -> Result<Command> {
         ensure!(packages::privileged("true", options)?.status()?.success(), "sudo refused");
         command = packages::privileged("/bin/sh", options)?;
     }
-    command.args(["-c", SUPERVISOR, "mmdebstrap"]);
+    command.args(["-c", SUPERVISOR]).arg(keyring::current()?);
     Ok(command)
 }
 
