@@ -117,6 +117,8 @@ fn extend(smaller: &Path, goal: &Versions, apt: &Apt, folder: &Path, log: &mut L
 /// Files that a package put under /usr become hard links. dpkg replaces such a file and never writes into it.
 fn copy(from: &Path, to: &Path) -> Result<()> {
     let _not_removed_meanwhile = lock(from)?;
+    // The root may be a link to another disk, and a copy of that link would be the root itself.
+    let from = &fs_err::canonicalize(from)?;
     let mut packaged = HashSet::new();
     for entry in fs_err::read_dir(from.join("var/lib/dpkg/info"))? {
         let path = entry?.path();
