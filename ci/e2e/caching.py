@@ -3,7 +3,7 @@
 import json
 import shutil
 
-from support import BINARY, Project, sha256
+from support import BINARY, Project, debian, sha256
 
 # Compiled without HIP's headers, a pass takes a twentieth of the time.
 PRELUDE = """\
@@ -29,6 +29,9 @@ if(BACKEND STREQUAL "hip")
 endif()
 target_include_directories(tiny PRIVATE early late)
 """
+
+BITCODE = "/usr/lib/llvm-21/lib/clang/21/amdgcn/bitcode"
+CLANG_23 = ["clang-23", "clang-tools-23", "libclang-rt-23-dev", "lld-23", "llvm-23"]
 
 ARCHITECTURES = ["gfx1100", "gfx90a"]
 EVERY_UNIT = {"answer.cpp host", "scale.hip gfx1100", "scale.hip gfx90a", "scale.hip host"}
@@ -86,9 +89,7 @@ class Cached(Project):
         return build
 
     def rebuild(self, *arguments, **options):
-        """Builds as a new checkout would, without the seconds that a configure takes."""
-        for stale in self.path.glob(".hipwheel/targets/*/build/CMakeFiles/tiny.dir/*.o"):
-            stale.unlink()
+        """Builds although nothing has changed."""
         shutil.rmtree(self.path / "output", ignore_errors=True)
         return self.build(*arguments, **options)
 
@@ -97,6 +98,18 @@ class Cached(Project):
         self.save()
         command = [BINARY, "build", "--json", "--engine", "host", *arguments]
         return Build(root.run(command, cwd=self.path, env=self.variables(None)))
+
+    def use_new_driver(self):
+        """Debian's clang 23, which has no device libraries and cannot read HIP 6.4's headers."""
+        sid = debian("debian-sid")
+        self.target["debian"] = {**sid, "packages": [*sid["packages"], *CLANG_23]}
+        self.target["env"] = {"HIPCXX": "/usr/lib/llvm-23/bin/clang++", "HIP_DEVICE_LIB_PATH": BITCODE}
+        self.matrix["project"].setdefault("hip-flags", []).extend(["-nogpuinc", "-nogpulib"])
+
+    def run_commands(self, *commands):
+        """Has the build run these, from its own folder. `SRC` stands for the source folder."""
+        steps = "".join(f"\n  COMMAND {it}" for it in commands).replace("SRC", "${CMAKE_SOURCE_DIR}")
+        self.append("CMakeLists.txt", f"add_custom_target(commands ALL VERBATIM{steps})")
 
     def made(self, name):
         """A file in the build tree."""

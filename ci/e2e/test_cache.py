@@ -138,7 +138,7 @@ def test_a_host_compiler_replaced_by_one_with_an_old_date_misses(sid, tmp_path):
         os.utime(compiler, (1, 1))
         build = project.build_inside(sid, "--target", "cpu")
     assert build.reasons("compiled") == {"answer.cpp host": "the compiler changed"}
-    assert project.build_inside(sid, "--target", "cpu").summary["units"] == []
+    assert project.build_inside(sid, "--target", "cpu").reused == {"answer.cpp host"}
 
 
 def test_the_date_is_never_served_stale(tmp_path):
@@ -149,6 +149,67 @@ def test_the_date_is_never_served_stale(tmp_path):
         assert date in project.library("*.so").read_bytes()
     project.build("--target", "cpu")
     assert "uses the date" in project.rebuild("--target", "cpu").reasons("compiled")["answer.cpp host"]
+
+
+@pytest.mark.parametrize("compiler", ["g++", "/usr/bin/hipcc -x c++"])
+def test_inputs_that_no_include_names_are_never_served_stale(tmp_path, compiler):
+    sources = {
+        "flag": ("const char* date = STAMP;", "-DSTAMP=__DATE__"),
+        "pasted": ("#define GLUE(a, b) a##b\nconst char* date = GLUE(__DA, TE__);", ""),
+        "incbin": ('asm(".data; .incbin \\"/hipwheel/src/value.s\\"");', ""),
+        "include": ('asm(".include \\"/hipwheel/src/value.s\\"");', ""),
+        "macro": ('asm(".data; " READ " \\"/hipwheel/src/value.s\\"");', '[[-DREAD=".incbin"]]'),
+        "forced": ("const char* text = VALUE;", "-MMD -isystem SRC/late -imacros value.h"),
+    }
+    project = Cached(tmp_path / "project")
+    for name, (text, _) in sources.items():
+        project.write(f"{name}.cpp", text)
+    project.run_commands(*(f"{compiler} {it[1]} -c SRC/{name}.cpp" for name, it in sources.items()))
+    for day in (2, 3):
+        project.write("value.s", f'.data\n.ascii "Jan  {day} 1970"\n')
+        project.write("late/value.h", f'#define VALUE "Jan  {day} 1970"\n')
+        build = project.build(env={"SOURCE_DATE_EPOCH": (day - 1) * 86400})
+        for name in sources:
+            assert f"Jan  {day} 1970".encode() in project.made(f"{name}.o").read_bytes(), name
+    assert "warning: incbin.cpp is not cached: incbin.cpp uses .incbin" in build.stderr
+
+
+def test_an_object_that_holds_its_own_name_or_a_precompiled_header_serves_no_other(tmp_path):
+    project = Cached(tmp_path / "project")
+    project.write("user.cpp", '#include "h.h"\nconst char* text = VALUE;')
+    project.run_commands(
+        *(f"g++ -fprofile-generate -c SRC/answer.cpp -o {name}.o" for name in ("one", "two")),
+        "g++ -x c++-header SRC/value.h -o h.h.gch",
+        "g++ -I. -c SRC/user.cpp",
+    )
+    for value in ("first", "second"):
+        project.write("value.h", f'#define VALUE "{value}"\n')
+        project.build("--target", "cpu")
+        assert value.encode() in project.made("user.o").read_bytes()
+    assert b"two.gcda" in project.made("two.o").read_bytes()
+
+
+def test_a_secret_is_neither_shown_nor_kept(tmp_path):
+    project = Cached(tmp_path / "project")
+    project.matrix["project"]["pass-env"] = ["WORD", "INDEX"]
+    project.write("warns.cpp", "#pragma message WORD")
+    project.write("holds.cpp", "const char* word = WORD;")
+    project.run_commands(
+        r"g++ -DWORD=\"$ENV{WORD}\" -c SRC/warns.cpp SRC/holds.cpp",
+        "g++ -DINDEX=$ENV{INDEX} -fdump-tree-original=$ENV{WORD} -c SRC/answer.cpp",
+    )
+    for number in (1, 2):
+        env = {"WORD": f"hunter{number}hunter", "INDEX": f"https://me:hunter{number}@example.invalid"}
+        build = project.build("--target", "cpu", "--explain", "--timings", env=env)
+    assert build.reasons("compiled")["warns.cpp host"] == 'the flags changed: a new value in -DWORD="***"'
+    assert "holds.cpp is not cached: it holds the value of a `pass-env` variable" in build.stderr
+
+    kept = [run(["zstd", "-dcf", path], errors="replace").stdout for path in project.cache.glob("v1/*/*")]
+    state = project.path / ".hipwheel"
+    written = [state / "timings.json", *state.glob("logs/*"), *project.output.glob("*.json")]
+    assert any("warns.cpp" in text for text in kept)
+    for text in [build.stderr, json.dumps(build.target), *kept, *(path.read_text() for path in written)]:
+        assert "hunter" not in text
 
 
 def test_a_new_date_alone_is_no_miss(warm):

@@ -1,10 +1,11 @@
 """Every way to call a compiler reaches the launcher, and gets the plan's GPUs, flags and paths."""
 
+import itertools
 import re
 
 import pytest
 from caching import Cached
-from support import debian
+from support import debian, executable
 
 # Fails unless the flag came. LLVM's own options fail when they come twice.
 NEEDS_FLAG = "#ifndef FROM_MATRIX\n#error the flags of the matrix are missing\n#endif"
@@ -51,3 +52,77 @@ def test_hipcc_as_the_cpp_compiler_on_the_host_in_an_awkward_folder(sid, tmp_pat
     assert b"/hipwheel/src/answer.cpp" in library
     assert b"a $b" not in library
     assert gpus_in(project.made("answer.cpp.o")) == {"gfx1100", "gfx90a"}
+
+
+def test_every_form_of_command_is_split_and_cached_with_the_bytes_of_a_plain_build(tmp_path):
+    project = Cached(tmp_path / "project")
+    hipcc = "hipcc -fPIC -Werror -nogpuinc -I SRC/late"
+    project.run_commands(
+        f"{hipcc} -c -c SRC/scale.hip -o twice.o",
+        f"{hipcc} -MMD -MP -MT goal -MF listed.d -c SRC/scale.hip -o listed.o",
+        f"{hipcc} -shared SRC/scale.hip SRC/answer.cpp -lm -o linked.bin",
+        f"{hipcc} --genco SRC/scale.hip -o device.bin",
+        "c++ -fPIC -shared SRC/answer.cpp -o host.bin",
+    )
+    results = []
+    for mode in (["--plain"], [], []):
+        build = project.rebuild(*mode)
+        names = ["twice.o", "listed.o", "linked.bin", "device.bin", "host.bin"]
+        results.append([project.made(name).read_bytes() for name in names])
+    assert results[0] == results[1] == results[2]
+    assert (build.compiled, build.summary["warnings"]) == (set(), [])
+    assert [unit["architecture"] for unit in build.summary["units"]].count("gfx1100") == 6
+    assert gpus_in(project.made("linked.bin")) == {"gfx1100", "gfx90a"}
+    listed = project.made("listed.d").read_text()
+    assert listed.startswith("goal:")
+    assert "/hipwheel/src/rdna.h:\n" in listed
+
+
+def test_device_code_is_compiled_once_for_all_pythons_unless_it_reads_their_headers(tmp_path):
+    project = Cached(tmp_path / "project")
+    project.append("scale.hip", "#ifdef NEVER\n#include <Python.h>\n#endif")
+    project.write("reads.hip", "#include <Python.h>\n__attribute__((device)) int minor = MINOR;")
+    project.write("asks.hip", "#ifdef Py_LIMITED_API\n__attribute__((device)) int limited;\n#endif")
+    start, builds = (project.path / "CMakeLists.txt").read_text(), []
+    for minor, random, macro in [(10, "tmpa1b2c3d4", ""), (13, "tmp_x9y8z7w", "-DPy_LIMITED_API=0x030C0000")]:
+        folder = f"{random}/temp.linux-x86_64-cpython-3{minor}"
+        project.write(f"python3.{minor}/Python.h", f"#define MINOR {minor}")
+        project.write("CMakeLists.txt", f"{start}file(MAKE_DIRECTORY ${{CMAKE_BINARY_DIR}}/{folder})\n")
+        flags = f"-g -nogpuinc {macro} -I SRC/late -I SRC/python3.{minor} -I ${{CMAKE_BINARY_DIR}}/{random}"
+        project.run_commands(
+            f"cmake -E chdir {folder} hipcc {flags} -c SRC/scale.hip SRC/reads.hip SRC/asks.hip"
+        )
+        builds.append(project.build("--arch", "gfx90a"))
+    assert {unit.split()[0] for unit in builds[1].compiled} == {"reads.hip", "asks.hip"}
+    cached = project.made("scale.o").read_bytes()
+    project.build("--arch", "gfx90a", "--plain")
+    assert project.made("scale.o").read_bytes() == cached
+
+
+NESTED = """\
+include(ExternalProject)
+ExternalProject_Add(inner SOURCE_DIR ${CMAKE_SOURCE_DIR}/inner INSTALL_COMMAND ""
+  BUILD_COMMAND cmake --build . -j 8)
+add_custom_target(made ALL COMMAND make -j8 -f ${CMAKE_SOURCE_DIR}/inner/Makefile)
+"""
+
+
+def test_jobs_bounds_the_compiles_and_links_of_nested_builds(tmp_path):
+    project = Cached(tmp_path / "project")
+    mark = 'case "$*" in *-###*) ;; *part*) echo {} >>/hipwheel/build/running; sleep 0.1 ;; esac'
+    executable(project.path / "tools/c++", f'{mark.format(1)}\n/usr/bin/g++ "$@" || exit\n{mark.format(-1)}')
+    project.matrix["targets"][1]["env"] = {"PATH": "/hipwheel/src/tools:/usr/bin"}
+    project.write("inner/part.cpp", "int part;")
+    project.write(
+        "inner/CMakeLists.txt",
+        "cmake_minimum_required(VERSION 3.21)\nproject(inner CXX)\n"
+        "foreach(n 1 2 3 4)\n  add_library(part${n} SHARED part.cpp)\nendforeach()\n",
+    )
+    rule = "part%.bin:\n\tc++ -shared -fPIC /hipwheel/src/inner/part.cpp -o $@\n"
+    project.write("inner/Makefile", f"all: part1.bin part2.bin part3.bin part4.bin\n{rule}")
+    project.append("CMakeLists.txt", NESTED)
+    project.matrix["project"]["libraries"] = {"cpu": ["libtiny_cpu.so"]}
+    project.build("--target", "cpu", "--jobs", 2)
+    steps = [int(step) for step in project.made("running").read_text().split()]
+    assert steps.count(1) == 16
+    assert max(itertools.accumulate(steps)) <= 2

@@ -87,25 +87,68 @@ def test_jobs_bounds_the_pool_and_the_trace_shows_it(tmp_path):
         assert re.search(r"Slowest .*scale\.hip [\d.]+ s", build.stderr)
 
 
-def test_relocatable_device_code_runs_unsplit_and_the_summary_says_why(tmp_path):
+@pytest.mark.parametrize(
+    ("new_driver", "flags"),
+    [
+        (False, ["-fgpu-rdc"]),
+        pytest.param(True, [], marks=pytest.mark.full),
+        pytest.param(True, ["--offload-compress", "-g"], marks=pytest.mark.full),
+        pytest.param(True, ["-fgpu-rdc"], marks=pytest.mark.full),
+    ],
+)
+def test_relocatable_code_and_the_new_driver_compile_only_an_added_gpu(tmp_path, new_driver, flags):
     project = Cached(tmp_path / "project")
-    project.matrix["project"]["hip-flags"] = ["-fgpu-rdc"]
-    build = project.build("--arch", "gfx90a")
-    reason = "`-fgpu-rdc` leaves the device code to the link step"
-    assert build.reasons("unsplit") == {"scale.hip host": reason}
-    assert f"Unsplit scale.hip: {reason}" in build.stderr
+    project.matrix["project"]["hip-flags"] = list(flags)
+    if new_driver:
+        project.use_new_driver()
+    first = project.build("--with-deps")
+    assert (set(first.reasons("compiled")), first.summary["warnings"]) == (EVERY_UNIT, [])
+    more = ["--arch", "gfx90a,gfx1030,gfx1100,gfx942:xnack-"]
+    added = project.build(*more)
+    assert added.compiled == {"scale.hip gfx1030", "scale.hip gfx942:xnack-", "scale.hip host"}
+    made = project.made("scale.hip.o").read_bytes()
+    assert project.build("--plain", *more).digests == added.digests
+    assert project.made("scale.hip.o").read_bytes() == made
 
 
-def test_a_compiler_that_fails_the_probe_runs_unsplit(tmp_path):
+@pytest.mark.parametrize("new_driver", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_an_error_for_some_gpus_names_them_once(tmp_path, new_driver):
+    project = Cached(tmp_path / "project")
+    if new_driver:
+        project.use_new_driver()
+    project.append("scale.hip", "#ifdef __GFX9__\n#error no such instruction\n#endif")
+    failed = project("build", "--with-deps", "--jobs", 1, "--arch", "gfx90a,gfx942,gfx1100", code=1)
+    error = "error: no such instruction (only for gfx90a, gfx942)"
+    assert f"{project.path}/scale.hip:11:2: {error}" in failed.stderr
+    assert (project.path / ".hipwheel/logs/hip.log").read_text().count("error: no such instruction") == 1
+
+
+def test_what_is_neither_split_nor_cached_is_a_warning_and_in_the_job_summary(tmp_path):
+    project, page = Cached(tmp_path / "project"), tmp_path / "summary.md"
+    project.append("CMakeLists.txt", "set_property(SOURCE scale.hip PROPERTY COMPILE_OPTIONS -save-temps)")
+    cause = "`-save-temps` writes files beside the object"
+    build = project.build("--arch", "gfx90a", env={"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": page})
+    assert build.reasons("unsplit") == {"scale.hip host": cause}
+    assert f"::warning::scale.hip is not split by GPU and not cached: {cause}" in build.stderr
+    assert "writes files beside the object" in page.read_text()
+    shard = project("build", "--shard", "1/2").stderr
+    assert f"warning: scale.hip is not shared by the shards, but left to the last job: {cause}" in shard
+
+
+def test_a_compiler_that_fails_the_probe_is_cached_as_a_whole(tmp_path):
     project = Cached(tmp_path / "project")
     stamp = 'for word; do [ "$last" = -o ] && [ -f "$word" ] && printf vendor >>"$word"; last=$word; done'
     project.wrap_clang(after=stamp)
-    build = project.build("--arch", "gfx90a")
-    assert build.reasons("unsplit") == {
-        "scale.hip host": "the compiler failed the probe: a small file gives other bytes when it is split"
-    }
-    (made,) = project.path.glob(".hipwheel/targets/hip/build/**/scale.hip.o")
-    assert made.read_bytes().endswith(b"vendor")
+    cause = "the compiler failed the probe: a small file gives other bytes when it is split"
+    build = project.build()
+    assert build.reasons("unsplit") == {"scale.hip host": cause}
+    again = project.rebuild()
+    assert (again.compiled, again.digests) == (set(), build.digests)
+    assert f"warning: scale.hip is not split by GPU: {cause}" in again.stderr
+    assert project.made("scale.hip.o").read_bytes().endswith(b"vendor")
+
+    project.write("rdna.h", "#define BIAS 5\n")
+    assert project.build().digests != build.digests
 
 
 @pytest.mark.parametrize("engine", ["bwrap", "docker", pytest.param("podman", marks=pytest.mark.full)])

@@ -20,6 +20,7 @@ impl CMake<'_> {
                 shell_words::split(command).ok().filter(|words| words.iter().any(|it| it == LAUNCH))?;
             let is_hip =
                 words.windows(2).any(|it| it == ["-x", "hip"] || it[0].starts_with("--offload-arch="));
+            let is_hip = is_hip && words.iter().any(|it| it == "-c");
             words.windows(2).rfind(|pair| is_hip && pair[0] == "-o").map(|pair| pair[1].clone())
         };
         Ok(commands.lines().filter_map(object).collect())

@@ -8,15 +8,15 @@ use super::wiring::{self, Wired, Wiring};
 use super::{Options, Shard, Summary};
 use crate::engine::{Environment, Mount};
 use crate::plan::Target;
-use crate::support::ui;
 
 pub struct Session {
     jobs: usize,
+    plain: bool,
 }
 
 impl Session {
     pub fn start(options: &Options, _offline: bool) -> Result<Self> {
-        Ok(Self { jobs: options.jobs() })
+        Ok(Self { jobs: options.jobs(), plain: options.plain })
     }
 
     pub fn mounts(&self, _folder: &Path) -> Result<Vec<Mount>> {
@@ -39,12 +39,13 @@ impl Session {
     pub fn run<T>(
         &self,
         _package: &str,
-        _target: &Target,
+        target: &Target,
         _build: &Path,
         _shard: Option<Shard>,
         ninja: impl FnOnce(usize) -> T,
     ) -> (T, Summary) {
-        ui::status("Unsplit", "every file: only builds on Linux are split and cached");
-        (ninja(self.jobs), Summary::default())
+        let is_missed = !self.plain && target.gpus().next().is_some();
+        let summary = is_missed.then(|| Summary::bypassed("only builds on Linux are"));
+        (ninja(self.jobs), summary.unwrap_or_default())
     }
 }

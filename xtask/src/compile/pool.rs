@@ -27,8 +27,8 @@ struct State {
     free: Vec<usize>,
     /// By order of arrival.
     waiting: BTreeMap<u64, Option<UnitId>>,
-    /// The slot for each who has stopped waiting, or none for one who was turned away.
-    granted: HashMap<u64, Option<usize>>,
+    /// The slot for each who has stopped waiting.
+    granted: HashMap<u64, usize>,
     arrivals: u64,
     times: HashMap<UnitId, Duration>,
     /// The longest pass of each object, which stands in for its passes that have never run.
@@ -55,7 +55,7 @@ impl State {
             let Some((_, Reverse(ticket))) = self.waiting.iter().map(rank).max() else { return };
             self.free.pop();
             self.waiting.remove(&ticket);
-            self.granted.insert(ticket, Some(number));
+            self.granted.insert(ticket, number);
         }
     }
 }
@@ -82,19 +82,8 @@ impl Pool {
         state.grant();
         let mut state =
             self.changed.wait_while(state, |it| !it.closed && !it.granted.contains_key(&ticket)).unwrap();
-        let number = state.granted.remove(&ticket).flatten().filter(|_| !state.closed)?;
+        let number = state.granted.remove(&ticket).filter(|_| !state.closed)?;
         Some(Slot { pool: self, number })
-    }
-
-    /// Turns away the waiting passes of one object.
-    pub fn abandon(&self, object: &str) {
-        let State { waiting, granted, .. } = &mut *self.state.lock().unwrap();
-        waiting.retain(|ticket, unit| {
-            let stays = unit.as_ref().is_none_or(|unit| unit.object != object);
-            granted.extend((!stays).then_some((*ticket, None)));
-            stays
-        });
-        self.changed.notify_all();
     }
 
     pub fn close(&self) {

@@ -47,9 +47,7 @@ pub enum Request {
     Acquire(Option<UnitId>),
     /// `Option<u64>`: the milliseconds that the slot was held, if one was.
     Release,
-    /// `()`. A pass over this object has failed, so its other passes get no slot.
-    Abandon(String),
-    /// `()`. The object is the payload.
+    /// `Option<String>`: why it may not be kept, if it may not. The object is the payload.
     Insert { key: Name, variant: Variant },
     /// `()`
     Report(Report),
@@ -91,6 +89,10 @@ pub struct Report {
     pub flags: Vec<String>,
     /// The files of the cache that hold the result.
     pub entries: Vec<Name>,
+    /// Why a file with device code was compiled in one piece, unless `--plain` asked for that.
+    pub not_split: Option<String>,
+    /// Likewise, why the result was not kept.
+    pub not_cached: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -104,6 +106,10 @@ pub enum Outcome {
         reason: Option<String>,
     },
     Unsplit {
+        reason: String,
+    },
+    /// A shard did not compile it, as it cannot be split.
+    Left {
         reason: String,
     },
 }

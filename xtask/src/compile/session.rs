@@ -16,10 +16,10 @@ use super::{LAUNCH, Options, Shard, Summary};
 use crate::engine::{Environment, INSIDE, Mount};
 use crate::plan::Target;
 use crate::rocm::Backend;
-use crate::support::{files, ui};
+use crate::support::files;
 
 /// Ninja is allowed this many commands for each job, and the pool holds them back. Only among files that Ninja
-/// has started can the longest go first. The price is that links and custom commands may overlap as much.
+/// has started can the longest go first. Links wait in the pool too, but custom commands do not.
 const COMMANDS_PER_JOB: usize = 4;
 
 /// Lasts for all the targets of a run.
@@ -116,16 +116,13 @@ impl Session {
         let name = format!("{package} {}", target.name);
         let server = match Server::bind(build, &name, self.jobs, self.cache.as_ref(), share) {
             Ok(server) => server,
-            Err(error) => {
-                ui::warn(format_args!("{error:#}; compiling each file in one piece, with no cache"));
-                return (ninja(self.jobs), Summary::default());
-            }
+            Err(error) => return (ninja(self.jobs), Summary::bypassed(format_args!("{error:#}"))),
         };
         // nvcc does not go through the pool, and nothing is gained by queueing what is not split.
         let queues = self.cache.is_some() && target.backend == Backend::Hip;
         let commands = self.jobs.saturating_mul(if queues { COMMANDS_PER_JOB } else { 1 });
-        let (result, units) = server.during(|| ninja(commands));
+        let (result, summary) = server.during(|| ninja(commands));
         self.cache.iter().for_each(Cache::settle);
-        (result, Summary::of(units))
+        (result, summary)
     }
 }

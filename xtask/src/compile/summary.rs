@@ -1,6 +1,6 @@
 //! What one build compiled and reused, as plain data.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -10,6 +10,7 @@ use crate::support::text::join;
 use crate::support::ui;
 
 const SLOWEST: usize = 3;
+const FILES_NAMED: usize = 3;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Summary {
@@ -27,6 +28,9 @@ pub struct Summary {
     pub seconds_saved: f64,
     pub slowest: Vec<FileTime>,
     pub units: Vec<Unit>,
+    /// What was not split, cached or shared, and why.
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -45,6 +49,10 @@ pub struct Unit {
     pub seconds: f64,
     /// Why it missed, or was not split.
     pub reason: Option<String>,
+    /// Why a file with device code is one unit, unless `--plain` asked for that.
+    pub not_split: Option<String>,
+    /// Likewise, why the result was not kept.
+    pub not_cached: Option<String>,
     #[serde(skip)]
     pub span: Option<Span>,
     #[serde(skip)]
@@ -57,7 +65,7 @@ pub enum Outcome {
     Compiled,
     Reused,
     Downloaded,
-    /// Handed to the compiler as it came, and not cached.
+    /// Compiled in one piece although it has device code, or handed to the compiler as it came.
     Unsplit,
 }
 
@@ -77,7 +85,8 @@ impl Unit {
 }
 
 impl Summary {
-    pub fn of(mut units: Vec<Unit>) -> Self {
+    /// `left` are the files that a shard left to the last job, each with the reason.
+    pub fn of(mut units: Vec<Unit>, left: &[(String, String)]) -> Self {
         units.sort_by(|a, b| (&a.file, a.pass()).cmp(&(&b.file, b.pass())));
         let (ran, reused): (Vec<&Unit>, Vec<&Unit>) =
             units.iter().partition(|unit| matches!(unit.outcome, Outcome::Compiled | Outcome::Unsplit));
@@ -97,17 +106,14 @@ impl Summary {
             seconds_compiling: total(&ran),
             seconds_saved: total(&reused),
             slowest,
+            warnings: warnings(&units, left),
             units,
         }
     }
 
-    /// The files that were not split, by reason.
-    pub fn unsplit(&self) -> BTreeMap<&str, Vec<&str>> {
-        let mut files = BTreeMap::<_, Vec<_>>::new();
-        for unit in self.units.iter().filter(|unit| unit.outcome == Outcome::Unsplit) {
-            files.entry(unit.reason.as_deref().unwrap_or_default()).or_default().push(unit.file.as_str());
-        }
-        files
+    /// For a build that never reached the launcher's server.
+    pub fn bypassed(why: impl std::fmt::Display) -> Self {
+        Self { warnings: vec![format!("no file was split by GPU or cached: {why}")], ..Self::default() }
     }
 
     pub fn print(&self, explain: bool) {
@@ -119,12 +125,7 @@ impl Summary {
                 ui::status("Missed", format_args!("{file} ({passes}): {reason}"));
             }
         }
-        for (reason, files) in self.unsplit() {
-            let shown = if explain { files.len() } else { files.len().min(SLOWEST) };
-            let more = (shown < files.len()).then(|| format!(" and {} more", files.len() - shown));
-            let files = join(&files[..shown], ", ") + &more.unwrap_or_default();
-            ui::status("Unsplit", format_args!("{files}: {reason}"));
-        }
+        self.warnings.iter().for_each(ui::warn);
         let remote = (self.downloaded > 0).then(|| format!(" ({} from the remote cache)", self.downloaded));
         ui::status(
             "Units",
@@ -142,4 +143,35 @@ impl Summary {
             ui::status("Slowest", join(times, ", "));
         }
     }
+}
+
+/// One for each cause, with the first few of its files.
+fn warnings(units: &[Unit], left: &[(String, String)]) -> Vec<String> {
+    let mut causes = BTreeMap::<(&str, &str), BTreeSet<&str>>::new();
+    for Unit { file, not_split, not_cached, .. } in units {
+        let found = match (not_split.as_deref(), not_cached.as_deref()) {
+            (Some(first), Some(second)) if first == second => {
+                [Some(("not split by GPU and not cached", first)), None]
+            }
+            (first, second) => {
+                [first.map(|it| ("not split by GPU", it)), second.map(|it| ("not cached", it))]
+            }
+        };
+        for cause in found.into_iter().flatten() {
+            causes.entry(cause).or_default().insert(file);
+        }
+    }
+    for (file, why) in left {
+        causes.entry(("not shared by the shards, but left to the last job", why)).or_default().insert(file);
+    }
+    let warning = |((what, why), files): ((&str, &str), BTreeSet<&str>)| {
+        let more = (files.len() > FILES_NAMED).then(|| format!(" and {} more", files.len() - FILES_NAMED));
+        let verb = if files.len() == 1 { "is" } else { "are" };
+        format!(
+            "{}{} {verb} {what}: {why}",
+            join(files.iter().take(FILES_NAMED), ", "),
+            more.unwrap_or_default()
+        )
+    };
+    causes.into_iter().map(warning).collect()
 }

@@ -112,7 +112,13 @@ pub fn built(built: &[Built]) {
             [std::slice::from_ref(target), &counts, &times].concat()
         });
         let columns = ["target", "cache hits", "of them remote", "compiled", "compile time", "time saved"];
-        heading("Build") + &table(&columns, cache) + &contents(&inventory)
+        let warnings = built
+            .iter()
+            .flat_map(|it| it.compile.warnings.iter().map(|text| [it.build.clone(), text.clone()]));
+        heading("Build")
+            + &table(&columns, cache)
+            + &table(&["target", "warning"], warnings)
+            + &contents(&inventory)
     });
 }
 

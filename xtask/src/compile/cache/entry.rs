@@ -16,8 +16,8 @@ use crate::support::files::sha256;
 
 /// Changes whenever the encoding or the meaning of a key does.
 pub const FORMAT: u32 = 1;
-/// How many states of its headers one unit remembers.
-const VARIANTS: usize = 8;
+/// How many states of its headers one unit remembers. Each Python's headers are one.
+const VARIANTS: usize = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -93,6 +93,9 @@ pub struct Inputs {
     pub nearby: BTreeSet<String>,
     /// `SOURCE_DATE_EPOCH`, where a file uses the date.
     pub epoch: Option<String>,
+    /// The macros that differ between Pythons, where a file mentions one.
+    #[serde(default)]
+    pub python_macros: Option<Vec<String>>,
 }
 
 /// One result of a unit, good for as long as its inputs hold.

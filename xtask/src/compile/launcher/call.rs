@@ -1,37 +1,17 @@
 //! One compiler command, as the build system gave it.
 
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 use std::process::Command;
 
-use super::line::Line;
+use anyhow::{Result, ensure};
+
+use super::line::{Goal, Line};
 use super::roots::Roots;
+use super::varying;
 use crate::compile::pool::UnitId;
+use crate::compile::protocol::{Outcome, Report};
 use crate::engine::INSIDE;
 use crate::support::files::fingerprint;
-
-const SIDE_FILES: &str = "writes files beside the object";
-const HIDDEN_INPUTS: &str = "reads files that the compiler does not report";
-
-/// Flags, by their start, under which one object is not the whole result or its inputs are not all known.
-/// They are looked for in the command, and again in the steps that the driver makes of it.
-const OBSTACLES: [(&str, &str); 5] = [
-    ("-fgpu-rdc -fcuda-rdc", "leaves the device code to the link step"),
-    ("--offload-new-driver", "is a driver mode that hipwheel cannot split"),
-    (
-        "-save-temps --save-temps -save-stats -gsplit-dwarf -split-dwarf --coverage -coverage -ftest-coverage \
-         -fprofile-arcs -fstack-usage -fcallgraph-info -ftime-trace -fsave-optimization-record -opt-record-file \
-         -fdump- -fopt-info -aux-info -MJ -serialize-diagnostic --serialize-diagnostics -header-include-file \
-         -fdiagnostics-format=sarif-file -fdiagnostics-format=json-file -fproc-stat-report -Wa,-a",
-        SIDE_FILES,
-    ),
-    (
-        "-include-pch -emit-pch -Winvalid-pch -fmodules -fmodule-file -fmodule-output -fmodule-mapper \
-         -fprebuilt-module-path -fprofile-use -fauto-profile -fbranch-probabilities -ivfsoverlay -vfsoverlay \
-         -iwithprefix -iwithsysroot -MMD -Wp,-M",
-        HIDDEN_INPUTS,
-    ),
-    ("-fuse-cuid=random", "gives another object each time"),
-];
 
 pub struct Call {
     pub compiler: String,
@@ -40,17 +20,21 @@ pub struct Call {
     pub is_hip: bool,
     pub folder: String,
     pub roots: Roots,
-    object: String,
+    /// The object's name in any checkout and for any Python.
+    pub object: String,
+    line: Line,
     file: String,
 }
 
 impl Call {
-    pub fn new(compiler: String, mut arguments: Vec<String>, folder: String, roots: &Roots) -> Self {
-        let line = Line::parse(arguments.clone());
-        let path =
-            |name: Option<&str>| roots.fixed(&Path::new(&folder).join(name.unwrap_or("?")).to_string_lossy());
-        let (object, source) = (path(line.value("-o")), path(line.sources().next().map(|it| it.name())));
+    pub fn new(compiler: String, line: Line, folder: String, roots: &Roots) -> Self {
+        let path = |name: Option<&str>| {
+            tidy(&roots.fixed(&Path::new(&folder).join(name.unwrap_or("?")).to_string_lossy()))
+        };
+        let object = varying::steady(&path(line.value("-o")));
+        let source = path(line.sources().next().map(|it| it.name()));
         let is_hip = line.compiles_hip() && line.sources().count() == 1;
+        let mut arguments = line.words();
         // The driver's own id hashes the checkout's path and the architecture list. Host and device code must
         // agree on it, and it must differ between objects: the object's name is enough for that.
         if is_hip && !arguments.iter().any(|it| it.starts_with("-cuid=") || it.starts_with("-fuse-cuid=")) {
@@ -59,7 +43,16 @@ impl Call {
             arguments.splice(0..0, quiet.map(String::from));
         }
         let file = source.strip_prefix(&format!("{INSIDE}/src/")).unwrap_or(&source).to_owned();
-        Self { roots: roots.as_mapped_by(&arguments), compiler, arguments, is_hip, folder, object, file }
+        Self {
+            roots: roots.as_mapped_by(&arguments),
+            compiler,
+            arguments,
+            is_hip,
+            folder,
+            object,
+            line,
+            file,
+        }
     }
 
     pub fn command(&self) -> Command {
@@ -68,8 +61,34 @@ impl Call {
         command
     }
 
-    pub fn value(&self, flag: &str) -> Option<&str> {
-        value(&self.arguments, flag)
+    pub fn source(&self) -> &str {
+        self.line.sources().next().map_or("", |it| it.name())
+    }
+
+    pub fn output(&self) -> Option<&str> {
+        self.line.value("-o")
+    }
+
+    /// Only a compile of one file into one file can be cached.
+    pub fn check_form(&self) -> Result<()> {
+        let is_file = |name: &str| name != "-" && !name.starts_with("/dev/");
+        ensure!(self.line.goal() == Goal::Object, "the command compiles and links at once");
+        ensure!(
+            self.line.sources().count() == 1 && is_file(self.source()) && self.output().is_some_and(is_file),
+            "the command does not compile one file into one file"
+        );
+        Ok(())
+    }
+
+    /// Where the build system looks for the list of what was read, if it asks for one.
+    pub fn depfile(&self) -> Option<PathBuf> {
+        let beside = || Some(Path::new(self.output()?).with_extension("d"));
+        let is_asked = self.line.has("-MD") || self.line.has("-MMD");
+        is_asked.then(|| self.line.value("-MF").map(Into::into).or_else(beside))?
+    }
+
+    pub fn line(&self) -> &Line {
+        &self.line
     }
 
     pub fn unit(&self, architecture: Option<&str>) -> UnitId {
@@ -80,10 +99,29 @@ impl Call {
         }
     }
 
-    /// The arguments that a person would compare between two builds.
-    pub fn flags(&self) -> Vec<String> {
-        self.roots.fixed_arguments(self.arguments.iter().filter(|it| !names_gpus(it)))
+    pub fn report(&self, architecture: Option<&str>, outcome: Outcome) -> Report {
+        Report {
+            unit: self.unit(architecture),
+            outcome,
+            key: None,
+            flags: self.roots.fixed_arguments(self.arguments.iter().filter(|it| !names_gpus(it))),
+            entries: Vec::new(),
+            not_split: None,
+            not_cached: None,
+        }
     }
+}
+
+/// A name without `.` and `..`. It only labels a file, so links do not matter.
+fn tidy(path: &str) -> String {
+    let mut tidied = PathBuf::new();
+    for part in Path::new(path).components() {
+        match part {
+            Component::ParentDir => drop(tidied.pop()),
+            _ => tidied.push(part),
+        }
+    }
+    tidied.display().to_string()
 }
 
 fn names_gpus(argument: &str) -> bool {
@@ -92,26 +130,12 @@ fn names_gpus(argument: &str) -> bool {
         .any(|it| argument.starts_with(it))
 }
 
-/// What follows the last `flag`.
-pub fn value<'a>(arguments: &'a [String], flag: &str) -> Option<&'a str> {
-    arguments.windows(2).rfind(|pair| pair[0] == flag).map(|pair| pair[1].as_str())
-}
-
-/// Why these arguments must reach the compiler as they are.
-pub fn obstacle<'a>(arguments: impl IntoIterator<Item = &'a String>) -> Option<String> {
-    arguments.into_iter().find_map(|argument| {
-        let applies = |flags: &str| flags.split_whitespace().any(|flag| argument.starts_with(flag));
-        let (_, why) = OBSTACLES.iter().find(|(flags, _)| applies(flags))?;
-        Some(format!("`{argument}` {why}"))
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn call(root: &str, line: &str) -> Call {
-        let arguments = line.replace("ROOT", root).split(' ').map(String::from).collect();
+        let arguments = Line::parse(line.replace("ROOT", root).split(' ').map(String::from));
         let build = format!("{root}/build");
         Call::new("clang++".into(), arguments, build.clone(), &Roots::new(&format!("{root}/src"), &build))
     }
@@ -131,10 +155,11 @@ mod tests {
     }
 
     #[test]
-    fn obstacles_are_named_and_their_opposites_pass() {
-        let found = |line| obstacle(&call("/hipwheel", line).arguments);
-        assert_eq!(found("-O2 -fgpu-rdc").unwrap(), "`-fgpu-rdc` leaves the device code to the link step");
-        assert!(found("-ftime-trace=x.json").unwrap().ends_with(SIDE_FILES));
-        assert_eq!(found("-fno-gpu-rdc -g -MD -Wall --no-offload-new-driver --offload-compress"), None);
+    fn the_source_and_the_depfile_are_found_in_any_form() {
+        let torch = call("/hipwheel", "-c -c ../src/a.hip -oa.o");
+        assert_eq!((torch.source(), torch.output(), torch.depfile()), ("../src/a.hip", Some("a.o"), None));
+        assert_eq!(torch.unit(None).file, "a.hip");
+        assert_eq!(call("/hipwheel", "-MMD -c a.c -o x/a.o").depfile(), Some("x/a.d".into()));
+        assert!(call("/hipwheel", "-x c -c - -o a.o").check_form().is_err());
     }
 }

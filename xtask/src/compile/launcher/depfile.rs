@@ -1,10 +1,12 @@
 //! Make-style dependency files, as compilers write them and Ninja reads them.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Result;
 
 use super::call::Call;
+use super::line::Item;
 
 /// The prerequisites of the first rule.
 pub fn parse(text: &str) -> Vec<String> {
@@ -19,18 +21,35 @@ pub fn read(path: impl AsRef<Path>) -> Result<Vec<String>> {
     Ok(parse(&fs_err::read_to_string(path.as_ref())?))
 }
 
-fn render<'a>(target: &str, paths: impl IntoIterator<Item = &'a String>) -> String {
-    let escape = |path: &str| path.replace('$', "$$").replace('#', "\\#").replace(' ', "\\ ");
+/// Make every pass of clang add the headers that it reads to the file at `path`.
+pub fn header_variables(path: &str) -> [(&'static str, String); 2] {
+    [("CC_PRINT_HEADERS", "1".to_owned()), ("CC_PRINT_HEADERS_FILE", path.to_owned())]
+}
+
+pub fn read_headers(path: impl AsRef<Path>) -> Result<Vec<String>> {
+    let listed = fs_err::read_to_string(path.as_ref())?;
+    Ok(listed.lines().map(|path| path.replace("\\\"", "\"").replace("\\\\", "\\")).collect())
+}
+
+fn escape(path: &str) -> String {
+    path.replace('$', "$$").replace('#', "\\#").replace(' ', "\\ ")
+}
+
+fn render<'a>(targets: &str, paths: impl IntoIterator<Item = &'a String>) -> String {
     let list: String = paths.into_iter().map(|path| format!(" \\\n  {}", escape(path))).collect();
-    format!("{}:{list}\n", escape(target))
+    format!("{targets}:{list}\n")
 }
 
 /// Tells the build system of every file that the object depends on, where the command asks for that.
-pub fn write<'a>(call: &Call, paths: impl IntoIterator<Item = &'a String>) -> Result<()> {
-    if let (Some(path), Some(object)) = (call.value("-MF"), call.value("-o")) {
-        fs_err::write(path, render(object, paths))?;
+pub fn write(call: &Call, paths: &BTreeSet<String>) -> Result<()> {
+    let Some(depfile) = call.depfile() else { return Ok(()) };
+    let target = |item: &Item| item.value("-MT").map(Into::into).or_else(|| item.value("-MQ").map(escape));
+    let named = call.line().items.iter().filter_map(target).reduce(|all, next| format!("{all} {next}"));
+    let mut text = render(&named.unwrap_or_else(|| escape(call.output().unwrap_or_default())), paths);
+    if call.line().has("-MP") {
+        text.extend(paths.iter().filter(|it| *it != call.source()).map(|it| format!("{}:\n", escape(it))));
     }
-    Ok(())
+    Ok(fs_err::write(depfile, text)?)
 }
 
 #[cfg(test)]

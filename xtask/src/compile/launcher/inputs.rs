@@ -22,6 +22,20 @@ pub struct Search {
     pub folders: Vec<String>,
     /// Names on the command line, which are looked for in the working folder too.
     pub names: BTreeSet<String>,
+    /// GCC takes `NAME.gch` in place of a header, and does not say so.
+    pub takes_gch: bool,
+}
+
+/// What a pass was told on its command line, as far as the key does not settle its effect.
+#[derive(Debug, Clone, Default)]
+pub struct Given {
+    pub search: Search,
+    /// The definitions of `PYTHON_MACROS` that the key leaves out.
+    pub python_macros: Vec<String>,
+    /// All other arguments. A macro's value is source text like any other.
+    pub text: String,
+    /// Whether the list of what it read may lack the files of `#embed`.
+    pub hides_embeds: bool,
 }
 
 struct File {
@@ -60,31 +74,48 @@ impl<'a> Files<'a> {
     }
 
     /// The inputs of a pass that has just read `paths`. An error is a reason not to keep its result.
-    pub fn record(&self, paths: &[String], search: &Search) -> Result<Inputs> {
-        let mut inputs = Inputs::default();
+    /// `date_error` is what the compiler said, if it saw the date being used.
+    pub fn record(&self, paths: &[String], given: &Given, date_error: Option<&str>) -> Result<Inputs> {
+        let (mut inputs, search) = (Inputs::default(), &given.search);
+        let mut note = |name: &dyn Fn() -> String, mentions: &Mentions| {
+            if let Some(word) =
+                mentions.untracked.or((given.hides_embeds && mentions.embeds).then_some("#embed"))
+            {
+                bail!("{} uses {word}", name());
+            }
+            if mentions.uses_date {
+                let why = || format!("{} uses the date, and SOURCE_DATE_EPOCH is not set", name());
+                inputs.epoch = Some(epoch().with_context(why)?);
+            }
+            if mentions.uses_python_macros {
+                inputs.python_macros = Some(given.python_macros.clone());
+            }
+            Ok(())
+        };
+        let mut digests = BTreeMap::new();
         for path in paths {
             let name = || shown(&self.roots.fixed(path));
             let file = self.file(path).with_context(|| format!("{} cannot be read", name()))?;
             ensure!(changed(&fs_err::metadata(path)?) <= self.since, "{} changed during the compile", name());
-            if let Some(word) = file.mentions.untracked {
-                bail!("{} uses {word}", name());
-            }
-            if file.mentions.uses_date {
-                let why = || format!("{} uses the date, and SOURCE_DATE_EPOCH is not set", name());
-                inputs.epoch = Some(epoch().with_context(why)?);
-            }
-            inputs.files.insert(self.roots.fixed(path), file.digest.clone());
+            note(&name, &file.mentions)?;
+            digests.insert(self.roots.fixed(path), file.digest.clone());
         }
+        note(&|| "a flag".to_owned(), &Mentions::of(given.text.as_bytes()))?;
+        if let Some(error) = date_error {
+            note(&|| "a macro".to_owned(), &Mentions { uses_date: true, ..Mentions::of(error.as_bytes()) })?;
+        }
+        inputs.files = digests;
         ensure!(!inputs.files.is_empty(), "the compiler did not list the files that it read");
         inputs.nearby = self.nearby(&inputs.files, search);
         for path in inputs.nearby.iter().map(|path| self.roots.real(path)) {
+            ensure!(!path.ends_with(".gch"), "the precompiled header {} may have been read", shown(&path));
             ensure!(changed(&fs_err::metadata(&path)?) <= self.since, "{path} appeared during the compile");
         }
         Ok(inputs)
     }
 
     /// What no longer holds of `inputs`, if anything.
-    pub fn change(&self, inputs: &Inputs, search: &Search) -> Option<String> {
+    pub fn change(&self, inputs: &Inputs, given: &Given) -> Option<String> {
         for (path, digest) in &inputs.files {
             match self.file(&self.roots.real(path)) {
                 Some(file) if file.digest == *digest => {}
@@ -95,7 +126,10 @@ impl<'a> Files<'a> {
         if inputs.epoch.is_some() && inputs.epoch != epoch() {
             return Some("it uses the date, and SOURCE_DATE_EPOCH changed".into());
         }
-        let nearby = self.nearby(&inputs.files, search);
+        if inputs.python_macros.as_ref().is_some_and(|it| *it != given.python_macros) {
+            return Some("it uses a macro that differs between Pythons".into());
+        }
+        let nearby = self.nearby(&inputs.files, &given.search);
         let path = nearby.symmetric_difference(&inputs.nearby).next()?;
         let event = if nearby.contains(path) { "is new" } else { "is gone" };
         Some(format!("{} {event}, and an #include can find it", shown(path)))
@@ -105,7 +139,10 @@ impl<'a> Files<'a> {
         let paths: Vec<String> = read.keys().map(|path| self.roots.real(path)).collect();
         let find = |(paths, search): &(Vec<String>, Search)| {
             let found = self.candidates(paths, search).into_iter().filter(|path| !paths.contains(path));
-            found.filter(|path| Path::new(path).is_file()).map(|path| self.roots.fixed(&path)).collect()
+            let exists = |path: &String| {
+                std::fs::metadata(path).is_ok_and(|it| it.is_file() || path.ends_with(".gch"))
+            };
+            found.filter(exists).map(|path| self.roots.fixed(&path)).collect()
         };
         self.nearby.lock().unwrap().entry((paths, search.clone())).or_insert_with_key(find).clone()
     }
@@ -133,9 +170,14 @@ impl<'a> Files<'a> {
         }
         for folder in folders {
             let Ok(listing) = std::fs::read_dir(folder) else { continue };
-            let listed = listing.flatten().filter_map(|entry| by_start.get(entry.file_name().to_str()?));
+            let listed = listing
+                .flatten()
+                .filter_map(|entry| by_start.get(entry.file_name().to_str()?.trim_end_matches(".gch")));
             let unlisted = ["", ".", ".."].into_iter().filter_map(|start| by_start.get(start));
             candidates.extend(listed.chain(unlisted).flatten().map(|name| joined(folder, name)));
+        }
+        if search.takes_gch {
+            candidates.extend(Vec::from_iter(candidates.iter().map(|path| format!("{path}.gch"))));
         }
         candidates
     }
@@ -175,9 +217,11 @@ mod tests {
         write("late/a/b.h", "");
         write("now", "");
         let roots = Roots::new(&path("src"), &path("build"));
-        let search = Search { folders: ["early", "late"].map(path).into(), ..Search::default() };
+        let search =
+            Search { folders: ["early", "late"].map(path).into(), takes_gch: true, ..Search::default() };
+        let search = Given { search, ..Given::default() };
         let files = || Files::new(&roots, Path::new(&path("now"))).unwrap();
-        let inputs = files().record(&["src/k.hip", "late/a/b.h"].map(path), &search).unwrap();
+        let inputs = files().record(&["src/k.hip", "late/a/b.h"].map(path), &search, None).unwrap();
         assert_eq!(files().change(&inputs, &search), None);
         write(added, "new");
         files().change(&inputs, &search).map(|change| change.replace(&path(""), ""))
@@ -188,6 +232,7 @@ mod tests {
         for (source, added) in [
             ("#include <a/b.h>", "early/a/b.h"),
             ("#include \"a/b.h\"", "src/a/b.h"),
+            ("#include <a/b.h>", "late/a/b.h.gch"),
             ("#include PASTED", "early/a/b.h"),
             ("#include PASTED", "src/a/b.h"),
             ("#if __has_include(<c.h>)", "late/c.h"),

@@ -49,6 +49,10 @@ impl Item {
         Self { words: vec![word.into()], language: None }
     }
 
+    pub fn pair(flag: &str, value: impl Into<String>) -> Self {
+        Self { words: vec![flag.to_owned(), value.into()], language: None }
+    }
+
     pub fn name(&self) -> &str {
         &self.words[0]
     }
@@ -129,7 +133,7 @@ impl Line {
             Goal::Answer
         } else if ["-E", "-S", "-M", "-MM", "-fsyntax-only", "-###"].iter().any(|it| self.has(it)) {
             Goal::Text
-        } else if self.has("-c") {
+        } else if ["-c", "--cuda-device-only", "--offload-device-only"].iter().any(|it| self.has(it)) {
             Goal::Object
         } else {
             Goal::Link

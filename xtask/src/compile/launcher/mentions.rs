@@ -4,6 +4,9 @@
 
 use memchr::memmem;
 
+/// Macros that build backends define for some Pythons only. They count only for a pass that mentions one.
+pub const PYTHON_MACROS: [&str; 3] = ["Py_LIMITED_API", "Py_GIL_DISABLED", "NB_FREE_THREADED"];
+
 #[derive(Debug, Default, PartialEq)]
 pub struct Mentions {
     /// Each `<name>` in a directive.
@@ -12,7 +15,9 @@ pub struct Mentions {
     pub quoted: Vec<String>,
     /// Whether a macro may bring in a name from another file, to be looked for beside this one.
     pub indirect: bool,
+    pub embeds: bool,
     pub uses_date: bool,
+    pub uses_python_macros: bool,
     /// What makes the output depend on something that no key holds.
     pub untracked: Option<&'static str>,
 }
@@ -20,9 +25,17 @@ pub struct Mentions {
 impl Mentions {
     pub fn of(text: &[u8]) -> Self {
         let holds = |word: &&str| memmem::find(text, word.as_bytes()).is_some();
+        let names_a_file =
+            |at: usize| matches!(text[at + 8..].trim_ascii_start().first(), Some(b'"' | b'\\'));
+        let includes =
+            || [".include", ".INCLUDE"].into_iter().find(|it| memmem::find_iter(text, it).any(names_a_file));
         let mut mentions = Self {
             uses_date: ["__DATE__", "__TIME__"].iter().any(holds),
-            untracked: ["__TIMESTAMP__", ".incbin"].into_iter().find(holds),
+            uses_python_macros: PYTHON_MACROS.iter().any(holds),
+            untracked: ["__TIMESTAMP__", ".incbin", "incbin", "INCBIN"]
+                .into_iter()
+                .find(holds)
+                .or_else(includes),
             ..Self::default()
         };
         let mut end = 0;
@@ -41,6 +54,7 @@ impl Mentions {
         let line = line.trim_start();
         let (verb, rest) =
             line.split_at(line.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(line.len()));
+        self.embeds |= verb == "embed";
         self.indirect |= match verb {
             "include" | "include_next" | "import" | "embed" => !rest.trim_start().starts_with(['<', '"']),
             "if" | "elif" => rest.contains("has_include") || rest.contains("HAS_INCLUDE"),
@@ -72,5 +86,14 @@ mod tests {
         assert!(mentions.indirect && !mentions.uses_date);
         assert!(Mentions::of(b"#include CONFIG\n").indirect);
         assert!(!Mentions::of(b"#include <x>\n#").indirect);
+    }
+
+    #[test]
+    fn assembly_that_reads_a_file_is_found() {
+        for text in [r#"asm(".include \"a.s\"");"#, "\t.include\t\"a.s\"", r#"asm("." "incbin")"#, ".INCBIN"]
+        {
+            assert!(Mentions::of(text.as_bytes()).untracked.is_some(), "{text}");
+        }
+        assert_eq!(Mentions::of(b"set.include(x); a.includes = b.include").untracked, None);
     }
 }

@@ -6,33 +6,34 @@ mod depfile;
 mod diagnostics;
 mod identity;
 mod inputs;
+mod launch;
 mod line;
 mod mentions;
+mod obstacles;
 mod pass;
 mod probe;
 mod roots;
+mod separate;
 mod steps;
 mod unit;
+mod varying;
+mod wrapper;
 
-use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::io::Read;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 
 use self::call::Call;
-use self::identity::Identity;
-use self::inputs::Files;
+use self::launch::{Launch, run_plainly};
 use self::line::{Goal, Line};
-use self::pass::Pass;
 use self::roots::Roots;
-use self::steps::Steps;
-use self::unit::{Finished, Unit};
+use self::separate::Separate;
 use super::journal::Note;
-use super::protocol::{self, Connection, Outcome, Report, Request, Share};
+use super::protocol::{self, Connection, Request, Share};
 use super::settings::{BY_CMAKE, Settings};
 use crate::engine::INSIDE;
 use crate::support::files;
@@ -48,7 +49,7 @@ pub fn main(arguments: Vec<OsString>) -> Result<ExitCode> {
     let [settings, by, compiler, rest @ ..] = &arguments[..] else {
         bail!("the compiler launcher is for builds to run");
     };
-    let settings = Settings::read(settings.as_ref())?;
+    let mut settings = Settings::read(settings.as_ref())?;
     let folder = std::env::current_dir()?;
     let words: Option<Vec<String>> = rest.iter().map(|it| it.to_str().map(Into::into)).collect();
     let is_first = std::env::var_os(LAUNCHED).is_none();
@@ -68,43 +69,70 @@ pub fn main(arguments: Vec<OsString>) -> Result<ExitCode> {
         return hand_over(compiler, line.words());
     }
     hide_shims(&settings);
+    varying::add(&mut settings.roots, &line, folder);
     amend::amend(&mut line, &settings);
-    let call = Call::new(compiler.into(), line.words(), folder.into(), &Roots::of(&settings.roots));
     if matches!(line.goal(), Goal::Answer | Goal::Text) || is_trial(&line, folder) {
         return hand_over(compiler, line.words());
     }
 
-    let build = Path::new(&settings.build);
+    let roots = Roots::of(&settings.roots);
     let in_project = |source: &line::Item| {
-        let file = call.roots.fixed(&Path::new(folder).join(source.name()).to_string_lossy());
+        let file = roots.fixed(&Path::new(folder).join(source.name()).to_string_lossy());
         file.strip_prefix(&format!("{INSIDE}/src/")).unwrap_or(&file).to_owned()
     };
-    Note::of(folder, &call.arguments, &Vec::from_iter(line.sources().map(in_project))).keep(build)?;
+    let sources = Vec::from_iter(line.sources().map(in_project));
+    Note::of(folder, &line.words(), &sources).keep(settings.build.as_ref())?;
 
     // Nobody listens when a person runs Ninja by hand.
-    let Ok(mut server) = Connection::open(build) else {
+    let Ok(mut server) = Connection::open(settings.build.as_ref()) else {
+        let call = Call::new(compiler.into(), line, folder.into(), &roots);
         return Ok(exit_code(run_plainly(&call, &std::env::temp_dir())?));
     };
     let share = server.ask(&Request::Hello)?;
     stop_with(server.0.try_clone()?);
-    let scratch = tempfile::tempdir_in(protocol::folder(build))?;
-    let scratch_path = scratch.path().to_str().context("a temporary name is not UTF-8")?;
-    if line.sources().next().is_none() {
-        let mut slot = Connection::open(build)?;
-        slot.ask::<bool>(&Request::Acquire(None))?;
-        return Ok(exit_code(run_plainly(&call, scratch.path())?));
-    }
-    let success = Launch { call: &call, build, scratch: scratch_path, share }.run(settings.plain);
-    if success.is_err() {
-        // A full disk may have cut it short.
-        call.value("-o").map(std::fs::remove_file);
-    }
-    let success = success?;
+    let success = serve(compiler, line, folder, &settings, &share)?;
     // Any other build system may go on after a failure, as a configure check does.
     if !success && by == BY_CMAKE && folder == settings.build {
         server.send(&Request::Failed, &[])?;
     }
     Ok(exit_code(success))
+}
+
+/// Runs the command's compiles and its link, each in the pool. Gives whether all succeeded.
+fn serve(compiler: &str, line: Line, folder: &str, settings: &Settings, share: &Share) -> Result<bool> {
+    let (build, roots) = (Path::new(&settings.build), Roots::of(&settings.roots));
+    let call = |line: &Line| Call::new(compiler.into(), line.clone(), folder.into(), &roots);
+    let compile =
+        |line: &Line, share| Launch { call: &call(line), build, share, plain: settings.plain }.run();
+    let link = |line: &Line| {
+        let mut slot = Connection::open(build)?;
+        slot.ask::<bool>(&Request::Acquire(None))?;
+        run_plainly(&call(line), &protocol::folder(build))
+    };
+    if line.sources().next().is_none() {
+        return link(&line);
+    }
+    let separate = separate::separate(&line, line.compiles_hip() || is_clang(compiler));
+    let compile_all = |lines: &[Line], share| {
+        anyhow::Ok(launch::in_parallel(lines, |line| compile(line, share))?.into_iter().all(|it| it))
+    };
+    match separate.filter(|_| obstacles::find(&line.words(), &[]).is_none()) {
+        None => compile(&line, share),
+        Some(Separate { compiles, link: None }) => compile_all(&compiles, share),
+        Some(Separate { compiles, link: Some(last) }) => {
+            let _objects = files::Partial::new(last.folder.into())?;
+            // A compile that was dropped from a failing build leaves no object.
+            let is_made = |line: &Line| line.value("-o").is_some_and(|it| Path::new(it).exists());
+            Ok(compile_all(&compiles, &Share::Everything)?
+                && compiles.iter().all(is_made)
+                && link(&last.line)?)
+        }
+    }
+}
+
+fn is_clang(compiler: &str) -> bool {
+    let real = which::which(compiler).ok().and_then(|it| it.canonicalize().ok()).unwrap_or_default();
+    [compiler.as_ref(), real.as_path()].iter().any(|it| files::file_name(it).contains("clang"))
 }
 
 fn hand_over<S: AsRef<OsStr>>(
@@ -149,164 +177,4 @@ fn stop_with(mut server: impl Read + Send + 'static) {
         let _ = server.read_to_end(&mut Vec::new());
         let _ = rustix::process::kill_current_process_group(rustix::process::Signal::KILL);
     });
-}
-
-struct Launch<'a> {
-    call: &'a Call,
-    build: &'a Path,
-    scratch: &'a str,
-    share: Share,
-}
-
-/// The passes over one file, and the programs that they run.
-struct Work {
-    devices: Vec<Pass>,
-    host: Pass,
-    identity: Identity,
-    warnings: String,
-}
-
-impl Launch<'_> {
-    fn run(&self, plain: bool) -> Result<bool> {
-        let files = Files::new(&self.call.roots, self.scratch.as_ref())?;
-        let mut server = Connection::open(self.build)?;
-        let work = if plain {
-            Err("--plain was given".to_owned())
-        } else {
-            self.plan(&mut server).map_err(|why| format!("{why:#}"))
-        };
-        match work {
-            Ok(work) => self.compile(work, &files),
-            Err(_) if self.leaves_the_object() => self.leave(),
-            Err(reason) => {
-                // A new connection, as the old one may hold a claim that others wait for.
-                drop(server);
-                self.unsplit(reason)
-            }
-        }
-    }
-
-    /// An error is the reason to leave the command as it is.
-    fn plan(&self, server: &mut Connection) -> Result<Work> {
-        let call = self.call;
-        let steps = Steps::of(call, self.scratch.as_ref())?;
-        if let Some(obstacle) = call::obstacle(call.arguments.iter().chain(steps.list.iter().flatten())) {
-            bail!(obstacle);
-        }
-        ensure!(!steps.list.iter().flatten().any(|it| it.starts_with('@')), "a step reads a response file");
-        let identity = Identity::of(server, steps.list.iter().map(|step| &step[0]).chain([&call.compiler]))?;
-        if !steps.has_device_code() {
-            let host = Pass::whole(call, steps)?;
-            return Ok(Work { devices: Vec::new(), host, identity, warnings: String::new() });
-        }
-        let split = steps.split()?;
-        if let Some(objection) = probe::objection(server, call, &split, &identity.digest, self.scratch)? {
-            bail!(objection);
-        }
-        let (devices, host) = Pass::split(split, self.scratch)?;
-        Ok(Work { devices, host, identity, warnings: steps.warnings })
-    }
-
-    fn compile(&self, mut work: Work, files: &Files) -> Result<bool> {
-        if let Share::DeviceCodeExcept(others) = &self.share {
-            work.devices.retain(|pass| !pass.architecture.as_ref().is_some_and(|it| others.contains(it)));
-        }
-        let unit = &Unit {
-            call: self.call,
-            files,
-            identity: &work.identity.digest,
-            scratch: self.scratch,
-            build: self.build,
-        };
-        let mut finished: Vec<Finished> = std::thread::scope(|scope| {
-            let threads: Vec<_> =
-                work.devices.iter().map(|pass| scope.spawn(move || unit.make(pass, String::new()))).collect();
-            threads
-                .into_iter()
-                .map(|thread| thread.join().expect("a pass does not panic"))
-                .collect::<Result<_>>()
-        })?;
-        let objects = finished.iter().map(|it| match it {
-            Finished::Made { object, .. } => Some(object.to_string()),
-            _ => None,
-        });
-        let mut complete = false;
-        if let Some(device_code) = objects.collect::<Option<String>>().filter(|_| !self.leaves_the_object()) {
-            finished.push(unit.make(&work.host, files::sha256(device_code))?);
-            complete = matches!(finished.last(), Some(Finished::Made { .. }));
-        }
-
-        let printed = finished.iter().filter_map(|it| match it {
-            Finished::Made { printed, .. } | Finished::Failed { printed } => Some(printed.as_str()),
-            Finished::Dropped => None,
-        });
-        match work.devices.is_empty() {
-            true => eprint!("{}", printed.collect::<String>()),
-            false => eprint!("{}{}", work.warnings, diagnostics::merge(printed)),
-        }
-        if finished.iter().any(|it| matches!(it, Finished::Failed { .. })) {
-            return Ok(false);
-        }
-        if !complete {
-            return self.leave();
-        }
-        let read = finished.iter().flat_map(|it| match it {
-            Finished::Made { read, .. } => &read[..],
-            _ => &[],
-        });
-        // A relative name may be one of the build's own outputs by chance, and that would make a cycle.
-        let passes = work.devices.iter().chain([&work.host]);
-        let named = passes
-            .flat_map(|pass| pass.named_files(self.call, self.scratch))
-            .filter(|it| it.starts_with('/'));
-        let all: BTreeSet<String> =
-            read.chain(&work.identity.files).cloned().chain(named.map(Into::into)).collect();
-        depfile::write(self.call, &all)?;
-        Ok(true)
-    }
-
-    /// A shard still compiles plain C and C++, which Ninja only asks of it for a tool that makes sources.
-    fn leaves_the_object(&self) -> bool {
-        self.call.is_hip && matches!(self.share, Share::DeviceCodeExcept(_))
-    }
-
-    /// Succeeds without an object, so that the next run of Ninja comes back to it.
-    fn leave(&self) -> Result<bool> {
-        self.call.value("-o").map_or(Ok(()), |object| files::remove(object.as_ref()))?;
-        Ok(true)
-    }
-
-    fn unsplit(&self, reason: String) -> Result<bool> {
-        let (mut server, unit) = (Connection::open(self.build)?, self.call.unit(None));
-        if !server.ask::<bool>(&Request::Acquire(Some(unit.clone())))? {
-            return self.leave();
-        }
-        let success = run_plainly(self.call, self.scratch.as_ref())?;
-        let _: Option<u64> = server.ask(&Request::Release)?;
-        let outcome = Outcome::Unsplit { reason };
-        let report = Report { unit, outcome, key: None, flags: self.call.flags(), entries: Vec::new() };
-        server.ask::<()>(&Request::Report(report))?;
-        Ok(success)
-    }
-}
-
-/// One compiler run. Its depfile would name only the host's headers, so every pass is made to list its own.
-fn run_plainly(call: &Call, scratch: &Path) -> Result<bool> {
-    let (mut command, headers) = (call.command(), tempfile::NamedTempFile::new_in(scratch)?);
-    if call.is_hip {
-        command.env("CC_PRINT_HEADERS", "1").env("CC_PRINT_HEADERS_FILE", headers.path());
-    }
-    let status = command.status().with_context(|| format!("cannot run `{}`", call.compiler))?;
-    if let Some(Ok(host)) = call.value("-MF").filter(|_| status.success() && call.is_hip).map(depfile::read) {
-        let listed = fs_err::read_to_string(headers.path())?;
-        let devices = listed.lines().map(|path| path.replace("\\\"", "\"").replace("\\\\", "\\"));
-        depfile::write(
-            call,
-            &host.into_iter().chain(devices).chain([call.compiler.clone()]).collect::<BTreeSet<_>>(),
-        )?;
-    }
-    if let Some(signal) = status.signal() {
-        bail!("{} ended due to signal {signal}", call.compiler);
-    }
-    Ok(status.success())
 }

@@ -1,6 +1,6 @@
 //! The steps that make one output, and the key that they are cached under.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::Read;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
@@ -8,9 +8,11 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use super::call::{self, Call};
-use super::inputs::{Files, Search};
-use super::mentions::Mentions;
+use super::call::Call;
+use super::depfile;
+use super::inputs::{Files, Given, Search};
+use super::line::{Item, Line};
+use super::mentions::{Mentions, PYTHON_MACROS};
 use super::steps::{self, Split, Step, Steps};
 use crate::compile::protocol::KeyParts;
 use crate::support::files::sha256;
@@ -33,8 +35,9 @@ const VARIABLES: [&str; 13] = [
 ];
 
 /// Flags whose value is left out of the key: names of outputs, and the date, which [`Files`] looks after.
-const NOT_INPUTS: [&str; 10] = [
+const NOT_INPUTS: [&str; 11] = [
     "-o",
+    "-MMD",
     "-MT",
     "-MQ",
     "-MF",
@@ -59,6 +62,12 @@ const FOLDER_FLAGS: [&str; 9] = [
     "--embed-dir=",
 ];
 
+/// Makes a pass fail where it uses the date. That finds the uses that macros paste together.
+const DATE_TRAP: &str = "-Werror=date-time";
+
+/// With these in its steps, an object holds its command line, so no flag may be added to that.
+const RECORDING: [&str; 3] = ["-dwarf-debug-flags", "-record-command-line", "-frecord-gcc-switches"];
+
 pub struct Pass {
     pub architecture: Option<String>,
     /// As the driver gave them. They make the key.
@@ -66,77 +75,101 @@ pub struct Pass {
     /// What runs on a miss.
     commands: Vec<Step>,
     pub output: String,
-    pub depfile: String,
-    pub search: Search,
+    /// Where the compiler lists what it reads. A pass that only bundles has none.
+    depfile: Option<String>,
+    /// Where the device passes of a whole compile list what they read.
+    headers: Option<String>,
+    pub given: Given,
 }
 
 /// What a pass printed, and whether it succeeded.
 pub struct Ran {
     pub success: bool,
     pub printed: String,
+    /// What it printed in a first run, which [`DATE_TRAP`] ended.
+    pub date_error: Option<String>,
 }
 
 impl Pass {
     /// One pass for each architecture, and the host's.
     pub fn split(split: Split, scratch: &str) -> Result<(Vec<Self>, Self)> {
-        let pass = |number: usize, architecture, described: Vec<Step>| {
-            let mut commands = described.clone();
-            let output =
-                described.last().and_then(|step| call::value(step, "-o")).context("a step has no output")?;
-            let compile =
-                commands.iter_mut().find(|step| steps::is_compile(step)).context("no step compiles")?;
-            let search = search_of(compile);
+        let pass = |number: usize, architecture, steps: Vec<Step>| {
+            let output = steps.last().and_then(steps::output).context("a step has no output")?.to_owned();
+            let mut commands = steps.clone();
             // The driver asks only the host pass what it reads. The last of these flags wins.
-            let depfile = format!("{scratch}/{number}.d");
-            compile
-                .extend(["-dependency-file", &depfile, "-MT", "unit", "-sys-header-deps"].map(String::from));
-            anyhow::Ok(Self { architecture, output: output.to_owned(), depfile, search, commands, described })
+            let depfile = commands.iter_mut().find(|step| steps::is_compile(step)).map(|compile| {
+                let depfile = format!("{scratch}/{number}.d");
+                let flags = ["-dependency-file", &depfile, "-MT", "unit", "-sys-header-deps", DATE_TRAP];
+                compile.extend(flags.map(String::from));
+                depfile
+            });
+            let (described, given) = describe(steps);
+            anyhow::Ok(Self { architecture, output, depfile, headers: None, given, commands, described })
         };
         let devices = (1..).zip(split.devices).map(|(number, (id, chain))| pass(number, Some(id), chain));
-        Ok((devices.collect::<Result<_>>()?, pass(0, None, vec![split.bundler, split.host])?))
+        Ok((devices.collect::<Result<_>>()?, pass(0, None, split.host)?))
     }
 
-    /// A file without device code. The driver runs as it was called.
-    pub fn whole(call: &Call, steps: Steps) -> Result<Self> {
-        let has = |flag: &str| call.arguments.iter().any(|it| it == flag);
-        let files = call.value("-o").zip(call.value("-MF")).filter(|_| has("-c") && has("-MD"));
-        let (output, depfile) =
-            files.context("the command does not have the form `-MD -MF FILE -o FILE -c`")?;
-        let mut search = search_of(&steps.list[0]);
-        if !steps::is_compile(&steps.list[0]) {
-            search.folders = folders_of_gcc(&steps.list[0], call.value("-c"))?;
+    /// A file that is not split. The driver runs as it was called, but is made to list all that it reads.
+    pub fn whole(call: &Call, steps: Steps, scratch: &str) -> Result<Self> {
+        let has = |flag: &str| steps.list.iter().flatten().any(|it| it.starts_with(flag));
+        let is_gcc = !steps::is_compile(&steps.list[0]);
+        let mut line = Line::parse(call.arguments.clone());
+        let depfile = if RECORDING.into_iter().any(has) {
+            let own = call.depfile().filter(|_| line.has("-MD"));
+            own.context("a flag puts the command line into the object, and `-MD` is not on it")?
+                .display()
+                .to_string()
+        } else {
+            let depfile = format!("{scratch}/0.d");
+            line.items.retain(|it| it.name() != "-MD" && it.name() != "-MMD" && it.value("-MF").is_none());
+            // GCC writes its warning flags into an object for LTO.
+            let trap = (!(is_gcc && has("-flto"))).then(|| Item::flag(DATE_TRAP));
+            line.items.splice(0..0, [Item::flag("-MD"), Item::pair("-MF", &depfile)].into_iter().chain(trap));
+            depfile
+        };
+        let headers = steps.has_device_code().then(|| format!("{scratch}/headers"));
+        let folders = is_gcc.then(|| folders_of_gcc(&steps.list[0], call.source())).transpose()?;
+        let is_recorded = RECORDING.into_iter().any(has);
+        let (mut described, mut given) = describe(steps.list);
+        if let Some(folders) = folders {
+            given.search = Search { folders, takes_gch: true, ..given.search };
         }
-        let command = std::iter::once(&call.compiler).chain(&call.arguments).cloned().collect();
-        let (output, depfile) = (output.to_owned(), depfile.to_owned());
+        given.hides_embeds = headers.is_some();
+        described.extend(is_recorded.then(|| vec![String::new(), call.arguments.join(" ")]));
         Ok(Self {
             architecture: None,
-            described: steps.list,
-            commands: vec![command],
-            output,
-            depfile,
-            search,
+            described,
+            commands: vec![[vec![call.compiler.clone()], line.words()].concat()],
+            output: call.output().unwrap_or_default().to_owned(),
+            depfile: Some(depfile),
+            headers,
+            given,
         })
     }
 
+    /// The object's name is part of it, since flags such as `-fprofile-generate` put that into the object.
     pub fn key(&self, call: &Call, files: &Files, scratch: &str) -> KeyParts {
-        let source = call.value("-c").unwrap_or_default();
         let mut temporaries = HashMap::new();
-        let mut words = vec![call.roots.fixed(&call.folder)];
+        let mut numbered = |name: &str| {
+            let count = temporaries.len();
+            format!("<temporary {}>", temporaries.entry(name.to_owned()).or_insert(count))
+        };
+        let object = call.roots.fixed(call.output().unwrap_or_default());
+        // Without a flag that names a profile's file, the name may be that of any Python's object.
+        let is_named = self.given.text.contains("-fprofile-");
+        let mut words =
+            vec![call.roots.fixed(&call.folder), if is_named { object } else { call.object.clone() }];
         for step in &self.described {
-            let mut numbered = |(flag, name)| {
-                let count = temporaries.len();
-                format!("{flag}<temporary {}>", temporaries.entry(name).or_insert(count))
-            };
-            let kept: Vec<String> = inputs(step)
-                .map(|it| it.split_once(scratch).map_or_else(|| it.into(), &mut numbered))
-                .collect();
+            let kept =
+                Vec::from_iter(inputs(step).map(|it| steps::replace_temporaries(it, scratch, &mut numbered)));
             words.extend(call.roots.fixed_arguments(&kept).into_iter().chain(["<end>".to_owned()]));
         }
         let libraries: String =
             self.named_files(call, scratch).filter_map(|path| files.digest(path)).collect();
         KeyParts {
             steps: sha256(words.join("\0")),
-            source: files.digest(source).unwrap_or_default(),
+            source: files.digest(call.source()).unwrap_or_default(),
             libraries: sha256(libraries),
             environment: environment(),
             ..KeyParts::default()
@@ -147,38 +180,87 @@ impl Pass {
     pub fn named_files<'a>(&'a self, call: &'a Call, scratch: &'a str) -> impl Iterator<Item = &'a str> {
         let pairs =
             self.described.iter().flat_map(|step| std::iter::once("").chain(inputs(step)).zip(inputs(step)));
-        let arguments =
-            pairs.filter(|(before, it)| *before != "-D" && !it.starts_with("-D")).map(|(_, it)| it);
-        let paths = arguments.flat_map(|it| std::iter::once(it).chain(it.split_once('=').map(|it| it.1)));
+        let is_text =
+            |(before, it): &(&str, &str)| ["-D", "-main-file-name"].contains(before) || it.starts_with("-D");
+        let paths = pairs.filter(move |it| !is_text(it)).flat_map(|(_, argument)| {
+            let values = argument.match_indices('=').map(|(at, _)| &argument[at + 1..]);
+            let listed = argument.split([',', '=']).filter(|_| argument.contains(','));
+            std::iter::once(argument).filter(|it| !it.starts_with('-')).chain(values).chain(listed)
+        });
         paths.filter(move |it| {
-            Some(*it) != call.value("-c") && !it.starts_with(scratch) && Path::new(it).is_file()
+            *it != call.source()
+                && Some(*it) != call.output()
+                && !it.starts_with(scratch)
+                && Path::new(it).is_file()
         })
     }
 
+    /// The files that the last run read.
+    pub fn read(&self, call: &Call) -> Result<Vec<String>> {
+        let Some(depfile) = &self.depfile else { return Ok(vec![call.source().to_owned()]) };
+        let devices = self.headers.as_ref().map(depfile::read_headers).transpose()?.unwrap_or_default();
+        let all: BTreeSet<String> = depfile::read(depfile)?.into_iter().chain(devices).collect();
+        Ok(Vec::from_iter(all))
+    }
+
     pub fn run(&self) -> Result<Ran> {
+        let first = self.run_steps(&self.commands)?;
+        if first.success || !first.printed.contains("date-time]") {
+            return Ok(first);
+        }
+        let mut commands = self.commands.clone();
+        for step in &mut commands {
+            step.iter().position(|it| it == DATE_TRAP).map(|at| step.remove(at));
+        }
+        Ok(Ran { date_error: Some(first.printed), ..self.run_steps(&commands)? })
+    }
+
+    fn run_steps(&self, commands: &[Step]) -> Result<Ran> {
         let mut printed = Vec::new();
         let mut success = true;
-        for step in &self.commands {
+        self.headers.iter().try_for_each(|path| fs_err::write(path, ""))?;
+        for step in commands {
             let (mut reader, writer) = std::io::pipe()?;
-            let child =
-                Command::new(&step[0]).args(&step[1..]).stdout(writer.try_clone()?).stderr(writer).spawn();
+            let child = Command::new(&step[0])
+                .args(&step[1..])
+                .envs(self.headers.iter().flat_map(|path| depfile::header_variables(path)))
+                .stdout(writer.try_clone()?)
+                .stderr(writer)
+                .spawn();
             let mut child = child.with_context(|| format!("cannot run `{}`", step[0]))?;
             reader.read_to_end(&mut printed)?;
             let status = child.wait()?;
             if let Some(signal) = status.signal() {
-                let pass = self.architecture.as_deref().unwrap_or("the host");
-                printed.extend(
-                    format!("error: {} ended due to signal {signal}, compiling for {pass}\n", step[0])
-                        .bytes(),
-                );
+                printed.extend(format!("error: {} ended due to signal {signal}\n", step[0]).bytes());
             }
             success = status.success();
             if !success {
                 break;
             }
         }
-        Ok(Ran { success, printed: String::from_utf8_lossy(&printed).into_owned() })
+        Ok(Ran { success, printed: String::from_utf8_lossy(&printed).into_owned(), date_error: None })
     }
+}
+
+/// Takes [`PYTHON_MACROS`] out of clang's steps, unless all macros go into the debug information.
+fn describe(mut steps: Vec<Step>) -> (Vec<Step>, Given) {
+    let mut given = Given::default();
+    for step in &mut steps {
+        let is_python = |pair: &[String]| {
+            pair[0] == "-D" && PYTHON_MACROS.contains(&pair[1].split('=').next().unwrap_or_default())
+        };
+        let may_go =
+            steps::is_compile(step) && !step.iter().any(|it| it == "-debug-info-macro" || it == "-U");
+        while let Some(at) = step.windows(2).position(is_python).filter(|_| may_go) {
+            given.python_macros.extend(step.drain(at..at + 2));
+        }
+        add_search(&mut given.search, step);
+        let is_path = |it: &&str| it.starts_with('/') || it.starts_with("-I") || it.contains("-prefix-map=");
+        given
+            .text
+            .extend(inputs(step).filter(|it| !is_path(it) && !it.contains("-dir=")).flat_map(|it| [it, " "]));
+    }
+    (steps, given)
 }
 
 /// A step's arguments, less [`NOT_INPUTS`] and their values.
@@ -201,8 +283,8 @@ pub fn environment() -> BTreeMap<String, String> {
     variables
 }
 
-fn search_of(step: &Step) -> Search {
-    let (mut search, mut macros) = (Search::default(), Mentions::default());
+fn add_search(search: &mut Search, step: &Step) {
+    let mut macros = Mentions::default();
     for (argument, next) in step.iter().zip(step.iter().skip(1)) {
         let value =
             |flag: &str| argument.strip_prefix(flag).map(|rest| if rest.is_empty() { next } else { rest });
@@ -215,15 +297,14 @@ fn search_of(step: &Step) -> Search {
         }
     }
     search.names.extend(macros.angled.into_iter().chain(macros.quoted));
-    search
 }
 
 /// GCC's own folders are built into its compiler proper, which lists them when asked to be verbose.
-fn folders_of_gcc(step: &Step, source: Option<&str>) -> Result<Vec<String>> {
+fn folders_of_gcc(step: &Step, source: &str) -> Result<Vec<String>> {
     const UNKNOWN: &str = "the compiler is neither clang nor GCC";
     ensure!(Path::new(&step[0]).file_name().is_some_and(|it| it == "cc1" || it == "cc1plus"), UNKNOWN);
     let mut command = Command::new(&step[0]);
-    command.args(inputs(step).filter(|it| Some(*it) != source));
+    command.args(inputs(step).filter(|it| *it != source));
     let output = command.args(["-E", "-v", "/dev/null"]).env("LC_ALL", "C").stdout(Stdio::null()).output()?;
     let printed = String::from_utf8_lossy(&output.stderr);
     let list =

@@ -3,9 +3,11 @@
 use anyhow::{Context, Result, ensure};
 
 use super::call::Call;
+use super::line::Line;
 use super::pass::{self, Pass};
 use super::roots::Roots;
 use super::steps::{Split, Steps};
+use super::wrapper;
 use crate::compile::protocol::{Connection, Request};
 use crate::support::files::fingerprint;
 
@@ -20,8 +22,13 @@ void *exported[] = {(void *)add<float>, (void *)add<int>, &bias};
 "#;
 
 /// Flags of the project's that change which steps run, or where the SDK is.
-const CARRIED: [&str; 7] = [
+const CARRIED: [&str; 12] = [
+    "-fgpu-rdc",
+    "-fno-gpu-rdc",
+    "--cuda-device-only",
+    "--offload-device-only",
     "--offload-compress",
+    "--offload-new-driver",
     "--no-offload-new-driver",
     "--rocm-path=",
     "--hip-path=",
@@ -46,19 +53,27 @@ pub fn objection(
         let architectures = split.devices.iter().take(2).map(|(id, _)| format!("--offload-arch={id}"));
         let flags = carried.into_iter().cloned().chain(architectures).collect();
         server.ask::<bool>(&Request::Acquire(None))?;
-        let result = compare(&call.compiler, flags, scratch);
+        let result = compare(server, &call.compiler, identity, flags, scratch);
         let _: Option<u64> = server.ask(&Request::Release)?;
         Ok(result.map_or_else(|error| (format!("{error:#}"), false), |()| (String::new(), true)))
     })?;
     Ok((!verdict.is_empty()).then(|| format!("the compiler failed the probe: {verdict}")))
 }
 
-fn compare(compiler: &str, mut arguments: Vec<String>, scratch: &str) -> Result<()> {
+fn compare(
+    server: &mut Connection,
+    compiler: &str,
+    identity: &str,
+    mut arguments: Vec<String>,
+    outer: &str,
+) -> Result<()> {
+    let folder = tempfile::tempdir_in(outer)?;
+    let scratch = &*folder.path().to_string_lossy();
     let (source, object) = (format!("{scratch}/probe.hip"), format!("{scratch}/probe.o"));
     fs_err::write(&source, SOURCE)?;
     arguments
         .extend(["-O2", "-fPIC", "-nogpuinc", "-o", &object, "-x", "hip", "-c", &source].map(String::from));
-    let call = Call::new(compiler.to_owned(), arguments, scratch.to_owned(), &Roots::default());
+    let call = Call::new(compiler.to_owned(), Line::parse(arguments), scratch.to_owned(), &Roots::default());
     let failed = |printed: &str| {
         format!("a small file does not compile: {}", printed.lines().next().unwrap_or("no message"))
     };
@@ -68,7 +83,8 @@ fn compare(compiler: &str, mut arguments: Vec<String>, scratch: &str) -> Result<
     let plain = fs_err::read(&object)?;
     fs_err::remove_file(&object)?;
 
-    let (devices, host) = Pass::split(Steps::of(&call, scratch.as_ref())?.split()?, scratch)?;
+    let steps = wrapper::unwrap(&Steps::of(&call, scratch.as_ref())?, server, identity, scratch)?;
+    let (devices, host) = Pass::split(Split::of(&steps)?, scratch)?;
     for pass in devices.iter().rev().chain([&host]) {
         let ran = pass.run()?;
         ensure!(ran.success, failed(&ran.printed));

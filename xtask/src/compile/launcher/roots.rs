@@ -1,5 +1,7 @@
 //! The source copy and the build tree, wherever they are, under the names that they have in a container.
 
+use std::cmp::Reverse;
+
 #[derive(Debug, Clone, Default)]
 pub struct Roots {
     /// Real and fixed name. Empty leaves every path as it is.
@@ -8,7 +10,7 @@ pub struct Roots {
 
 impl Roots {
     pub fn of(pairs: &[(String, String)]) -> Self {
-        Self { pairs: pairs.iter().rev().filter(|(real, fixed)| real != fixed).cloned().collect() }
+        Self { pairs: pairs.iter().filter(|(real, fixed)| real != fixed).cloned().collect() }
     }
 
     #[cfg(test)]
@@ -27,11 +29,11 @@ impl Roots {
     }
 
     pub fn fixed(&self, text: &str) -> String {
-        self.pairs.iter().fold(text.to_owned(), |text, (real, fixed)| text.replace(real, fixed))
+        replace(text, self.pairs.iter().map(|(real, fixed)| (real, fixed)))
     }
 
     pub fn real(&self, text: &str) -> String {
-        self.pairs.iter().fold(text.to_owned(), |text, (real, fixed)| text.replace(fixed, real))
+        replace(text, self.pairs.iter().map(|(real, fixed)| (fixed, real)))
     }
 
     /// A macro's value is text that ends up in the program, so a path in it stays as it is.
@@ -52,6 +54,17 @@ impl Roots {
 
     pub fn appear_in(&self, content: &[u8]) -> bool {
         self.pairs.iter().any(|(real, _)| memchr::memmem::find(content, real.as_bytes()).is_some())
+    }
+}
+
+/// In one pass, so that no replacement is replaced again. Of two that start at one place, the longer wins.
+fn replace<'a>(mut text: &str, pairs: impl Iterator<Item = (&'a String, &'a String)> + Clone) -> String {
+    let mut replaced = String::new();
+    loop {
+        let found = pairs.clone().filter_map(|(from, to)| Some((text.find(from)?, Reverse(from.len()), to)));
+        let Some((at, Reverse(length), to)) = found.min() else { return replaced + text };
+        replaced.extend([&text[..at], to]);
+        text = &text[at + length..];
     }
 }
 

@@ -8,8 +8,10 @@ use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
 
-use super::call::{self, Call};
+use super::call::Call;
 use crate::support::files::file_name;
+
+pub const UNKNOWN: &str = "the compiler uses a driver mode that hipwheel cannot split";
 
 /// A program and its arguments.
 pub type Step = Vec<String>;
@@ -24,8 +26,8 @@ pub struct Steps {
 #[derive(Debug, PartialEq)]
 pub struct Split {
     pub devices: Vec<(String, Vec<Step>)>,
-    pub bundler: Step,
-    pub host: Step,
+    /// The steps that gather the device code and compile the host code, in the driver's order.
+    pub host: Vec<Step>,
 }
 
 impl Steps {
@@ -54,30 +56,76 @@ impl Steps {
     pub fn has_device_code(&self) -> bool {
         self.list.iter().any(is_device_compile)
     }
+}
 
-    /// Accepts one shape only: for each architecture a chain of steps, then the bundler, then the host.
-    pub fn split(&self) -> Result<Split> {
-        const UNKNOWN: &str = "the compiler uses a driver mode that hipwheel cannot split";
-        let [chains @ .., bundler, host] = &self.list[..] else { anyhow::bail!(UNKNOWN) };
-        let given = |flag: &'static str| bundler.iter().filter_map(move |it| it.strip_prefix(flag));
-        let embedded = call::value(host, "-fcuda-include-gpubinary");
-        ensure!(file_name(Path::new(&bundler[0])).starts_with("clang-offload-bundler"), UNKNOWN);
-        ensure!(is_compile(host) && embedded.is_some() && given("-output=").eq(embedded), UNKNOWN);
-
-        // The bundle's first entry is an empty one for the host.
-        let ids: Vec<&str> = given("-targets=").flat_map(|list| list.split(',')).skip(1).collect();
-        let chains: Vec<&[Step]> = chains.chunk_by(|_, next| !is_device_compile(next)).collect();
-        let outputs = chains.iter().map(|chain| call::value(&chain[chain.len() - 1], "-o"));
-        ensure!(chains.iter().all(|chain| is_device_compile(&chain[0])), UNKNOWN);
-        ensure!(ids.len() == chains.len() && outputs.eq(given("-input=").skip(1).map(Some)), UNKNOWN);
-
-        let architecture = |id: &str| {
-            let start = id.find("gfx").or_else(|| id.find("amdgcnspirv"));
-            id[start.unwrap_or(0)..].to_owned()
+impl Split {
+    /// Accepts one shape only: a chain of steps for each architecture, then one step that gathers their
+    /// outputs. The host's compile embeds what that makes or, with `-fgpu-rdc`, is gathered too.
+    pub fn of(steps: &[Step]) -> Result<Self> {
+        let is_host = |step: &Step| is_compile(step) && !is_device_compile(step);
+        let feeds = |step: &Step, next: &Step| output(step).is_some_and(|it| names(next, it));
+        let (chains, gatherer) = match steps {
+            [chains @ .., gatherer, host] if is_host(host) && feeds(gatherer, host) => (chains, gatherer),
+            [chains @ .., host, gatherer] if is_host(host) && feeds(host, gatherer) => (chains, gatherer),
+            [chains @ .., gatherer] => (chains, gatherer),
+            [] => anyhow::bail!(UNKNOWN),
         };
-        let devices = ids.into_iter().map(architecture).zip(chains.into_iter().map(<[_]>::to_vec)).collect();
-        Ok(Split { devices, bundler: bundler.clone(), host: host.clone() })
+        let gathered: Vec<(&str, &str)> = if runs(gatherer, "clang-offload-bundler") {
+            let inputs = gatherer.iter().filter_map(|it| it.strip_prefix("-input="));
+            ensure!(bundle_ids(gatherer).count() == inputs.clone().count(), UNKNOWN);
+            let devices = bundle_ids(gatherer).zip(inputs).filter(|(id, _)| !id.starts_with("host-"));
+            devices.map(|(id, input)| (gpu_of(id), input)).collect()
+        } else {
+            gatherer.iter().filter_map(|it| image_field(it, "arch=").zip(image_field(it, "file="))).collect()
+        };
+        let chain = |chain: &[Step]| {
+            let made = output(&chain[chain.len() - 1]);
+            let (gpu, _) = gathered.iter().find(|(_, input)| Some(*input) == made)?;
+            let is_chain = is_device_compile(&chain[0]) && !chain[1..].iter().any(is_compile);
+            is_chain.then(|| (gpu.to_string(), chain.to_vec()))
+        };
+        let devices: Option<Vec<_>> =
+            chains.chunk_by(|_, next| !is_device_compile(next)).map(chain).collect();
+        let devices = devices.filter(|it| !it.is_empty() && it.len() == gathered.len()).context(UNKNOWN)?;
+        Ok(Self { devices, host: steps[chains.len()..].to_vec() })
     }
+}
+
+pub fn runs(step: &Step, program: &str) -> bool {
+    file_name(Path::new(&step[0])).starts_with(program)
+}
+
+pub fn output(step: &Step) -> Option<&str> {
+    let flagged = step.windows(2).rfind(|pair| pair[0] == "-o").map(|pair| pair[1].as_str());
+    flagged.or_else(|| step.iter().find_map(|it| it.strip_prefix("-output=")))
+}
+
+fn names(step: &Step, file: &str) -> bool {
+    step.iter().any(|it| it.strip_suffix(file).is_some_and(|flag| flag.is_empty() || flag.ends_with('=')))
+}
+
+pub fn bundle_ids(bundler: &Step) -> impl Iterator<Item = &str> {
+    bundler.iter().filter_map(|it| it.strip_prefix("-targets=")).flat_map(|list| list.split(','))
+}
+
+pub fn gpu_of(bundle_id: &str) -> &str {
+    &bundle_id[bundle_id.find("gfx").or_else(|| bundle_id.find("amdgcnspirv")).unwrap_or(0)..]
+}
+
+/// One field of the packager's `--image=file=k.o,arch=gfx90a`.
+pub fn image_field<'a>(argument: &'a str, name: &str) -> Option<&'a str> {
+    argument.strip_prefix("--image=")?.split(',').find_map(|field| field.strip_prefix(name))
+}
+
+/// `text` with something else in place of each path that leads into `scratch`.
+pub fn replace_temporaries(text: &str, scratch: &str, mut with: impl FnMut(&str) -> String) -> String {
+    let mut parts = text.split(scratch);
+    let mut replaced = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let (name, rest) = part.split_at(part.find([',', '(', '\n']).unwrap_or(part.len()));
+        replaced.extend([&with(name), rest]);
+    }
+    replaced
 }
 
 /// Whether a step is clang's compiler proper.
@@ -110,7 +158,7 @@ clang++: warning: argument unused during compilation: '-s'
         assert_eq!(steps.list[0][4], r#"A="$x\""#);
         let expected = [("gfx11-generic", &steps.list[..2]), ("gfx90a:xnack-", &steps.list[2..4])];
         assert_eq!(
-            steps.split().unwrap().devices,
+            Split::of(&steps.list).unwrap().devices,
             expected.map(|(id, chain)| (id.to_owned(), chain.to_vec()))
         );
     }
@@ -125,7 +173,7 @@ clang++: warning: argument unused during compilation: '-s'
             ("\"k.o\"\n", "\"k.o\"\n \"/b/objcopy\" \"k.o\"\n"),
             ("'-s'\n", "'-s'\n \"/b/prepare\"\n"),
         ] {
-            assert!(Steps::parse(&PRINTED.replace(from, to)).unwrap().split().is_err(), "{to}");
+            assert!(Split::of(&Steps::parse(&PRINTED.replace(from, to)).unwrap().list).is_err(), "{to}");
         }
         assert!(Steps::parse(&PRINTED.replace("warning:", "error:")).is_none());
     }

@@ -5,12 +5,12 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::call::Call;
-use super::depfile;
 use super::inputs::Files;
 use super::pass::Pass;
 use crate::compile::cache::Origin;
 use crate::compile::cache::entry::{FORMAT, Kind, Name, Variant};
 use crate::compile::protocol::{Connection, KeyParts, Lack, Outcome, Report, Request};
+use crate::support::files::sha256;
 
 /// What the passes over one file share.
 pub struct Unit<'a> {
@@ -19,6 +19,7 @@ pub struct Unit<'a> {
     pub identity: &'a str,
     pub scratch: &'a str,
     pub build: &'a Path,
+    pub not_split: Option<&'a str>,
 }
 
 pub enum Finished {
@@ -26,6 +27,8 @@ pub enum Finished {
         object: Name,
         read: Vec<String>,
         printed: String,
+        /// Why the server would not keep it. Nor may it keep what embeds this.
+        withheld: Option<String>,
     },
     Failed {
         printed: String,
@@ -34,42 +37,56 @@ pub enum Finished {
     Dropped,
 }
 
+impl Finished {
+    pub fn printed(&self) -> &str {
+        match self {
+            Self::Made { printed, .. } | Self::Failed { printed } => printed,
+            Self::Dropped => "",
+        }
+    }
+}
+
 impl Unit<'_> {
-    /// Leaves the pass's output in its place. `device_code` is what a host pass embeds.
-    pub fn make(&self, pass: &Pass, device_code: String) -> Result<Finished> {
+    /// Leaves the pass's output in its place. `embedded` is the device code of a host pass.
+    pub fn make(&self, pass: &Pass, embedded: &[Finished]) -> Result<Finished> {
         let Self { call, files, .. } = *self;
         let mut server = Connection::open(self.build)?;
+        let (mut device_code, mut withheld) = (String::new(), None);
+        for device in embedded {
+            if let Finished::Made { object, withheld: why, .. } = device {
+                device_code += &object.to_string();
+                withheld = withheld.or(why.clone());
+            }
+        }
         let parts = KeyParts {
             compiler: self.identity.to_owned(),
-            device_code,
+            device_code: sha256(device_code),
             ..pass.key(call, files, self.scratch)
         };
         let key = Name::of(Kind::Unit, serde_json::to_vec(&(FORMAT, &parts))?);
-        let unit = call.unit(pass.architecture.as_deref());
+        let architecture = pass.architecture.as_deref();
 
+        let mut not_cached = None;
         let (outcome, object, read, printed) = match self.reuse(&mut server, pass, &key)? {
             Ok((variant, origin)) => {
                 let read = variant.inputs.files.keys().map(|path| call.roots.real(path)).collect();
                 let outcome = Outcome::Reused { origin, milliseconds: variant.milliseconds };
                 (outcome, variant.object, read, call.roots.real(&variant.diagnostics))
             }
-            Err(mut reason) => {
-                if !server.ask::<bool>(&Request::Acquire(Some(unit.clone())))? {
+            Err(reason) => {
+                if !server.ask::<bool>(&Request::Acquire(Some(call.unit(architecture))))? {
                     return Ok(Finished::Dropped);
                 }
                 let ran = pass.run()?;
                 if !ran.success {
-                    // Before the slot is free, so that no other architecture repeats the error.
-                    server.ask::<()>(&Request::Abandon(unit.object))?;
                     return Ok(Finished::Failed { printed: ran.printed });
                 }
                 let milliseconds = server.ask::<Option<u64>>(&Request::Release)?.unwrap_or_default();
-                let (content, read) = (fs_err::read(&pass.output)?, depfile::read(&pass.depfile));
-                let (object, read) = (Name::of(Kind::Object, &content), read?);
-                match files.record(&read, &pass.search) {
-                    Ok(_) if content.len() as u64 > Kind::Object.limit() => {
-                        reason = Some("it is not cached, as it is too large".into());
-                    }
+                let content = fs_err::read(&pass.output)?;
+                let (object, read) = (Name::of(Kind::Object, &content), pass.read(call).unwrap_or_default());
+                not_cached = match files.record(&read, &pass.given, ran.date_error.as_deref()) {
+                    _ if withheld.is_some() => withheld.clone(),
+                    Ok(_) if content.len() as u64 > Kind::Object.limit() => Some("it is too large".into()),
                     Ok(inputs) => {
                         let variant = Variant {
                             inputs,
@@ -79,22 +96,24 @@ impl Unit<'_> {
                             diagnostics: call.roots.fixed(&ran.printed),
                             milliseconds,
                         };
-                        server.exchange::<()>(&Request::Insert { key: key.clone(), variant }, &content)?;
+                        withheld =
+                            server.exchange(&Request::Insert { key: key.clone(), variant }, &content)?.0;
+                        withheld.clone()
                     }
-                    Err(why) => reason = Some(format!("it is not cached, as {why:#}")),
-                }
+                    Err(why) => Some(format!("{why:#}")),
+                };
+                let reason = not_cached.as_ref().map(|why| format!("it is not cached, as {why}")).or(reason);
                 (Outcome::Compiled { reason }, object, read, ran.printed)
             }
         };
-        let entries = vec![key, object.clone()];
         server.ask::<()>(&Request::Report(Report {
-            unit,
-            outcome,
             key: Some(parts),
-            flags: call.flags(),
-            entries,
+            entries: if not_cached.is_none() { vec![key, object.clone()] } else { Vec::new() },
+            not_split: self.not_split.map(Into::into),
+            not_cached,
+            ..call.report(architecture, outcome)
         }))?;
-        Ok(Finished::Made { object, read, printed })
+        Ok(Finished::Made { object, read, printed, withheld })
     }
 
     /// A cached result that still holds, or why the newest one does not.
@@ -115,7 +134,7 @@ impl Unit<'_> {
             for variant in variants.unwrap_or_default() {
                 if variant.place.is_some() && variant.place != self.call.roots.place() {
                     reasons.push("its object holds the path of another checkout".into());
-                } else if let Some(change) = self.files.change(&variant.inputs, &pass.search) {
+                } else if let Some(change) = self.files.change(&variant.inputs, &pass.given) {
                     reasons.push(change);
                 } else {
                     let request = Request::Fetch { object: variant.object.clone(), size: variant.size };

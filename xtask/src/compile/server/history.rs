@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::secrets::shown;
 use crate::compile::pool::UnitId;
 use crate::compile::protocol::{KeyParts, Report};
 use crate::support::text::join;
@@ -69,10 +70,15 @@ impl History {
 }
 
 fn difference(old: &[String], new: &[String]) -> String {
-    let only = |verb: &str, these: &[String], those: &[String]| {
-        let flags = join(these.iter().filter(|flag| !those.contains(flag)), " ");
-        (!flags.is_empty()).then(|| format!("{verb} {flags}"))
-    };
-    let changes = join([only("added", new, old), only("removed", old, new)].into_iter().flatten(), ", ");
+    fn only<'a>(these: &'a [String], those: &[String]) -> Vec<&'a str> {
+        these.iter().filter(|flag| !those.contains(flag)).map(|flag| shown(flag)).collect()
+    }
+    let (added, mut removed) = (only(new, old), only(old, new));
+    // These read the same once their secrets are hidden.
+    let (hidden, added): (Vec<&str>, Vec<&str>) = added.into_iter().partition(|flag| removed.contains(flag));
+    removed.retain(|flag| !hidden.contains(flag));
+    let lists = [("added", added), ("removed", removed), ("a new value in", hidden)];
+    let listed = lists.iter().filter(|(_, flags)| !flags.is_empty());
+    let changes = join(listed.map(|(verb, flags)| format!("{verb} {}", join(flags, " "))), ", ");
     if changes.is_empty() { "their order differs".into() } else { changes }
 }

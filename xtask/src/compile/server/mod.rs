@@ -2,6 +2,7 @@
 
 mod facts;
 mod history;
+mod secrets;
 
 use std::collections::HashMap;
 use std::net::Shutdown;
@@ -17,10 +18,11 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::facts::{Claim, Facts};
 use self::history::History;
+use self::secrets::Secrets;
 use super::cache::{Cache, Found, Origin};
 use super::pool::{Pool, Slot, UnitId};
 use super::protocol::{self, Connection, Lack, Outcome, Report, Request, Share};
-use super::summary::{self, Span, Unit};
+use super::summary::{self, Span, Summary, Unit};
 use crate::support::files;
 
 pub struct Server<'a> {
@@ -32,6 +34,7 @@ pub struct Server<'a> {
     facts: Facts,
     subject: String,
     history: History,
+    secrets: Secrets,
     reports: Mutex<Vec<(Report, Option<Span>)>>,
     started: Instant,
     over: AtomicBool,
@@ -64,7 +67,7 @@ impl<'a> Server<'a> {
         let wanted = current.map(|current| current.max(maximum.unwrap_or(u64::MAX).min(1 << 14)));
         let _ = setrlimit(Resource::Nofile, Rlimit { current: wanted, maximum });
 
-        let subject = format!("history of {name}");
+        let subject = format!("compiles of {name}");
         let history: History = cache.and_then(|cache| cache.note(&subject)).unwrap_or_default();
         let pool = Pool::new(jobs);
         history.times().for_each(|(unit, time)| pool.learn(unit, Duration::from_millis(time)));
@@ -76,6 +79,7 @@ impl<'a> Server<'a> {
             facts: Facts::default(),
             subject,
             history,
+            secrets: Secrets::of_this_run(),
             reports: Mutex::default(),
             started: Instant::now(),
             over: AtomicBool::new(false),
@@ -84,7 +88,7 @@ impl<'a> Server<'a> {
     }
 
     /// Answers launchers for as long as `build` runs.
-    pub fn during<T>(self, build: impl FnOnce() -> T) -> (T, Vec<Unit>) {
+    pub fn during<T>(self, build: impl FnOnce() -> T) -> (T, Summary) {
         let result = std::thread::scope(|scope| {
             let server = &self;
             scope.spawn(move || {
@@ -176,8 +180,14 @@ impl<'a> Server<'a> {
                 drop(slot);
                 return connection.send(&(length.as_millis() as u64), &[]);
             }
-            Request::Abandon(object) => self.pool.abandon(&object),
-            Request::Insert { key, variant } => cache()?.insert(&key, variant, payload),
+            Request::Insert { key, mut variant } => {
+                let objection = self.secrets.objection(&variant, payload);
+                if objection.is_none() {
+                    variant.diagnostics = self.secrets.redact(&variant.diagnostics);
+                    cache()?.insert(&key, variant, payload);
+                }
+                return connection.send(&objection, &[]);
+            }
             Request::Report(report) => {
                 if let (Outcome::Reused { origin: Origin::Local, .. }, [key, object]) =
                     (&report.outcome, &report.entries[..])
@@ -190,10 +200,12 @@ impl<'a> Server<'a> {
         connection.send(&(), &[])
     }
 
-    fn conclude(self) -> Vec<Unit> {
+    fn conclude(self) -> Summary {
         let mut history = self.history.clone();
-        let mut units = Vec::new();
-        for (report, span) in self.reports.into_inner().unwrap() {
+        let (mut units, mut left) = (Vec::new(), Vec::new());
+        let clean = |text: Option<String>| text.map(|text| self.secrets.redact(&text));
+        for (mut report, span) in self.reports.into_inner().unwrap() {
+            report.flags.iter_mut().for_each(|flag| *flag = self.secrets.disguise(flag));
             let spent = span.map_or(0, |span| span.length.as_millis() as u64);
             let (outcome, reason, milliseconds) = match &report.outcome {
                 Outcome::Reused { origin: Origin::Local, milliseconds } => {
@@ -202,21 +214,40 @@ impl<'a> Server<'a> {
                 Outcome::Reused { origin: Origin::Remote, milliseconds } => {
                     (summary::Outcome::Downloaded, None, *milliseconds)
                 }
+                Outcome::Compiled { .. } if report.not_split.is_some() => {
+                    (summary::Outcome::Unsplit, report.not_split.clone(), spent)
+                }
                 Outcome::Compiled { reason } => {
                     let reason = reason.clone().unwrap_or_else(|| self.history.explain(&report));
                     (summary::Outcome::Compiled, Some(reason), spent)
                 }
                 Outcome::Unsplit { reason } => (summary::Outcome::Unsplit, Some(reason.clone()), spent),
+                Outcome::Left { reason } => {
+                    left.push((report.unit.file, self.secrets.redact(reason)));
+                    continue;
+                }
             };
             history.record(&report, milliseconds);
-            let Report { unit: UnitId { file, architecture, .. }, entries, .. } = report;
+            let Report { unit: UnitId { file, architecture, .. }, entries, not_split, not_cached, .. } =
+                report;
+            let [reason, not_split, not_cached] = [reason, not_split, not_cached].map(clean);
             let seconds = milliseconds as f64 / 1000.0;
-            units.push(Unit { file, architecture, outcome, seconds, reason, span, entries });
+            units.push(Unit {
+                file,
+                architecture,
+                outcome,
+                seconds,
+                reason,
+                not_split,
+                not_cached,
+                span,
+                entries,
+            });
         }
         if let Some(cache) = self.cache.filter(|_| !units.is_empty()) {
             cache.keep_note(&self.subject, &history);
         }
-        units
+        Summary::of(units, &left)
     }
 }
 
