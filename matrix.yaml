@@ -15,6 +15,7 @@ project:
 # `cargo xtask workflow` writes .github/workflows/wheels.yml; see docs/github-actions.md.
 workflow:
   install: cargo install --locked --path xtask
+  publish: false # on PyPI, the name nibble is someone else's
 
 targets:
   - {os: Linux, rocm: 6.4.4}

@@ -133,6 +133,11 @@ jobs:
         sudo rm -rf /usr/local/lib/android /usr/local/.ghcup /usr/share/dotnet /usr/share/swift
         sudo rm -rf /opt/hostedtoolcache/CodeQL /usr/local/share/powershell /usr/lib/jvm
         df -h /
+    - name: Use no earlier cache
+      if: github.ref_type == 'tag'
+      run: |
+        echo "HIPWHEEL_REMOTE_CACHE=" >> "$GITHUB_ENV"
+        echo "HIPWHEEL_CACHE_DIR=$RUNNER_TEMP/hipwheel/cache" >> "$GITHUB_ENV"
     - name: Restore the compile cache
       id: cache
       if: github.ref_type != 'tag'
@@ -192,6 +197,11 @@ jobs:
         sudo rm -rf /usr/local/lib/android /usr/local/.ghcup /usr/share/dotnet /usr/share/swift
         sudo rm -rf /opt/hostedtoolcache/CodeQL /usr/local/share/powershell /usr/lib/jvm
         df -h /
+    - name: Use no earlier cache
+      if: github.ref_type == 'tag'
+      run: |
+        echo "HIPWHEEL_REMOTE_CACHE=" >> "$GITHUB_ENV"
+        echo "HIPWHEEL_CACHE_DIR=$RUNNER_TEMP/hipwheel/cache" >> "$GITHUB_ENV"
     - name: Restore the compile cache
       id: cache
       if: github.ref_type != 'tag'
@@ -251,6 +261,11 @@ jobs:
         sudo rm -rf /usr/local/lib/android /usr/local/.ghcup /usr/share/dotnet /usr/share/swift
         sudo rm -rf /opt/hostedtoolcache/CodeQL /usr/local/share/powershell /usr/lib/jvm
         df -h /
+    - name: Use no earlier cache
+      if: github.ref_type == 'tag'
+      run: |
+        echo "HIPWHEEL_REMOTE_CACHE=" >> "$GITHUB_ENV"
+        echo "HIPWHEEL_CACHE_DIR=$RUNNER_TEMP/hipwheel/cache" >> "$GITHUB_ENV"
     - name: Restore the compile cache
       id: cache
       if: github.ref_type != 'tag'
@@ -310,6 +325,11 @@ jobs:
         sudo rm -rf /usr/local/lib/android /usr/local/.ghcup /usr/share/dotnet /usr/share/swift
         sudo rm -rf /opt/hostedtoolcache/CodeQL /usr/local/share/powershell /usr/lib/jvm
         df -h /
+    - name: Use no earlier cache
+      if: github.ref_type == 'tag'
+      run: |
+        echo "HIPWHEEL_REMOTE_CACHE=" >> "$GITHUB_ENV"
+        echo "HIPWHEEL_CACHE_DIR=$RUNNER_TEMP/hipwheel/cache" >> "$GITHUB_ENV"
     - name: Restore the compile cache
       id: cache
       if: github.ref_type != 'tag'
@@ -369,6 +389,11 @@ jobs:
         sudo rm -rf /usr/local/lib/android /usr/local/.ghcup /usr/share/dotnet /usr/share/swift
         sudo rm -rf /opt/hostedtoolcache/CodeQL /usr/local/share/powershell /usr/lib/jvm
         df -h /
+    - name: Use no earlier cache
+      if: github.ref_type == 'tag'
+      run: |
+        echo "HIPWHEEL_REMOTE_CACHE=" >> "$GITHUB_ENV"
+        echo "HIPWHEEL_CACHE_DIR=$RUNNER_TEMP/hipwheel/cache" >> "$GITHUB_ENV"
     - name: Restore the compile cache
       id: cache
       if: github.ref_type != 'tag'
@@ -428,6 +453,11 @@ jobs:
         sudo rm -rf /usr/local/lib/android /usr/local/.ghcup /usr/share/dotnet /usr/share/swift
         sudo rm -rf /opt/hostedtoolcache/CodeQL /usr/local/share/powershell /usr/lib/jvm
         df -h /
+    - name: Use no earlier cache
+      if: github.ref_type == 'tag'
+      run: |
+        echo "HIPWHEEL_REMOTE_CACHE=" >> "$GITHUB_ENV"
+        echo "HIPWHEEL_CACHE_DIR=$RUNNER_TEMP/hipwheel/cache" >> "$GITHUB_ENV"
     - name: Restore the compile cache
       id: cache
       if: github.ref_type != 'tag'
@@ -481,6 +511,11 @@ jobs:
       run: |
         chmod +x "$RUNNER_TEMP/hipwheel/bin/hipwheel"
         echo "$RUNNER_TEMP/hipwheel/bin" >> "$GITHUB_PATH"
+    - name: Use no earlier cache
+      if: github.ref_type == 'tag'
+      run: |
+        echo "HIPWHEEL_REMOTE_CACHE=" >> "$GITHUB_ENV"
+        echo "HIPWHEEL_CACHE_DIR=$RUNNER_TEMP/hipwheel/cache" >> "$GITHUB_ENV"
     - name: Restore the compile cache
       id: cache
       if: github.ref_type != 'tag'
@@ -803,27 +838,3 @@ jobs:
         path: dist
     - name: Test
       run: hipwheel test --all --os Windows --with-deps
-
-  publish:
-    name: publish
-    needs:
-    - test-linux
-    - test-windows
-    if: ${{ github.event_name == 'push' && github.ref_type == 'tag' }}
-    runs-on: ubuntu-24.04
-    environment: pypi
-    permissions:
-      id-token: write
-    steps:
-    - name: Download the Linux wheel
-      uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
-      with:
-        name: wheel-linux
-        path: dist
-    - name: Download the Windows wheel
-      uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
-      with:
-        name: wheel-windows
-        path: dist
-    - name: Publish
-      uses: pypa/gh-action-pypi-publish@dc37677b2e1c63e2034f94d8a5b11f265b73ba33 # v1.14.2

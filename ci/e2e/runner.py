@@ -12,9 +12,17 @@ import shutil
 from pathlib import Path
 
 import yaml
-from support import run
+from support import executable, run
 
 EXPRESSION = re.compile(r"\$\{\{(.*?)\}\}")
+# The `release` verbs of GitHub's command line. A release is a folder.
+GH = """set -eu
+test "$1" = release && test -n "$GH_TOKEN" && test -n "$GH_REPO"
+verb=$2 release=$RELEASES/$3
+shift 3
+case $verb in view | upload) test -d "$release" ;; create) mkdir "$release" ;; *) exit 2 ;; esac
+for file; do case $file in --*) ;; *) cp "$file" "$release" ;; esac; done
+"""
 ESCAPES = {"%0D": "\r", "%0A": "\n", "%25": "%"}
 
 
@@ -48,13 +56,27 @@ def evaluate(expression, context):
     def translate(match):
         token = match[0]
         if token[0] == "'":
-            return token
+            return repr(token[1:-1].replace("''", "'"))
         if token[0].isalpha():
             return repr(context.get(token, "") if token.startswith("steps.") else context[token])
         return {"&&": " and ", "||": " or ", "!": " not "}[token]
 
     expression = EXPRESSION.sub(r"\1", expression)
-    return eval(re.sub(r"'[^']*'|[a-z][\w.-]*(\(\))?|&&|\|\||!(?!=)", translate, expression).strip())
+    return eval(re.sub(r"(?:'[^']*')+|[a-z][\w.-]*(\(\))?|&&|\|\||!(?!=)", translate, expression).strip())
+
+
+def filled(values, context):
+    """The text of each value, with its expressions worked out."""
+
+    def fill(match):
+        value = evaluate(match[1], context)
+        return str(value).lower() if isinstance(value, bool) else str(value)
+
+    return {key: EXPRESSION.sub(fill, str(value)) for key, value in values.items()}
+
+
+def pairs_in(file):
+    return dict(line.split("=", 1) for line in file.read_text().splitlines())
 
 
 @dataclasses.dataclass
@@ -79,6 +101,8 @@ class Replay:
             "github.ref_type": "tag" if kind == "tags" else "branch",
             "github.run_id": folder.name,
             "github.run_attempt": "1",
+            "github.repository": "owner/project",
+            "github.token": "the-job's-token",
             # So the steps that clear a disposable machine's disk are passed over.
             "runner.environment": "self-hosted",
             "cancelled()": False,
@@ -102,6 +126,10 @@ class Replay:
                 break
         return self
 
+    def attached(self):
+        """The files of the tag's GitHub release."""
+        return {file.name: file.read_bytes() for file in self.folder.glob(f"releases/{self.ref_name}/*")}
+
     def ancestors(self, job):
         needs = job.get("needs", [])
         return {*needs, *(far for near in needs for far in self.ancestors(self.workflow["jobs"][near]))}
@@ -118,25 +146,24 @@ class Replay:
         workspace, temporary = machine / "work", machine / "temp"
         workspace.mkdir(parents=True)
         temporary.mkdir()
-        context = self.context | {"runner.temp": temporary, "matrix.shard": shard}
+        context = self.context | {"runner.temp": str(temporary), "matrix.shard": shard}
         definition, done, path = self.workflow["jobs"][name], Job(), [machine / "bin"]
-
-        def filled(values):
-            def fill(match):
-                return str(evaluate(match[1], context | {"runner.temp": str(temporary)}))
-
-            return {key: EXPRESSION.sub(fill, str(value)) for key, value in values.items()}
+        exported = filled(self.workflow.get("env", {}), context)
+        if definition["permissions"].get("contents") == "write":
+            executable(machine / "bin/gh", GH)
+            exported["RELEASES"] = self.folder / "releases"
+            exported["RELEASES"].mkdir(exist_ok=True)
 
         for number, step in enumerate(definition["steps"]):
             if "if" in step and not evaluate(step["if"], context):
                 continue
             if "uses" in step:
                 action = re.sub(r"\W", "_", step["uses"].split("@")[0].split("/", 1)[1])
-                inputs = filled(step.get("with", {}))
+                inputs = filled(step.get("with", {}), context)
                 outputs = getattr(self, action)(inputs, workspace, name) or {}
                 context |= {f"steps.{step['id']}.outputs.{key}": value for key, value in outputs.items()}
                 continue
-            files = {key: machine / f"{key}{number}" for key in ("OUTPUT", "PATH", "STEP_SUMMARY")}
+            files = {key: machine / f"{key}{number}" for key in ("ENV", "OUTPUT", "PATH", "STEP_SUMMARY")}
             for file in files.values():
                 file.touch()
             env = {
@@ -150,11 +177,16 @@ class Replay:
                 # Only toolchains are shared, to save making one in each job.
                 "HIPWHEEL_CACHE_DIR": machine / "cache",
                 "PATH": os.pathsep.join([*map(str, path), os.environ["PATH"]]),
-                **filled(self.workflow.get("env", {}) | step.get("env", {})),
+                **exported,
+                **filled(step.get("env", {}), context),
             }
-            folder = workspace / self.workflow["defaults"]["run"].get("working-directory", "")
+            folder = workspace / (self.workflow["defaults"]["run"] | step).get("working-directory", "")
             script = run(["bash", "-eo", "pipefail", "-c", step["run"]], cwd=folder, env=env, code=None)
             path[:0] = files["PATH"].read_text().splitlines()
+            exported |= pairs_in(files["ENV"])
+            context |= {
+                f"steps.{step.get('id')}.outputs.{key}": it for key, it in pairs_in(files["OUTPUT"]).items()
+            }
             done.log += script.stdout + script.stderr
             done.summary += files["STEP_SUMMARY"].read_text()
             if script.returncode:
@@ -200,3 +232,4 @@ class Replay:
     def gh_action_pypi_publish(self, inputs, workspace, job):
         """Notes what would be uploaded."""
         self.published = {file.name: file.read_bytes() for file in (workspace / "dist").iterdir()}
+        assert self.published, "the action fails when it has nothing to upload"

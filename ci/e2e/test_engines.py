@@ -138,3 +138,19 @@ def test_outputs_belong_to_a_user_who_is_not_root(sid, engine):
         run(argv, cwd=project.path, env=own, **(user if os.geteuid() == 0 else {}))
         assert project.library().is_file()
         assert {path.lstat().st_uid for path in project.path.rglob("*")} == {uid}
+
+
+REMAPPED = """case " $* " in
+*" info "*) {docker} "$@" && echo "[name=userns]"; exit ;;
+*" --userns=host "*) ;;
+*" --network=host "*) echo "cannot share the host's network namespace"; exit 125 ;;
+esac
+exec {docker} "$@"
+"""
+
+
+def test_docker_with_remapped_users_can_still_download(project, tmp_path):
+    docker = executable(tmp_path / "bin/docker", REMAPPED.format(docker=shutil.which("docker")))
+    shell = ["shell", "--target=cpu", "--engine=docker", "--"]
+    inside = project(*shell, "readlink", "/proc/self/ns/net", env=docker).stdout
+    assert inside.strip() == os.readlink("/proc/self/ns/net")

@@ -15,14 +15,29 @@ def test_a_wheel_reaches_dist_only_after_its_test(project):
     }
     failed = project("ci", "--no-isolation", code=1).stderr
     assert "is held back: the test failed (exit status: 3)" in failed and not project.dist.exists()
+    assert failed.endswith("\nreproduce: hipwheel ci --no-isolation\n")
     project.matrix["project"]["test"]["env"]["CODE"] = "0"
     assert project("ci", "--no-isolation", "--offline").stdout.strip() == str(project.wheel())
 
 
-def test_the_audit_fails_ci(project):
-    project.append("CMakeLists.txt", "set_target_properties(tiny PROPERTIES HIP_ARCHITECTURES gfx1100)")
-    assert "missing-architecture" in project("ci", "--no-isolation", code=1).stderr
-    assert not project.dist.exists()
+def test_the_audit_fails_ci_and_each_command_says_how_to_repeat_it(project):
+    project.matrix["audit"] = {"max-wheel-size": "1"}
+    failed = project("ci", "--no-isolation", env={"ROCM_VERSION": "6.4"}, code=1).stderr
+    assert "is held back: the audit found a fault" in failed and not project.dist.exists()
+    assert failed.endswith("\nreproduce: hipwheel ci --rocm 6.4 --no-isolation\n")
+    (wheel,) = project.path.glob(".hipwheel/wheels/*.whl")
+    assert f"reproduce: hipwheel audit {wheel} --all\n" in project("audit", wheel, "--all", code=1).stderr
+
+
+def test_a_shared_wheel_and_a_targets_own_are_told_apart(project):
+    own = {"name": "own", "wheel": {"per": "target", "local": "own"}}
+    project.matrix["targets"] = [project.matrix["targets"][0], project.matrix["targets"][0] | own]
+    project("build", "--all")
+    project("wheel", "--all", "--no-isolation")
+    for target in ("hip", "own"):
+        done = project("test", "--target", target)
+        (tested,) = done.stdout.splitlines()
+        assert ("+own" in tested) == (target == "own") and f" in {target} " in done.stderr
 
 
 def test_without_a_command_the_libraries_are_loaded_in_the_named_toolchain(project, tmp_path):

@@ -5,10 +5,13 @@ import re
 import shutil
 
 import pytest
-from runner import Job, Replay, evaluate, load
+from runner import Job, Replay, evaluate, filled, load
 from support import REPO, run
 
 FILE = ".github/workflows/wheels.yml"
+HIP = {"os": "Linux", "rocm": "7.2", "architectures": ["gfx90a", "gfx942"]}
+ADDRESS = "HIPWHEEL_REMOTE_CACHE"
+TOKEN, READ_TOKEN = f"{ADDRESS}_TOKEN", f"{ADDRESS}_READ_TOKEN"
 
 
 @pytest.fixture
@@ -54,6 +57,143 @@ def scripts(job):
 def test_the_linters_accept_a_workflow_that_uses_every_key(varied):
     run(["actionlint", FILE], cwd=varied.path)
     run(["zizmor", "--offline", "--strict-collection", FILE], cwd=varied.path)
+
+
+@pytest.fixture
+def axes(project):
+    """A PyTorch extension with a wheel for each target, PyTorch and Python."""
+    project.matrix["project"] = {
+        "package": "tiny",
+        "driver": "pep517",
+        "python": ["3.10", "3.13"],
+        "torch": ["2.12", "2.13"],
+        "wheel": {"local": "rocm{rocm}.torch{torch}"},
+        "test": {"gpus": ["gfx942", "gfx90a:xnack-"]},
+    }
+    project.matrix["targets"] = [
+        HIP | {"name": "new", "rocm": "10.0", "shards": 2},
+        HIP | {"name": "rdna", "rocm": "10.1", "torch": ["2.13"], "architectures": ["gfx1100"]},
+        HIP | {"name": "win", "os": "Windows", "torch": ["2.13"]},
+    ]
+    project.matrix["toolchains"] = [{"os": "Linux", "image": "sdk:{rocm}"}, {"pip": {"packages": ["rocm"]}}]
+    project.matrix["workflow"] |= {"sdist": True, "secrets": [ADDRESS, TOKEN, READ_TOKEN]}
+    assert "warning" not in project("workflow").stderr
+    return project
+
+
+def commands_of(project, verb):
+    jobs = load(project.path / FILE)["jobs"]
+    found = (
+        (name, re.match(f"hipwheel {verb} (.*) --with-deps", it))
+        for name in jobs
+        for it in scripts(jobs[name])
+    )
+    return {name: match[1] for name, match in found if match}
+
+
+def test_each_target_pytorch_and_gpu_has_its_job(axes):
+    run(["actionlint", FILE], cwd=axes.path)
+    run(["zizmor", "--offline", "--strict-collection", FILE], cwd=axes.path)
+    new = [f"--target new --torch {torch}" for torch in ("2.12", "2.13")]
+    builds = [it for name, it in commands_of(axes, "build").items() if name.startswith("build")]
+    assert builds == [*new, "--target rdna", "--target win"]
+    tests = commands_of(axes, "test")
+    assert list(tests.values()) == [
+        *(f"{flags} --gpu {gpu}" for flags in new for gpu in ("gfx942", "gfx90a:xnack-")),
+        "--target rdna --gpu none",
+        # No emulator exists for Windows, and the matrix names no runner with a GPU.
+        "--target win --gpu none",
+    ]
+    jobs = load(axes.path / FILE)["jobs"]
+    assert jobs["publish"]["needs"] == [*tests, "sdist"] and jobs["release"]["needs"] == ["publish"]
+    assert jobs["release"]["permissions"] == {"contents": "write"}
+    assert "checkout" not in str(jobs["release"]) + str(jobs["publish"])
+
+
+def test_a_shared_wheel_is_tested_apart_from_a_targets_own(project):
+    project.matrix["targets"] += [
+        HIP | {"name": "own", "host": True, "wheel": {"per": "target", "local": "own"}}
+    ]
+    project("workflow")
+    assert commands_of(project, "test") == {
+        "test-linux": "--target hip --target cpu",
+        "test-own": "--target own",
+    }
+
+
+def test_a_gpu_is_tested_in_the_newest_toolchain_that_builds_for_it(project):
+    project.matrix["project"]["test"] = {"gpus": ["gfx942", "gfx90a"]}
+    project.matrix["targets"] += [
+        HIP | {"name": "older", "image": "sdk", "runs-on": "a"},
+        HIP | {"name": "newer", "image": "sdk", "runs-on": "b", "rocm": "10.0", "architectures": ["gfx90a"]},
+    ]
+    project("workflow")
+    jobs = load(project.path / FILE)["jobs"]
+    assert [jobs[f"test-linux-{gpu}"]["runs-on"] for gpu in ("gfx942", "gfx90a")] == ["a", "b"]
+    del project.matrix["targets"][2]["runs-on"]
+    assert "the SDK of older has no emulator" in project("workflow").stderr
+
+
+@pytest.mark.parametrize(
+    ("local", "settings", "last_jobs", "is_refused"),
+    [
+        (None, {}, ["publish"], True),
+        (None, {"github-release": True}, ["publish", "release"], False),
+        (None, {"repository-url": "https://index.example/"}, ["publish"], False),
+        ("a", {}, ["release"], False),
+        ("a", {"repository-url": "https://test.pypi.org/legacy/"}, ["release"], False),
+        ("a", {"repository-url": "https://index.example/"}, ["publish", "release"], False),
+        ("a", {"publish": False, "github-release": False}, [], False),
+    ],
+)
+def test_a_local_version_never_goes_to_the_public_index(project, local, settings, last_jobs, is_refused):
+    project.matrix["project"]["wheel"] = {"local": local}
+    project.matrix["workflow"] |= settings
+    project("workflow")
+    jobs = load(project.path / FILE)["jobs"]
+    assert [name for name in jobs if name in ("publish", "release")] == last_jobs
+    assert ("--no-local" in str(jobs["wheel-linux"])) == is_refused
+
+
+def test_our_own_workflow_publishes_nothing():
+    assert all(job["permissions"] == {"contents": "read"} for job in load(REPO / FILE)["jobs"].values())
+
+
+URL = "https://cache.example/it's/"
+LOGIN = "https://user:password@cache.example/"
+
+
+@pytest.mark.parametrize(
+    ("settings", "branch", "pull_request", "tag"),
+    [
+        ({"env": {ADDRESS: URL}, "secrets": [TOKEN]}, (URL, TOKEN), (URL, ""), ("", "")),
+        ({"env": {ADDRESS: URL}, "secrets": [READ_TOKEN, TOKEN]}, (URL, TOKEN), (URL, READ_TOKEN), ("", "")),
+        (
+            {"env": {ADDRESS: URL}, "secrets": [TOKEN], "release-cache": True},
+            (URL, TOKEN),
+            (URL, ""),
+            (URL, TOKEN),
+        ),
+        ({"env": {ADDRESS: LOGIN, TOKEN: "typed"}}, (LOGIN, "typed"), ("", ""), ("", "")),
+        ({"secrets": [ADDRESS, TOKEN]}, (ADDRESS, TOKEN), ("", ""), ("", "")),
+    ],
+)
+def test_a_release_gets_no_remote_cache_and_a_pull_request_cannot_write_to_it(
+    project, settings, branch, pull_request, tag
+):
+    project.matrix["workflow"] |= settings | {"setup": "true"}
+    project("workflow")
+    workflow = load(project.path / FILE)
+    secrets = {f"secrets.{name}": name for name in (ADDRESS, TOKEN, READ_TOKEN)}
+    runs = [("push", "branch", branch), ("pull_request", "branch", pull_request), ("push", "tag", tag)]
+    steps = workflow["jobs"]["build-hip"]["steps"]
+    for event, kind, expected in runs:
+        context = {"github.event_name": event, "github.ref_type": kind, **secrets}
+        for step in (step for step in steps if step["name"] in ("Set up", "Build")):
+            given = filled(workflow["env"] | step.get("env", {}), context)
+            assert (given[ADDRESS], given[TOKEN]) == expected and READ_TOKEN not in given
+            assert (given[f"{ADDRESS}_READ_ONLY"] == "false") == ((event, kind) == ("push", "branch"))
+    assert ("HIPWHEEL_CACHE_DIR=" in str(steps)) == ("release-cache" not in settings)
 
 
 def test_each_setting_arrives_as_it_was_typed(varied):
@@ -220,9 +360,6 @@ def test_a_matrix_of_another_name_in_a_subfolder(project, hipwheel):
     assert workflow["jobs"]["wheel-linux"]["steps"][-1]["with"]["path"] == "project/dist"
 
 
-HIP = {"os": "Linux", "rocm": "7.2", "architectures": ["gfx90a", "gfx942"]}
-
-
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -241,6 +378,14 @@ HIP = {"os": "Linux", "rocm": "7.2", "architectures": ["gfx90a", "gfx942"]}
         ({"targets": [HIP | {"runs-on": {"grup": "x"}}]}, "did you mean `group`"),
         ({"workflow": {"runs-on": {"macOS": "x"}}}, "not a supported OS"),
         ({"targets": [HIP | {"runs-on": []}]}, "a list of labels"),
+        (
+            {"project": {"package": "tiny", "test": {"gpus": "gfx1201"}}},
+            "no released target builds for gfx1201",
+        ),
+        (
+            {"project": {"package": "a", "wheel": {"local": "a"}}, "workflow": {"github-release": False}},
+            "have nowhere to go",
+        ),
         ({"targets": [HIP | {"release": False}]}, "no target for release"),
         ({"targets": [HIP, {"os": "Windows", "backend": "cpu"}]}, "Windows wheel would hold no ROCm library"),
         ({"targets": [HIP | {"shards": 0}]}, "nonzero"),
@@ -265,6 +410,18 @@ def test_check_tag_holds_every_wheel_to_the_tag(project):
     assert f"{wheels[1]} has version 1.0" in project("check-tag", "v1.0rc1", *wheels, code=1).stderr
     assert "names no version" in project("check-tag", "latest", wheels[0], code=1).stderr
     project("check-tag", "v1.0", "pyproject.toml", code=2)
+
+
+def test_one_tag_releases_every_local_version_and_the_sdist(project):
+    files = [f"tiny-1.0+rocm{hip}-cp313-cp313-linux_x86_64.whl" for hip in ("6.4", "7.2.torch2.13")]
+    for file in [*files, "tiny_rocm72-1.0-py3-none-win_amd64.whl", "ti-ny-1.0.tar.gz"]:
+        project.write(f"dist/{file}", "")
+    every = sorted(project.dist.iterdir())
+    assert len(project("check-tag", "v1.0", *every).stdout.splitlines()) == 4
+    assert "has version 1.0+rocm7.2" in project("check-tag", "v1.0+rocm6.4", *every[1:3], code=1).stderr
+    assert "ti-ny-1.0.tar.gz has version 1.0" in project("check-tag", "v1.1", *every, code=1).stderr
+    assert "PyPI refuses" in project("check-tag", "v1.0", "--no-local", *every, code=1).stderr
+    project("check-tag", "v1.0", "--no-local", every[0], every[3])
 
 
 def test_check_tag_needs_no_wheel_where_the_source_states_the_version(project):

@@ -1,12 +1,27 @@
 """Runs the generated workflow's own commands, with only its declared artifacts passed between jobs."""
 
+import io
+import json
 import re
+import shutil
+import tarfile
 
 import pytest
+from emulator import stand_in
 from runner import Replay
-from support import BINARY, Project, run
+from support import BINARY, REPO, Project, debian, run, run_hipwheel
 
 pytestmark = pytest.mark.full
+
+INSTALL = 'install -D "$BUILT" "$MACHINE/bin/hipwheel"'
+
+
+def commit_with_workflow(repository, folder):
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost", "-C", repository]
+    run([*git, "init"])
+    run_hipwheel("workflow", cwd=folder)
+    run([*git, "add", "."])
+    run([*git, "commit", "--message", "Start"])
 
 
 @pytest.fixture(scope="module")
@@ -16,15 +31,9 @@ def project(sid, tmp_path_factory):
     project = Project(repository / "my package")
     project.matrix["architectures"] = [{"add": ["gfx90a", "gfx1100"]}]
     project.matrix["targets"][0]["shards"] = 2
-    project.matrix["workflow"] = {
-        "install": 'install -D "$BUILT" "$MACHINE/bin/hipwheel"',
-        "env": {"BUILT": str(BINARY)},
-    }
-    git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost", "-C", repository]
-    run([*git, "init"])
-    project("workflow")
-    run([*git, "add", "."])
-    run([*git, "commit", "--message", "Start"])
+    project.matrix["workflow"] = {"install": INSTALL, "env": {"BUILT": str(BINARY)}}
+    project.save()
+    commit_with_workflow(repository, project.path)
     return project
 
 
@@ -89,3 +98,46 @@ def test_a_tag_of_another_version_gives_no_wheel(on_main, replay):
     job = release.job("wheel-linux")
     assert job.result == "failure" and "the tag `v1.1` names version 1.1" in job.log
     assert "wheel-linux" not in release.artifacts
+
+
+def test_a_pep517_release_tests_each_wheel_and_keeps_local_versions_from_the_index(sid, tmp_path):
+    repository = tmp_path / "repository"
+    folder = shutil.copytree(REPO / "examples/setuptools", repository / "a package")
+    target = {"os": "Linux", "rocm": "6.4", "debian": debian("debian-sid")}
+    local = {"architectures": ["gfx942"], "python": ["3.10", "3.13"], "wheel": {"local": "rocm{hip}"}}
+    launch = "import os, scaler; 'HIPWHEEL_GPU' in os.environ and scaler.scale([1.0], 2)"
+    test = {"run": f'python -c "{launch}"', "gpus": ["gfx942"]}
+    # A release that asked this server would be refused for its address.
+    env = {"HIPWHEEL_REMOTE_CACHE": "no address", "HIPWHEEL_EMULATOR": str(stand_in(tmp_path / "emulator"))}
+    matrix = {
+        "version": 1,
+        "project": {"package": "scaler", "driver": "pep517", "python": ["3.13"], "test": test},
+        "targets": [
+            target | local | {"name": "cdna"},
+            target | {"name": "rdna", "architectures": ["gfx1100"]},
+        ],
+        "workflow": {"install": INSTALL, "sdist": True, "env": env | {"BUILT": str(BINARY)}},
+    }
+    (folder / "matrix.yaml").write_text(json.dumps(matrix))
+    commit_with_workflow(repository, folder)
+
+    release = Replay(repository, tmp_path / "run", "refs/tags/v1.0", {}).run()
+    assert unsuccessful(release) == {}
+
+    def stems(files):
+        return sorted(re.sub("-cp3[0-9]+-manylinux.*", "", name) for name in files)
+
+    assert stems(release.published) == ["scaler-1.0-cp313", "scaler-1.0.tar.gz"]
+    assert stems(release.attached()) == ["scaler-1.0+rocm6.4-cp310", "scaler-1.0+rocm6.4-cp313"]
+    assert "| gfx942 | ran emulated | ran emulated |" in release.jobs["test-cdna-gfx942"].summary
+    assert "| gfx1100 | only loaded |\n" in release.jobs["test-rdna"].summary
+    with tarfile.open(fileobj=io.BytesIO(release.published["scaler-1.0.tar.gz"])) as sdist:
+        assert "scaler-1.0/csrc/core.c" in sdist.getnames()
+
+    # When the job is run again, the release exists. With only local versions, the index gets nothing.
+    attached, release.published = release.attached(), {}
+    release.artifacts |= {"wheel-linux": ("wheel-linux", attached), "sdist": ("sdist", {})}
+    release.folder = release.folder / "again"
+    (release.folder / "releases/v1.0").mkdir(parents=True)
+    assert [release.job(name).result for name in ("publish", "release")] == ["success", "success"]
+    assert (release.published, release.attached()) == ({}, attached)

@@ -1,3 +1,4 @@
+import os
 from importlib.util import find_spec
 
 import ml_dtypes
@@ -6,6 +7,13 @@ import numpy as np
 import pytest
 
 DTYPES = {"float32": np.float32, "float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
+
+
+def pytest_sessionstart():
+    # `hipwheel test --gpu` names the GPU. Without this, its absence would only drop the GPU's cases.
+    expected = os.environ.get("HIPWHEEL_GPU")
+    if expected and "gpu" not in nibble.available_devices():
+        pytest.exit(f"nibble cannot use the expected {expected}; `python -m nibble` says why", returncode=1)
 
 
 def pytest_generate_tests(metafunc):

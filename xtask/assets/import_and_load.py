@@ -1,4 +1,4 @@
-"""The test of a project that names none. Its argument is JSON; see `testing/default.rs`."""
+"""The test of a project that names none. Its argument names a JSON file; see `testing/default.rs`."""
 
 import ctypes
 import importlib
@@ -13,13 +13,16 @@ def is_imported(file: str) -> bool:
     return any(isinstance(it, str) and os.path.realpath(it) == os.path.realpath(file) for it in files)
 
 
-request = json.loads(sys.argv[1])
+with open(sys.argv[1], encoding="utf-8") as text:
+    request = json.load(text)
+# Windows does not search PATH for the DLLs that a module needs, and the package may import one.
+programs = os.path.join(os.environ.get("ROCM_PATH", ""), "bin")
+if sys.platform == "win32" and os.path.isabs(programs) and os.path.isdir(programs):
+    os.add_dll_directory(programs)
 distribution = importlib.metadata.distribution(request["distribution"])
 for name in request["imports"]:
     importlib.import_module(name)
     print("imported", name)
-if os.name == "nt" and "ROCM_PATH" in os.environ:
-    os.add_dll_directory(os.path.join(os.environ["ROCM_PATH"], "bin"))  # type: ignore[attr-defined]
 for path in request["libraries"]:
     file = str(distribution.locate_file(path))
     library = ctypes.CDLL(file)

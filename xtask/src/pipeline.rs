@@ -4,25 +4,39 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::build::Repeat;
 use crate::plan::Plan;
 use crate::source::Snapshot;
 use crate::support::{files, ui};
-use crate::{audit, build, github, testing, wheel};
+use crate::testing::{Gpus, Report, Tester};
+use crate::{audit, build, github, wheel};
 
 /// Gives the delivered wheels. `dist/` changes only once every wheel has passed.
-pub fn run(plan: &Plan, options: &build::Options) -> Result<Vec<PathBuf>> {
+pub fn run(call: &Repeat, gpus: &Gpus) -> Result<(Vec<PathBuf>, Report)> {
+    let Repeat { plan, options, .. } = *call;
+    gpus.check_plan(plan)?;
     let _lock = plan.places.lock()?;
     let snapshot = Snapshot::take(plan)?;
     github::summary::built(&build::build(plan, &snapshot, options, None)?);
     let candidates = wheel::package(plan, &snapshot, &[], options)?;
-    let held_back = |wheel: &Path| format!("{} is held back", wheel.display());
     for wheel in &candidates {
-        gate(wheel, plan).with_context(|| held_back(wheel))?;
+        gate(wheel, plan).with_context(|| call.of_audit(wheel))?;
     }
-    for wheel in &candidates {
-        testing::test(plan, &snapshot, wheel, options).with_context(|| held_back(wheel))?;
+    let report = test(call, &snapshot, gpus, &candidates)?;
+    let delivered = candidates.iter().map(|candidate| wheel::deliver(plan, candidate, &plan.places.dist()));
+    Ok((delivered.collect::<Result<_>>()?, report))
+}
+
+/// The summary gets its grid whether the tests pass or not.
+pub fn test(call: &Repeat, snapshot: &Snapshot, gpus: &Gpus, wheels: &[PathBuf]) -> Result<Report> {
+    let tester = Tester { plan: call.plan, snapshot, options: call.options, gpus, repeat: call };
+    let mut report = Report::default();
+    let tested = tester.test(wheels, &mut report);
+    github::summary::tested(&report);
+    if !gpus.list.is_empty() {
+        report.to_string().lines().for_each(ui::note);
     }
-    candidates.iter().map(|candidate| wheel::deliver(plan, candidate, &plan.places.dist())).collect()
+    tested.map(|()| report)
 }
 
 fn gate(wheel: &Path, plan: &Plan) -> Result<()> {

@@ -23,7 +23,7 @@ use anyhow::{Context, Result};
 
 pub use base::{BaseWheel, base_wheel};
 pub use diagnose::Failure;
-pub use reproduce::Reproduction;
+pub use reproduce::{Repeat, Reproduction};
 pub use shell::shell;
 use target::Build;
 use workspace::Workspace;

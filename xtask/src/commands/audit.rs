@@ -5,6 +5,7 @@ use anyhow::Result;
 
 use crate::audit::scope::{Overrides, Scope};
 use crate::audit::{self, Finding};
+use crate::build::Reproduction;
 use crate::cli::{Global, Select};
 use crate::matrix::{MatrixFile, Pattern, Size, Waiver, Words};
 use crate::support::{actions, ui};
@@ -76,6 +77,9 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
     if global.json {
         let (waived, findings): (Vec<_>, Vec<_>) = all.iter().partition(|finding| finding.waived.is_some());
         ui::json(&serde_json::json!({"passed": passed, "findings": findings, "waived": waived}))?;
+    }
+    if !passed {
+        ui::note(format_args!("reproduce: {}", Reproduction::of_this_call(&args.select.selection())));
     }
     Ok(ExitCode::from(u8::from(!passed)))
 }

@@ -6,8 +6,6 @@ use anyhow::Result;
 use crate::cli::Global;
 use crate::github::tag;
 use crate::plan::Selection;
-use crate::python::WheelName;
-use crate::usage;
 
 #[derive(Debug, clap::Args)]
 #[command(
@@ -16,11 +14,15 @@ use crate::usage;
 pub struct Args {
     /// Such as v1.2.0 or nibble-1.2.0rc1
     tag: String,
+    /// The wheels, and the sdist if there is one
     #[arg(required_unless_present = "source", value_name = "WHEEL", value_parser = super::existing_file)]
     wheels: Vec<PathBuf>,
     /// Check the version that pyproject.toml states, if it states one
     #[arg(long)]
     source: bool,
+    /// Also refuse a local version such as 1.0+rocm7.2, as PyPI does
+    #[arg(long)]
+    no_local: bool,
 }
 
 pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
@@ -29,7 +31,7 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
         tag::check_source(&args.tag, &plan)?;
     }
     for wheel in &args.wheels {
-        tag::check(&args.tag, &WheelName::of(wheel).map_err(|error| usage!("{error}"))?)?;
+        tag::check(&args.tag, wheel, args.no_local)?;
     }
     super::print_paths(global, "wheels", &args.wheels)
 }

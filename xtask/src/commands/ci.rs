@@ -3,20 +3,27 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use crate::cli::{Global, Select};
+use crate::testing::{GpuOption, Gpus};
 use crate::{build, pipeline};
 
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "Examples:\n  hipwheel ci --with-deps\n  RUNNER_OS=Linux ROCM_VERSION=7.2.4 hipwheel ci"
+    after_help = "Examples:\n  hipwheel ci --with-deps\n  hipwheel ci --gpu gfx942,gfx1100\n  RUNNER_OS=Linux ROCM_VERSION=7.2.4 hipwheel ci"
 )]
 pub struct Args {
     #[command(flatten)]
     select: Select,
     #[command(flatten)]
     build: build::Options,
+    #[command(flatten)]
+    gpus: GpuOption,
 }
 
 pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
-    let plan = super::load_plan(global, &args.select.selection())?;
-    super::print_paths(global, "wheels", &pipeline::run(&plan, &args.build)?)
+    let selection = &args.select.selection();
+    let plan = &super::load_plan(global, selection)?;
+    let gpus = Gpus::new(plan, &args.gpus)?;
+    let call = build::Repeat { plan, selection, options: &args.build, builds: true, gpus: &args.gpus.gpu };
+    let (wheels, report) = pipeline::run(&call, &gpus)?;
+    super::test::print(global, &wheels, &gpus, &report)
 }

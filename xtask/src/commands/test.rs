@@ -5,10 +5,14 @@ use anyhow::Result;
 
 use crate::cli::{Global, Select};
 use crate::source::Snapshot;
-use crate::{build, testing, toolchain, usage};
+use crate::support::{actions, ui};
+use crate::testing::{GpuOption, Gpus, Report};
+use crate::{build, pipeline, testing, toolchain, usage};
 
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Examples:\n  hipwheel test\n  hipwheel test dist/*.whl --rocm 7.2")]
+#[command(
+    after_help = "Examples:\n  hipwheel test\n  hipwheel test dist/*.whl --rocm 7.2\n  hipwheel test --gpu gfx942,gfx1100"
+)]
 pub struct Args {
     /// The wheels [default: the selected targets' wheels in dist/]
     #[arg(value_name = "WHEEL")]
@@ -17,13 +21,17 @@ pub struct Args {
     #[arg(long)]
     no_isolation: bool,
     #[command(flatten)]
+    gpus: GpuOption,
+    #[command(flatten)]
     select: Select,
     #[command(flatten)]
     toolchain: toolchain::Options,
 }
 
 pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
-    let plan = super::load_plan(global, &args.select.selection())?;
+    let selection = &args.select.selection();
+    let plan = super::load_plan(global, selection)?;
+    let gpus = Gpus::new(&plan, &args.gpus)?;
     let _lock = plan.places.lock()?;
     if let Some(named) = args.wheels.iter().find(|named| !named.is_file()) {
         return Err(usage!("there is no wheel at {}", named.display()));
@@ -31,7 +39,19 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
     let wheels = if args.wheels.is_empty() { testing::find_wheels(&plan)? } else { args.wheels.clone() };
     let backend = build::BackendOptions { no_isolation: args.no_isolation };
     let options = build::Options { backend, toolchain: args.toolchain.clone(), ..Default::default() };
-    let snapshot = Snapshot::take(&plan)?;
-    wheels.iter().try_for_each(|wheel| testing::test(&plan, &snapshot, wheel, &options))?;
-    super::print_paths(global, "wheels", &wheels)
+    let call =
+        build::Repeat { plan: &plan, selection, options: &options, builds: false, gpus: &args.gpus.gpu };
+    let report = pipeline::test(&call, &Snapshot::take(&plan)?, &gpus, &wheels)?;
+    print(global, &wheels, &gpus, &report)
+}
+
+/// Where GPUs were asked for, the JSON has their verdicts too.
+pub(super) fn print(global: &Global, wheels: &[PathBuf], gpus: &Gpus, report: &Report) -> Result<ExitCode> {
+    if !global.json || gpus.list.is_empty() {
+        return super::print_paths(global, "wheels", wheels);
+    }
+    let paths: Vec<String> = wheels.iter().map(|path| path.display().to_string()).collect();
+    actions::output("wheels", paths.clone().into());
+    ui::json(&serde_json::json!({"wheels": paths, "tests": report.cells()}))?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -4,15 +4,17 @@
 //! removed however hipwheel ends, `kill -9` included. Commands enter it with `exec`.
 
 use std::io::{BufRead, BufReader, IsTerminal};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::SystemTime;
 
 use anyhow::{Result, bail};
 
 use super::{Access, Engine, Job, Kind, Mount, RootLayout, Runtime, gpu_devices};
-use crate::support::files::fingerprint;
+use crate::support::error::{Fault, Hint};
+use crate::support::files::{file_name, fingerprint};
 use crate::support::process::{self, Group};
+use crate::support::ui;
 
 const WAIT: &str = "trap exit TERM INT; echo ready; read -r _";
 
@@ -23,30 +25,57 @@ pub struct Container {
 }
 
 impl Container {
-    pub fn start(runtime: &Runtime, image: &str, access: &Access, user: String) -> Result<Self> {
+    /// As the caller.
+    pub fn start(runtime: &Runtime, image: &str, access: &Access) -> Result<Self> {
+        // The host's network, so that its proxy and its name servers work even on loopback.
+        let mut options = vec![format!("--user={}", runtime.caller()), network(access, "host")];
+        // Remapped users could neither write to the mounts nor join the host's network.
+        options.extend(runtime.remaps_users.then(|| "--userns=host".to_owned()));
+        let devices = if access.gpu { gpu_devices() } else { Vec::new() };
+        options.extend(device_options(
+            runtime.kind,
+            runtime.is_rootless,
+            which::which("crun").is_ok(),
+            &devices,
+        )?);
+        let container = Self::run(runtime, image, access, &options)?;
+        if runtime.is_rootless {
+            container.warn_if_closed(&devices)?;
+        }
+        Ok(container)
+    }
+
+    /// As root, for [`Container::commit`]. Under `userns-remap` it stays remapped, or Docker could not commit its
+    /// files, and so it cannot have the host's network.
+    pub fn start_for_setup(runtime: &Runtime, image: &str, access: &Access) -> Result<Self> {
+        let network = network(access, if runtime.remaps_users { "bridge" } else { "host" });
+        Self::run(runtime, image, access, &["--user=0:0".to_owned(), network])
+    }
+
+    fn warn_if_closed(&self, devices: &[PathBuf]) -> Result<()> {
+        let is_used = |device: &&PathBuf| !file_name(device).starts_with("card");
+        let names: Vec<String> = devices.iter().filter(is_used).map(|it| it.display().to_string()).collect();
+        let check = Job::new(["sh", "-c", r#"for it; do test -w "$it" || exit; done"#, "sh"]).args(&names);
+        if !names.is_empty() && !process::capture(self.exec(&check))?.status.success() {
+            let kind = self.runtime.kind;
+            let why = format!("rootless {kind} drops this user's groups, so the test cannot open the GPU");
+            let crun = if kind == Kind::Podman { "install crun, or " } else { "" };
+            let hint = format!("{crun}run `sudo setfacl -m u:$USER:rw {}`", names.join(" "));
+            ui::advise(&Fault::new(why).hint(hint));
+        }
+        Ok(())
+    }
+
+    fn run(runtime: &Runtime, image: &str, access: &Access, options: &[String]) -> Result<Self> {
         let name = format!("hipwheel-{}", fingerprint(&(std::process::id(), SystemTime::now())));
         let mut command =
             runtime.command(["run", "--interactive", "--rm", "--pull=never", "--label=hipwheel"]);
-        command.args(["--name", &name, "--user", &user, "--security-opt", "label=disable"]);
-        // The host's network, so that its proxy and its name servers work even on loopback.
-        command.args(["--network", if access.offline { "none" } else { "host" }]);
+        command.args(["--name", &name, "--security-opt", "label=disable"]).args(options);
         if runtime.kind == Kind::Podman {
             command.arg("--http-proxy=false").args(limits());
         }
         for mount in &access.mounts {
             command.args(["--mount", &mount_option(mount)?]);
-        }
-        for device in if access.gpu { gpu_devices() } else { Vec::new() } {
-            command.arg("--device").arg(&device);
-            #[cfg(unix)]
-            if runtime.kind == Kind::Docker {
-                command.arg(format!(
-                    "--group-add={}",
-                    std::os::unix::fs::MetadataExt::gid(&fs_err::metadata(&device)?)
-                ));
-            } else {
-                command.arg("--annotation=run.oci.keep_original_groups=1");
-            }
         }
         command.args(["--entrypoint", "/bin/sh", image, "-c", WAIT]);
         let (reader, writer) = std::io::pipe()?;
@@ -86,7 +115,7 @@ impl Container {
             runtime.import(&tar.into_inner()?, &image)?;
         }
         let mounts = layout.folders.into_iter().chain(access.mounts.clone()).collect();
-        Self::start(runtime, &image, &Access { mounts, ..access.clone() }, runtime.caller())
+        Self::start(runtime, &image, &Access { mounts, ..access.clone() })
     }
 
     pub fn exec(&self, job: &Job) -> Command {
@@ -99,6 +128,31 @@ impl Container {
             .success("keeping the image")
             .map(drop)
     }
+}
+
+fn network(access: &Access, online: &str) -> String {
+    format!("--network={}", if access.offline { "none" } else { online })
+}
+
+/// A GPU's files belong to a group, such as `render`. A rootless engine cannot name the host's groups; only
+/// Podman with crun can let the container keep them.
+fn device_options(kind: Kind, is_rootless: bool, has_crun: bool, devices: &[PathBuf]) -> Result<Vec<String>> {
+    let mut options: Vec<String> = devices.iter().map(|it| format!("--device={}", it.display())).collect();
+    match (kind, is_rootless) {
+        (Kind::Podman, true) if has_crun && !devices.is_empty() => {
+            options
+                .extend(["--runtime=crun", "--annotation=run.oci.keep_original_groups=1"].map(str::to_owned));
+        }
+        #[cfg(unix)]
+        (_, false) => {
+            for device in devices {
+                let group = std::os::unix::fs::MetadataExt::gid(&fs_err::metadata(device)?);
+                options.push(format!("--group-add={group}"));
+            }
+        }
+        _ => {}
+    }
+    Ok(options)
 }
 
 /// Podman asks for limits above the caller's own, which fails where root may not raise them.
@@ -154,5 +208,29 @@ impl Drop for Container {
     fn drop(&mut self) {
         drop(self.client.child.stdin.take());
         let _ = process::detach(&mut self.runtime.command(["rm", "--force", &self.name])).output();
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rootless_engine_is_never_given_one_of_the_hosts_groups() {
+        let device = tempfile::NamedTempFile::new().unwrap();
+        let beside_device = |kind, is_rootless, has_crun| {
+            let options = device_options(kind, is_rootless, has_crun, &[device.path().to_owned()]).unwrap();
+            assert_eq!(options[0], format!("--device={}", device.path().display()));
+            options[1..].join(" ")
+        };
+        let group = std::os::unix::fs::MetadataExt::gid(&device.path().metadata().unwrap());
+        assert_eq!(beside_device(Kind::Docker, false, true), format!("--group-add={group}"));
+        assert_eq!(beside_device(Kind::Docker, true, true), "");
+        assert_eq!(beside_device(Kind::Podman, true, false), "");
+        assert!(
+            beside_device(Kind::Podman, true, true)
+                .ends_with("crun --annotation=run.oci.keep_original_groups=1")
+        );
+        assert!(device_options(Kind::Podman, true, true, &[]).unwrap().is_empty());
     }
 }

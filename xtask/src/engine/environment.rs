@@ -3,7 +3,7 @@ use std::process::Command;
 
 use anyhow::{Result, anyhow};
 
-use super::{Access, Base, Container, Engine, Job, Kind, Mount, bwrap, host};
+use super::{Access, Base, Container, Engine, INSIDE, Job, Kind, Mount, bwrap, gpus, host};
 use crate::matrix::Variables;
 use crate::support::error::Hint;
 use crate::support::files::slashed;
@@ -19,11 +19,11 @@ pub struct Environment {
 }
 
 impl Environment {
-    pub fn open(base: &Base, access: Access) -> Result<Self> {
+    pub fn open(base: &Base, mut access: Access) -> Result<Self> {
+        let bridge = if access.gpu { gpus::wsl_bridge() } else { Vec::new() };
+        access.mounts.extend_from_slice(&bridge);
         let engine: Box<dyn Engine> = match base {
-            Base::Image(runtime, image) => {
-                Box::new(Container::start(runtime, image, &access, runtime.caller())?)
-            }
+            Base::Image(runtime, image) => Box::new(Container::start(runtime, image, &access)?),
             Base::ContainedRoot(runtime, root) => Box::new(Container::start_in_root(runtime, root, &access)?),
             Base::Root(root) => Box::new(bwrap::Bwrap::new(root, &access)?),
             Base::Host => Box::new(host::Host),
@@ -35,7 +35,14 @@ impl Environment {
         if base.kind() != Kind::Host {
             variables.insert("HOME".to_owned(), "/tmp".to_owned());
         }
-        Ok(Self { engine, kind: base.kind(), mounts: access.mounts, variables })
+        let mut environment = Self { engine, kind: base.kind(), mounts: access.mounts, variables };
+        if !bridge.is_empty() {
+            environment.variables.insert("HSA_ENABLE_DXG_DETECTION".to_owned(), "1".to_owned());
+            if !environment.is_host() {
+                environment.prepend("LD_LIBRARY_PATH", &[format!("{INSIDE}/{}", gpus::BRIDGE_MOUNT)]);
+            }
+        }
+        Ok(environment)
     }
 
     pub fn is_host(&self) -> bool {

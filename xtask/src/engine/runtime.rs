@@ -17,6 +17,10 @@ pub struct Runtime {
     pub storage: PathBuf,
     /// A container's root is the calling user on the host.
     root_is_caller: bool,
+    /// It runs without root, so a container does not have the caller's groups.
+    pub(super) is_rootless: bool,
+    /// Docker's `userns-remap`: a container's users are others on the host.
+    pub(super) remaps_users: bool,
 }
 
 #[derive(Debug)]
@@ -29,7 +33,9 @@ impl Runtime {
     pub fn probe(kind: Kind) -> Result<Self> {
         which::which(kind.to_string()).ok().with_context(|| format!("{kind} is not installed"))?;
         let format = match kind {
-            Kind::Podman => "storage={{.Store.GraphRoot}}",
+            Kind::Podman => {
+                "storage={{.Store.GraphRoot}}\n{{if .Host.Security.Rootless}}name=rootless{{end}}"
+            }
             _ => "storage={{.DockerRootDir}}\n{{.SecurityOptions}}",
         };
         let mut command = Command::new(kind.to_string());
@@ -47,8 +53,9 @@ impl Runtime {
             let cause = output.text.lines().rfind(|line| line.len() > 10 && !line.starts_with("storage="));
             bail!(anyhow!("{kind} does not answer: {}", cause.unwrap_or("it printed nothing")).hint(remedy));
         };
-        let root_is_caller = kind == Kind::Podman || output.text.contains("rootless");
-        Ok(Self { kind, storage: storage.into(), root_is_caller })
+        let [is_rootless, remaps_users] = ["name=rootless", "name=userns"].map(|it| output.text.contains(it));
+        let root_is_caller = kind == Kind::Podman || is_rootless;
+        Ok(Self { kind, storage: storage.into(), root_is_caller, is_rootless, remaps_users })
     }
 
     pub fn command<S: AsRef<std::ffi::OsStr>>(&self, arguments: impl IntoIterator<Item = S>) -> Command {

@@ -12,6 +12,7 @@ use crate::plan::Plan;
 use crate::support::error::Fault;
 use crate::support::text::join;
 use crate::support::{actions, files};
+use crate::testing;
 
 const MAX_FILES_ACROSS: usize = 6;
 const MAX_LIBRARIES: usize = 30;
@@ -142,6 +143,20 @@ pub fn unchecked(missing: &[Finding]) {
     if !missing.is_empty() {
         actions::summary(|| heading("Missing wheels") + &findings(missing));
     }
+}
+
+/// Wheels across and GPUs down. A dash stands where a wheel has no code for the GPU.
+pub fn tested(report: &testing::Report) {
+    actions::summary(|| {
+        let columns = Vec::from_iter(["GPU"].into_iter().chain(report.wheels.iter().map(|it| it.0.as_str())));
+        let row = |gpu: &crate::rocm::GpuTarget| {
+            let cells =
+                report.wheels.iter().map(|(_, row)| row.get(gpu).map_or("-".to_owned(), ToString::to_string));
+            Vec::from_iter([gpu.to_string()].into_iter().chain(cells))
+        };
+        let grid = table(&columns, report.gpus().into_iter().map(row));
+        if grid.is_empty() { grid } else { heading("Tests") + &grid }
+    });
 }
 
 pub fn failed(error: &anyhow::Error, fault: &Fault) {

@@ -1,6 +1,7 @@
 //! A release's tag names the version of its wheels.
 
 use std::fmt::Display;
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use pep440_rs::Version;
@@ -9,7 +10,9 @@ use crate::plan::Plan;
 use crate::python::WheelName;
 use crate::python::pyproject::{self, Pyproject};
 use crate::support::error::Hint;
+use crate::support::files::file_name;
 use crate::support::ui;
+use crate::usage;
 
 /// The version that a tag ends with: `v1.0`, `1.0`, `nibble-v1.0` and `python/1.0` all name 1.0.
 fn version_in(tag: &str) -> Option<Version> {
@@ -19,8 +22,20 @@ fn version_in(tag: &str) -> Option<Version> {
     std::iter::once(tag).chain(rests).find(starts_one)?.parse().ok()
 }
 
-pub fn check(tag: &str, wheel: &WheelName) -> Result<()> {
-    compare(tag, &wheel.version, wheel)
+/// Holds a wheel or an sdist to the tag. With `no_local`, it must also be one that PyPI takes.
+pub fn check(tag: &str, file: &Path, no_local: bool) -> Result<()> {
+    let name = file_name(file);
+    let version = match name.strip_suffix(".tar.gz").and_then(|stem| stem.rsplit_once('-')) {
+        Some((_, version)) => version.to_owned(),
+        None => WheelName::of(file).map_err(|error| usage!("{error}"))?.version,
+    };
+    compare(tag, &version, &name)?;
+    ensure!(
+        !no_local || !version.contains('+'),
+        anyhow!("{name} has a local version, which PyPI refuses")
+            .hint("set `workflow.github-release: true`, and the workflow attaches it to the GitHub release")
+    );
+    Ok(())
 }
 
 /// Before any build. A version that pyproject.toml leaves to the backend has to wait for the wheel.
@@ -56,7 +71,7 @@ mod tests {
     use super::*;
 
     fn matches(tag: &str, version: &str) -> bool {
-        check(tag, &WheelName::of(format!("x-{version}-py3-none-any.whl").as_ref()).unwrap()).is_ok()
+        check(tag, format!("x-{version}-py3-none-any.whl").as_ref(), false).is_ok()
     }
 
     #[test]

@@ -112,6 +112,8 @@ described! {
     Pattern => text(&["*_rocm*.so"]),
     Size => text(&["100 MiB", "30 GB"]),
     PlatformTag => text(&["manylinux_2_28_x86_64"]),
+    super::Gpu => text(&["gfx942", "gfx1100"]),
+    super::TimeLimit => text(&["30m"]),
     Subfolder => text(&[]),
     Reason => text(&[]),
     Literal => text(&[]),

@@ -153,6 +153,10 @@ pub struct TestSettings {
     pub toolchain: Option<Name>,
     /// Variables set for the test command.
     pub env: Variables,
+    /// The GPUs to run the test on, as with `--gpu`. The workflow has a job for each.
+    pub gpus: Words<super::Gpu>,
+    /// How long one run of the test may take, such as 30m.
+    pub timeout: Option<super::TimeLimit>,
     /// The runners of the workflow's test jobs.
     pub runs_on: super::Runners,
 }

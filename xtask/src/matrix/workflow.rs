@@ -33,8 +33,15 @@ pub struct WorkflowSettings {
     pub tags: Words<Literal>,
     /// Whether a pull request starts a run.
     pub pull_requests: bool,
-    /// Whether a release ends by uploading its wheels.
+    /// Whether a release ends by uploading its wheels to the index.
     pub publish: bool,
+    /// Whether wheels with a local version are attached to the tag's GitHub release. Unset: where the matrix
+    /// gives a wheel one.
+    pub github_release: Option<bool>,
+    /// Whether a source distribution is built, and published with the wheels.
+    pub sdist: bool,
+    /// Whether a tag's run may read the remote cache, and the cache on its runner's disk.
+    pub release_cache: bool,
     /// The GitHub environment that the index trusts.
     pub environment: Literal,
     /// The upload address, where it is not PyPI's.
@@ -59,6 +66,9 @@ impl Default for WorkflowSettings {
             tags: Words(vec![literal("v*")]),
             pull_requests: true,
             publish: true,
+            github_release: None,
+            sdist: false,
+            release_cache: false,
             environment: literal("pypi"),
             repository_url: None,
             env: BTreeMap::new(),

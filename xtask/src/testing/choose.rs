@@ -1,14 +1,19 @@
 //! Which wheels are tested, in which toolchain, and with which Python and PyTorch.
 
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 
+use super::has_code_for;
 use crate::artifact::identify::series_of;
 use crate::artifact::record::Record;
+use crate::audit::inventory::Inventory;
 use crate::plan::{self, Plan, Target, WheelPlan};
 use crate::python::archive::Archive;
 use crate::python::{PythonVersion, WheelName};
+use crate::rocm::{Architecture, Backend, GpuTarget, Os};
 use crate::support::error::Hint;
 use crate::support::files::file_name;
 use crate::support::text::join;
@@ -23,13 +28,27 @@ pub struct Candidate {
     pub records: Vec<Record>,
 }
 
-/// One run of the test.
+/// One environment that a wheel is installed into.
 pub struct Trial {
     pub target: Target,
     /// `None` is the toolchain's own.
     pub python: Option<PythonVersion>,
     /// Exactly the one that the wheel was built with.
     pub torch: Option<TorchSource>,
+}
+
+/// The toolchain for a test of wheels that hold `targets`. For a GPU it is the newest ROCm that `has_the_gpu`,
+/// since only new releases have the emulator.
+pub fn toolchain_for<'a>(
+    plan: &'a Plan,
+    os: Option<Os>,
+    targets: &[&'a Target],
+    has_the_gpu: impl Fn(&Target) -> bool,
+) -> Option<&'a Target> {
+    let named = plan.project().test.toolchain.as_ref().and_then(|name| plan.listed_target(name));
+    let newest = targets.iter().copied().filter(|it| has_the_gpu(it)).min_by_key(|it| Reverse(it.rocm));
+    let mut all = named.into_iter().chain(newest).chain(targets.iter().copied()).chain(&plan.targets);
+    all.find(|target| os.is_none_or(|os| os == target.os))
 }
 
 impl Candidate {
@@ -41,16 +60,38 @@ impl Candidate {
         Ok(Self { path: path.to_owned(), name, members: archive.members, records })
     }
 
-    pub fn trials(&self, plan: &Plan) -> Result<Vec<Trial>> {
+    /// The GPUs that it has code for: by its records, or by its files if something else built them.
+    pub fn gpus(&self) -> BTreeSet<GpuTarget> {
+        let recorded: BTreeSet<GpuTarget> = self.records.iter().flat_map(gpus_of).cloned().collect();
+        if !recorded.is_empty() {
+            return recorded;
+        }
+        // What cannot be read is the audit's to report.
+        let found = Inventory::of_wheel(&self.path).unwrap_or_default().libraries;
+        found.iter().flat_map(|library| &library.architectures).filter_map(|id| id.parse().ok()).collect()
+    }
+
+    /// Whether its records show that no HIP target had a part in it.
+    pub fn is_without_hip(&self) -> bool {
+        !self.records.is_empty()
+            && self.records.iter().all(|it| it.backend != Backend::Hip && it.path.is_some())
+    }
+
+    pub fn trials(&self, plan: &Plan, gpu: Option<&GpuTarget>) -> Result<Vec<Trial>> {
         let (name, listed) = (&self.name, plan::wheels(plan.project(), &plan.listed, &[]));
         let of = |wheels| series_of(wheels, name.os(), &self.records);
-        let series =
-            Some(of(&plan.wheels)).filter(|series| !series.is_empty()).unwrap_or_else(|| of(&listed));
-        let named = plan.project().test.toolchain.as_ref().and_then(|name| plan.listed_target(name));
-        let mut targets =
-            named.into_iter().chain(series.iter().filter_map(|wheel| wheel.owner())).chain(&plan.targets);
-        let target = targets.find(|target| name.os().is_none_or(|os| os == target.os));
-        let target = target.ok_or_else(|| {
+        let (selected, listed) = (of(&plan.wheels), of(&listed));
+        let is_anothers = has_owner(&listed) && !has_owner(&selected);
+        let series = if selected.is_empty() || is_anothers { &listed } else { &selected };
+        let targets: Vec<&Target> = match series.iter().find_map(|wheel| wheel.owner()) {
+            Some(owner) => vec![owner],
+            None => selected.iter().take(1).flat_map(|wheel| &wheel.targets).collect(),
+        };
+        let has_the_gpu = |target: &Target| {
+            let own = self.records.iter().filter(|record| record.target.as_ref() == Some(&target.name));
+            gpu.is_some_and(|gpu| has_code_for(own.flat_map(gpus_of), gpu))
+        };
+        let target = toolchain_for(plan, name.os(), &targets, has_the_gpu).ok_or_else(|| {
             usage!("no selected target has the platform of {name}").hint("choose one with --target")
         })?;
 
@@ -70,14 +111,26 @@ impl Candidate {
     }
 }
 
+fn gpus_of(record: &Record) -> impl Iterator<Item = &GpuTarget> {
+    record.architectures.iter().filter_map(Architecture::amd)
+}
+
+fn has_owner(series: &[&WheelPlan]) -> bool {
+    series.iter().any(|wheel| wheel.owner().is_some())
+}
+
 /// The file in `dist/` for each planned wheel of the first selected target's platform.
 pub fn find_wheels(plan: &Plan) -> Result<Vec<PathBuf>> {
     let (dist, os) = (plan.places.dist(), plan.targets[0].os);
-    let mut present = Vec::new();
+    let (mut present, listed) = (Vec::new(), plan::wheels(plan.project(), &plan.listed, &[]));
     for (path, name) in WheelName::all_in(&dist).into_iter().filter(|(_, name)| name.os() == Some(os)) {
         // A wheel that cannot be read is reported once it is chosen.
         let records = Candidate::open(&path).map(|wheel| wheel.records).unwrap_or_default();
-        present.push((path, name, series_of(&plan.wheels, Some(os), &records)));
+        let [selected, listed] = [&plan.wheels, &listed].map(|wheels| series_of(wheels, Some(os), &records));
+        // An unselected target's own wheel is not its platform's.
+        if has_owner(&selected) || !has_owner(&listed) {
+            present.push((path, name, selected));
+        }
     }
     let mut found: Vec<PathBuf> = Vec::new();
     for wheel in plan.wheels.iter().filter(|wheel| wheel.os == os) {

@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
+use anyhow::Result;
+
 use super::choose::{Candidate, Trial};
 use crate::binary::{is_module_name, is_native_name};
-use crate::engine::Job;
+use crate::engine::{Environment, Job};
 use crate::plan::{Plan, Target};
 use crate::python::archive::installed_path;
 use crate::rocm::Backend;
@@ -14,7 +16,15 @@ use crate::support::ui;
 
 const SCRIPT: &str = include_str!("../../assets/import_and_load.py");
 
-pub fn job(plan: &Plan, wheel: &Candidate, trial: &Trial, python: &str) -> Job {
+/// Its list of files goes into `file`, since a command line on Windows is short.
+pub fn job(
+    plan: &Plan,
+    wheel: &Candidate,
+    trial: &Trial,
+    environment: &Environment,
+    python: &str,
+    file: &Path,
+) -> Result<Job> {
     let project = plan.project();
     let natives = wheel.members.iter().map(|path| installed_path(path)).filter(|path| is_native_name(path));
     let (libraries, left_out): (Vec<&str>, Vec<&str>) =
@@ -22,7 +32,7 @@ pub fn job(plan: &Plan, wheel: &Candidate, trial: &Trial, python: &str) -> Job {
     if !left_out.is_empty() {
         ui::status(
             "Leaving out",
-            format_args!("what {} did not build: {}", trial.target.name, join(left_out, ", ")),
+            format_args!("{} (not built by {} or for the CPU)", join(left_out, ", "), trial.target.name),
         );
     }
     let imports = trial
@@ -36,13 +46,15 @@ pub fn job(plan: &Plan, wheel: &Candidate, trial: &Trial, python: &str) -> Job {
         "libraries": libraries,
         "modules": !project.test.no_deps,
     });
-    Job::new([python, "-c", SCRIPT, &request.to_string()])
+    fs_err::write(file, request.to_string())?;
+    Ok(Job::new([python, "-c", SCRIPT, &environment.path(file)]))
 }
 
 /// Whether `target`'s toolchain has the runtime that a file needs: it is the target's own, or the CPU's.
 fn is_loadable(plan: &Plan, wheel: &Candidate, target: &Target, path: &str) -> bool {
     let (project, name) = (plan.project(), file_name(Path::new(path)));
-    let is_in_package = path == format!("{}/{name}", project.package.replace('.', "/"));
+    let inside = path.strip_prefix(&format!("{}/", project.package.replace('.', "/")));
+    let is_in_package = inside == Some(&name);
     let record =
         wheel.records.iter().filter(|record| record.target.is_some()).find(|record| match &record.path {
             Some(recorded) => recorded == path,
@@ -58,6 +70,6 @@ fn is_loadable(plan: &Plan, wheel: &Candidate, target: &Target, path: &str) -> b
                 || record.target.as_ref() == Some(&target.name)
         }
         None if is_module_name(&name) => !project.test.no_deps,
-        None => is_in_package && (matches(Backend::Cpu) || matches(target.backend)),
+        None => inside.is_some() && (matches(Backend::Cpu) || matches(target.backend)),
     }
 }

@@ -1,102 +1,138 @@
-//! Installs a wheel in a clean environment inside one toolchain, and runs the project's test there.
+//! Installs wheels in a clean environment inside a toolchain, and runs the project's test there, on each GPU that
+//! was asked for. docs/testing.md describes it.
 
 mod choose;
 mod default;
+pub mod emulator;
+mod gpus;
 mod install;
+mod installed;
+mod on_gpu;
+mod report;
+mod runtime;
 
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-pub use choose::find_wheels;
 use choose::{Candidate, Trial};
+pub use choose::{find_wheels, toolchain_for};
+pub use gpus::{GpuOption, Gpus, has_code_for};
+use installed::Installed;
+pub use report::{Report, Verdict};
 
-use crate::build::Options;
-use crate::engine::{Access, Job, Kind, Mount, gpu_devices};
-use crate::plan::{Plan, expand};
+use crate::build::{Options, Repeat};
+use crate::plan::Plan;
+use crate::rocm::GpuTarget;
 use crate::source::Snapshot;
+use crate::support::error::explain;
 use crate::support::process::Log;
-use crate::support::{files, ui};
-use crate::toolchain::interpreter::{Interpreter, Wanted};
-use crate::toolchain::wheelhouse::Wheelhouse;
-use crate::toolchain::{self, Entered, python};
+use crate::support::text::join;
+use crate::support::{interrupt, ui};
+use crate::toolchain;
 
-/// Tests `wheel` on each planned Python that it installs on. The caller holds the checkout's lock.
-pub fn test(plan: &Plan, snapshot: &Snapshot, wheel: &Path, options: &Options) -> Result<()> {
-    let wheel = Candidate::open(wheel)?;
-    let mut log = Log::create(plan.places.log("wheel.test"))?;
-    for trial in wheel.trials(plan)? {
-        let ran = run(plan, snapshot, &wheel, &trial, options, &mut log);
-        match trial.python {
-            Some(python) => ran.with_context(|| format!("on Python {python}"))?,
-            None => ran?,
+/// What all the tests of one call share. The caller holds the checkout's lock.
+#[derive(Clone, Copy)]
+pub struct Tester<'a> {
+    pub plan: &'a Plan,
+    pub snapshot: &'a Snapshot,
+    pub options: &'a Options,
+    pub gpus: &'a Gpus,
+    pub repeat: &'a Repeat<'a>,
+}
+
+/// One run of the test. Without a GPU, it is the ordinary one.
+struct Run<'a> {
+    gpu: Option<&'a GpuTarget>,
+    outcome: Result<Verdict>,
+}
+
+impl Tester<'_> {
+    /// Stops after the first wheel that fails. `report` is filled either way.
+    pub fn test(&self, wheels: &[PathBuf], report: &mut Report) -> Result<()> {
+        let wheels = wheels.iter().map(|path| Candidate::open(path)).collect::<Result<Vec<_>>>()?;
+        let code: Vec<BTreeSet<GpuTarget>> = wheels.iter().map(Candidate::gpus).collect();
+        let asked: Vec<_> =
+            wheels.iter().zip(&code).map(|(wheel, code)| self.gpus_for(wheel, code)).collect();
+        for ((wheel, code), asked) in wheels.iter().zip(&code).zip(&asked) {
+            let own =
+                code.iter().flat_map(GpuTarget::members).filter(|own| !has_code_for(asked.to_vec(), own));
+            let row = own.chain(asked.iter().copied().cloned()).map(|gpu| (gpu, Verdict::NotTested));
+            report.wheels.push((wheel.name.to_string(), row.collect()));
         }
+        let served: Vec<&GpuTarget> = code.iter().flatten().chain(asked.concat()).collect();
+        let left_out = self.gpus.require_code(self.plan, &served, "the wheels have")?;
+        if !left_out.is_empty() && !served.is_empty() {
+            ui::warn(format_args!("no wheel has code for {}, so it is not tested", join(left_out, ", ")));
+        }
+
+        let mut log = Log::create(self.plan.places.log("wheel.test"))?;
+        for ((wheel, asked), (_, row)) in wheels.iter().zip(&asked).zip(&mut report.wheels) {
+            let runs = self.runs(wheel, asked, &mut log)?;
+            enter_verdicts(&runs, row);
+            let mut failures = runs.into_iter().filter_map(|run| run.outcome.err());
+            if let Some(first) = failures.next() {
+                failures.for_each(|further| ui::error(explain(&further)));
+                return Err(first);
+            }
+        }
+        Ok(())
     }
-    Ok(())
-}
 
-fn run(
-    plan: &Plan,
-    snapshot: &Snapshot,
-    wheel: &Candidate,
-    trial: &Trial,
-    options: &Options,
-    log: &mut Log,
-) -> Result<()> {
-    let (settings, target) = (&plan.project().test, &trial.target);
-    let ready = toolchain::prepare(target, &plan.places, &options.toolchain)?;
-    // A build without isolation used the toolchain's own PyTorch, which no index need have.
-    let as_installed = options.backend.no_isolation && trial.torch.is_some();
-    let wanted = Wanted { version: trial.python, headers: false, as_installed };
-    let python =
-        Interpreter::choose(&ready, wanted, plan.places.log("python.toolchain"), &options.toolchain)?;
-    let house = Wheelhouse::open(&plan.places, &ready, &python, &options.toolchain)?;
+    /// A wheel with no device code at all may compile its kernels when it runs, so it gets every GPU.
+    fn gpus_for(&self, wheel: &Candidate, code: &BTreeSet<GpuTarget>) -> Vec<&GpuTarget> {
+        let runs_on =
+            |gpu: &&GpuTarget| has_code_for(code, gpu) || code.is_empty() && !wheel.is_without_hip();
+        self.gpus.list.iter().filter(runs_on).collect()
+    }
 
-    // Python refuses a virtual environment whose path holds the separator of PATH.
-    let awkward =
-        cfg!(unix) && ready.base.kind() == Kind::Host && plan.places.root.to_string_lossy().contains(':');
-    let scratch = tempfile::tempdir_in(if awkward {
-        std::env::temp_dir()
-    } else {
-        files::fresh_folder(plan.places.staging())?
-    })?;
-    let work = scratch.path();
-    fs_err::copy(&wheel.path, work.join(wheel.name.to_string()))?;
-    // The test runs in an empty folder, where it cannot import the sources in place of the wheel.
-    fs_err::create_dir(work.join("run"))?;
-
-    let mounts =
-        [vec![Mount::writable(work, "test")], python.mounts(), house.mounts(trial.torch.as_ref())].concat();
-    let Entered { mut environment, .. } =
-        toolchain::enter(&ready, target, Access { mounts, gpu: true, ..Access::default() })?;
-    let gpu = if gpu_devices().is_empty() { "no AMD GPU" } else { "with this machine's AMD GPU" };
-    ui::status(
-        "Testing",
-        format_args!("{} in {} on Python {} ({gpu})", wheel.name, target.name, python.version),
-    );
-    let inherit = Vec::from_iter(as_installed.then_some("--system-site-packages"));
-    let venv = python::create_venv(&environment, &python.program, &work.join("venv"), &inherit)?;
-    environment.prepend("PATH", std::slice::from_ref(&venv.programs));
-    environment.variables.insert("VIRTUAL_ENV".to_owned(), environment.path(&work.join("venv")));
-    let pip =
-        house.pip_run_by(&environment, Job::new([&venv.python, "-m", "pip"]).within(environment.path(work)));
-    install::install(&pip, &wheel.name, settings, trial.torch.as_ref(), as_installed, log)?;
-
-    let job = match &settings.run {
-        Some(command) => {
-            snapshot.copy_to(&work.join("src"))?;
-            let source = environment.path(&snapshot.within(&work.join("src")));
-            Job::shell(&expand(command, &[("source", quote(&source))]))
+    /// On each planned Python that the wheel installs on. One GPU's failure does not stop the others.
+    fn runs<'g>(&self, wheel: &Candidate, gpus: &[&'g GpuTarget], log: &mut Log) -> Result<Vec<Run<'g>>> {
+        let gpus: Vec<_> =
+            if gpus.is_empty() { vec![None] } else { gpus.iter().copied().map(Some).collect() };
+        let mut trials: Vec<(Trial, Vec<Option<&GpuTarget>>)> = Vec::new();
+        for gpu in gpus {
+            for trial in wheel.trials(self.plan, gpu)? {
+                match trials
+                    .iter_mut()
+                    .find(|(it, _)| (&it.target.name, it.python) == (&trial.target.name, trial.python))
+                {
+                    Some((_, gpus)) => gpus.push(gpu),
+                    None => trials.push((trial, vec![gpu])),
+                }
+            }
         }
-        None => default::job(plan, wheel, trial, &venv.python),
-    };
-    let job = job
-        .within(environment.path(&work.join("run")))
-        .passing(plan.project().pass_env.iter())
-        .with(&settings.env);
-    log.require("the test", environment.command(&job)).map(drop)
+        let mut runs = Vec::new();
+        for (trial, gpus) in &trials {
+            let ready = toolchain::prepare(&trial.target, &self.plan.places, &self.options.toolchain)?;
+            let placed = |mut error: anyhow::Error, gpu: Option<&GpuTarget>| {
+                if let Some(python) = trial.python {
+                    error = error.context(format!("on Python {python}"));
+                }
+                error.context(self.repeat.of_test(&wheel.path, &trial.target, &ready, gpu))
+            };
+            let mut installed =
+                Installed::new(*self, wheel, trial, &ready, log).map_err(|error| placed(error, gpus[0]))?;
+            for &gpu in gpus {
+                let outcome = match gpu {
+                    Some(gpu) => {
+                        installed.test_on(gpu, log).map_err(|error| error.context(format!("on {gpu}")))
+                    }
+                    None => installed.test(log).map(|()| Verdict::OnlyLoaded),
+                };
+                interrupt::check()?;
+                runs.push(Run { gpu, outcome: outcome.map_err(|error| placed(error, gpu)) });
+            }
+        }
+        Ok(runs)
+    }
 }
 
-fn quote(path: &str) -> String {
-    if cfg!(windows) { format!("\"{path}\"") } else { shell_words::quote(path).into_owned() }
+/// A GPU that was tested on several Pythons gets the least of their verdicts.
+fn enter_verdicts(runs: &[Run], row: &mut BTreeMap<GpuTarget, Verdict>) {
+    for (gpu, verdict) in row {
+        let own = runs.iter().filter(|run| run.gpu.is_none_or(|it| it == gpu));
+        *verdict = own.map(|run| *run.outcome.as_ref().unwrap_or(&Verdict::Failed)).min().unwrap_or(*verdict);
+    }
 }

@@ -76,7 +76,7 @@ pub fn prepare(
         ui::status("Setting up", &reference);
         let downloads = Downloads::of_caller();
         let access = Access { mounts: downloads.mounts(), offline: options.offline, gpu: false };
-        let container = Container::start(runtime, &pulled.id, &access, "0:0".to_owned())?;
+        let container = Container::start_for_setup(runtime, &pulled.id, &access)?;
         for step in setup {
             let job = downloads.allow_contained(Job::shell(step));
             log.require(&format!("the setup step `{step}`"), container.exec(&job))?;

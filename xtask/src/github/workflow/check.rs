@@ -2,11 +2,13 @@
 
 use anyhow::Result;
 
+use super::{publishing, testing};
 use crate::matrix::archive::parse_url;
 use crate::plan::{Plan, Toolchain};
 use crate::rocm::{Backend, Os};
 use crate::support::error::{Fault, Hint};
 use crate::support::ui;
+use crate::testing::{emulator, has_code_for};
 
 const MAX_MATRIX_JOBS: usize = 256;
 
@@ -14,6 +16,7 @@ const MAX_MATRIX_JOBS: usize = 256;
 pub fn release(plan: &Plan) -> Result<()> {
     targets(plan)?;
     runners(plan)?;
+    gpus(plan)?;
     settings(plan)
 }
 
@@ -31,7 +34,8 @@ fn targets(plan: &Plan) -> Result<()> {
             .hint(format!("release a HIP target for {os}, or mark this one `release: false`"));
         return Err(file.error_at(&format!("targets/{index}"), why));
     }
-    let shards: usize = targets.iter().map(|target| target.shards).filter(|count| *count > 1).sum();
+    let sharded = targets.iter().filter(|target| target.shards > 1);
+    let shards: usize = sharded.map(|target| target.shards * target.torch.len().max(1)).sum();
     if shards > MAX_MATRIX_JOBS {
         let why = Fault::new(format!(
             "{shards} shards in all, and GitHub runs {MAX_MATRIX_JOBS} matrix jobs at most"
@@ -70,6 +74,31 @@ fn runners(plan: &Plan) -> Result<()> {
     Ok(())
 }
 
+fn gpus(plan: &Plan) -> Result<()> {
+    let (test, settings) = (&plan.project().test, &plan.file.matrix.workflow);
+    let built = || plan.targets.iter().flat_map(|target| target.gpus());
+    if let Some(gpu) = test.gpus.iter().find(|gpu| !has_code_for(built(), &gpu.0)) {
+        let why = Fault::new(format!("no released target builds for {gpu}"))
+            .hint("add it to `architectures`, or take it off this list");
+        return Err(plan.file.error_at("project/test/gpus", why));
+    }
+    let is_arranged = test.runs_on.of(Os::Linux).or(settings.runs_on.of(Os::Linux)).is_some()
+        || settings.setup.is_some()
+        || settings.env.contains_key(emulator::VARIABLE);
+    let tests = testing::tests(plan, Os::Linux);
+    let mut toolchains = tests.iter().filter(|it| it.gpu.is_some() && !is_arranged).map(|it| it.toolchain);
+    if let Some(target) =
+        toolchains.find(|it| it.runs_on.is_none() && !it.rocm.is_some_and(emulator::comes_with))
+    {
+        let why = format!("the SDK of {} has no emulator, and GitHub's runners have no AMD GPU", target.name);
+        ui::advise(&Fault::new(why).hint(format_args!(
+            "name a runner with the GPU in `test.runs-on`, or get an emulator in `workflow.setup` and set {}",
+            emulator::VARIABLE
+        )));
+    }
+    Ok(())
+}
+
 fn settings(plan: &Plan) -> Result<()> {
     let (file, settings) = (&plan.file, &plan.file.matrix.workflow);
     for (key, patterns) in [("workflow/branches", &settings.branches), ("workflow/tags", &settings.tags)] {
@@ -87,6 +116,12 @@ fn settings(plan: &Plan) -> Result<()> {
         let why = Fault::new("this is not an index's upload address")
             .hint("give the whole URL, starting with https://");
         return Err(file.error_at("workflow/repository-url", why));
+    }
+    let is_bound = settings.publish && publishing::index_is_public(settings);
+    if is_bound && !publishing::attaches(plan) && plan.wheels.iter().any(publishing::is_surely_local) {
+        let why = Fault::new("PyPI refuses wheels with a local version, so these have nowhere to go")
+            .hint("remove this key, set `publish: false`, or name another index in `repository-url`");
+        return Err(file.error_at("workflow/github-release", why));
     }
     if settings.publish && settings.tags.is_empty() {
         let why =

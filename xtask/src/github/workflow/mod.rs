@@ -1,10 +1,14 @@
 //! The release workflow, made from the plan.
 
+mod building;
 mod check;
 mod file;
 mod jobs;
+mod publishing;
 mod steps;
 mod syntax;
+mod testing;
+mod trust;
 
 use std::path::{Path, PathBuf};
 
@@ -89,7 +93,7 @@ pub fn generate(file: MatrixFile) -> Result<Generated> {
             ),
             ("cancel-in-progress", "${{ github.ref_type != 'tag' }}"),
         ]),
-        env: mapping(settings.env.iter().map(|(name, value)| (name.as_str(), value.to_string()))),
+        env: trust::variables(settings),
         defaults: mapping([("run", run)]),
         jobs: Jobs::of(&plan, &location, install),
     };

@@ -14,7 +14,8 @@ const ALWAYS_FITS: ByteSize = ByteSize::gb(10);
 /// Steps that change the machine run only on one that is thrown away afterwards.
 const DISPOSABLE: &str = "runner.environment == 'github-hosted'";
 /// A release compiles everything itself, so that nothing which another run wrote can reach it.
-const NOT_A_RELEASE: &str = "github.ref_type != 'tag'";
+pub const NOT_A_RELEASE: &str = "github.ref_type != 'tag'";
+pub const A_RELEASE: &str = "github.ref_type == 'tag'";
 const CACHE_BUNDLE: &str = "cache.tar.gz";
 
 /// A path in the runner's temporary folder, for an action's input.
@@ -105,8 +106,8 @@ pub struct KeptCache {
 
 impl KeptCache {
     /// Only builds on Linux have a compile cache.
-    pub fn of(workflow: &str, target: &Target) -> Option<Self> {
-        (target.os == Os::Linux).then(|| Self { prefix: format!("hipwheel/{workflow}/{}/", target.name) })
+    pub fn of(workflow: &str, build: &str, os: Os) -> Option<Self> {
+        (os == Os::Linux).then(|| Self { prefix: format!("hipwheel/{workflow}/{build}/") })
     }
 
     /// An entry cannot be replaced, so each attempt saves under a key of its own.

@@ -94,6 +94,8 @@ pub struct Step {
     #[serde(skip_serializing_if = "Mapping::is_empty")]
     env: Mapping,
     #[serde(skip_serializing_if = "Option::is_none")]
+    working_directory: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     run: Option<String>,
 }
 
@@ -123,6 +125,11 @@ impl Step {
 
     pub fn when(self, condition: &'static str) -> Self {
         Self { condition: Some(condition), ..self }
+    }
+
+    /// For a job with no checkout, and so without the matrix's folder.
+    pub fn at_the_top(self) -> Self {
+        Self { working_directory: Some("."), ..self }
     }
 
     /// Its failure costs time, and does not fail the job.

@@ -1,6 +1,7 @@
 //! Long-running children: streamed, interruptible, and gone when hipwheel is.
 
 mod group;
+mod orphans;
 
 use std::io::{BufRead, BufReader, PipeWriter, Write};
 use std::path::{Path, PathBuf};
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 
 pub use group::{Group, detach};
+pub use orphans::Orphans;
 
 use super::{actions, interrupt, text, ui};
 
@@ -18,10 +20,23 @@ const POLL: Duration = Duration::from_millis(50);
 /// How long a finished child's pipe may stay open and silent. A daemon that it started may hold it for ever.
 const LINGER: Duration = Duration::from_secs(5);
 
+/// The error for a command that was stopped at its time limit.
+#[derive(Debug)]
+pub struct TimedOut;
+
+impl std::fmt::Display for TimedOut {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("it ran past its time limit")
+    }
+}
+
+impl std::error::Error for TimedOut {}
+
 /// Runs `command`, handing `on_line` each line of its stderr and, unless that goes to `data`, its stdout.
 fn stream(
     mut command: Command,
     data: Option<PipeWriter>,
+    limit: Option<Duration>,
     mut on_line: impl FnMut(&str) -> Result<()>,
 ) -> Result<ExitStatus> {
     let (reader, writer) = std::io::pipe()?;
@@ -31,9 +46,12 @@ fn stream(
     std::thread::spawn(move || {
         BufReader::new(reader).split(b'\n').map_while(Result::ok).try_for_each(|line| sender.send(line))
     });
-    let mut heard = Instant::now();
+    let (started, mut heard) = (Instant::now(), Instant::now());
     loop {
         interrupt::check()?;
+        if limit.is_some_and(|limit| started.elapsed() > limit) {
+            return Ok(group.child.try_wait()?.ok_or(TimedOut)?);
+        }
         match lines.recv_timeout(POLL) {
             Ok(line) => {
                 on_line(String::from_utf8_lossy(&line).trim_end_matches('\r'))?;
@@ -41,6 +59,7 @@ fn stream(
             }
             Err(RecvTimeoutError::Timeout) if group.child.try_wait()?.is_none() => heard = Instant::now(),
             Err(RecvTimeoutError::Timeout) if heard.elapsed() < LINGER => {}
+            Err(_) if limit.is_some() && group.child.try_wait()?.is_none() => std::thread::sleep(POLL),
             Err(_) => return group.wait(),
         }
     }
@@ -70,7 +89,7 @@ impl Output {
 
 pub fn capture(command: Command) -> Result<Output> {
     let mut text = String::new();
-    let status = stream(command, None, |line| {
+    let status = stream(command, None, None, |line| {
         text.extend([line, "\n"]);
         Ok(())
     })?;
@@ -96,12 +115,12 @@ impl Log {
 
     /// Runs `command`, which the log introduces as `title`.
     pub fn run(&mut self, title: &str, command: Command) -> Result<Output> {
-        self.record(title, command, None, Some(ui::Progress::start()))
+        self.record(title, command, None, None, Some(ui::Progress::start()))
     }
 
     /// Like [`Log::run`], for output that matters only on failure. With `data`, stdout goes to that pipe.
     pub fn run_briefly(&mut self, title: &str, command: Command, data: Option<PipeWriter>) -> Result<Output> {
-        self.record(title, command, data, Some(ui::Progress::brief()))
+        self.record(title, command, data, None, Some(ui::Progress::brief()))
     }
 
     fn record(
@@ -109,12 +128,13 @@ impl Log {
         title: &str,
         command: Command,
         data: Option<PipeWriter>,
+        limit: Option<Duration>,
         mut progress: Option<ui::Progress>,
     ) -> Result<Output> {
         writeln!(self.file, "$ {}", super::secrets::redact(title, &self.secrets))?;
         let mut group = None;
         let mut text = String::new();
-        let status = stream(command, data, |line| {
+        let status = stream(command, data, limit, |line| {
             let line = super::secrets::redact(line, &self.secrets);
             if let Some(progress) = &mut progress {
                 group.get_or_insert_with(|| {
@@ -137,7 +157,18 @@ impl Log {
 
     /// Like [`Log::require`], where the output goes only to the file.
     pub fn require_quietly(&mut self, title: &str, command: Command) -> Result<String> {
-        let output = self.record(title, command, None, None)?;
+        self.require_within(title, command, None, false)
+    }
+
+    /// Like [`Log::require`], where a command that runs past `limit` is stopped and gives [`TimedOut`].
+    pub fn require_within(
+        &mut self,
+        title: &str,
+        command: Command,
+        limit: Option<Duration>,
+        is_shown: bool,
+    ) -> Result<String> {
+        let output = self.record(title, command, None, limit, is_shown.then(ui::Progress::start))?;
         self.judge(title, output)
     }
 

@@ -1,0 +1,153 @@
+//! The jobs that make the wheels and the sdist.
+
+use serde_yaml::Value;
+
+use super::jobs::Jobs;
+use super::publishing;
+use super::steps::{A_RELEASE, KeptCache, download_each, slug, temporary, temporary_word, upload};
+use super::syntax::{Job, Step, mapping};
+use super::trust;
+use crate::plan::Target;
+use crate::rocm::Os;
+use crate::support::files::slashed;
+
+/// The work of one job: a target with one PyTorch. Its Pythons stay together, since they share their device code.
+pub struct Part<'a> {
+    pub target: &'a Target,
+    /// Such as `linux-rocm-7.2.4+torch2.12`.
+    pub name: String,
+    /// The flags that select it.
+    pub flags: String,
+}
+
+impl<'a> Part<'a> {
+    pub fn all_of(target: &'a Target) -> Vec<Self> {
+        let (name, flags) = (target.name.clone(), format!("--target {}", target.name));
+        if target.torch.len() < 2 {
+            return vec![Self { target, name, flags }];
+        }
+        let part = |torch| Self {
+            target,
+            name: format!("{name}+torch{torch}"),
+            flags: format!("{flags} --torch {torch}"),
+        };
+        target.torch.iter().map(part).collect()
+    }
+
+    /// No name holds an `@`, so the pattern for one part's shards matches no other's.
+    fn shard_artifact(&self, number: &str) -> String {
+        format!("shard-{number}@{}", self.name)
+    }
+}
+
+impl<'a> Jobs<'a> {
+    /// The target in whose toolchain the base wheels of `os` are made.
+    pub fn wheel_maker(&self, os: Os) -> Option<&'a Target> {
+        let mut wheels = self.plan.wheels.iter().filter(|wheel| wheel.os == os);
+        wheels.find_map(|wheel| self.plan.listed_target(wheel.settings.toolchain.as_ref()?))
+    }
+
+    fn kept_cache(&self, part: &Part) -> Option<KeptCache> {
+        KeptCache::of(&self.settings.name, &part.name, part.target.os)
+    }
+
+    /// A job of `part`, up to the point where it builds.
+    fn builder(&self, verb: &str, part: &Part) -> Job {
+        let target = part.target;
+        let needs = vec!["plan".to_owned(), format!("tool-{}", slug(target.os))];
+        let job = self.job(format!("{verb} {}", part.name), target.os, target.runs_on.as_ref(), needs);
+        let mut job = self.worker(job, target.os, Some(target));
+        if let Some(cache) = self.kept_cache(part) {
+            job.steps.extend(trust::start_release_cold(self.settings).into_iter().chain(cache.restore()));
+        }
+        job
+    }
+
+    fn shards(&mut self, part: &Part) -> String {
+        let (number, bundle, count) = ("${{ matrix.shard }}", "shard.tar.gz", part.target.shards);
+        let mut job = self.builder("shard", part);
+        job.name = format!("{} ({number}/{count})", job.name);
+        job.continue_on_error = true;
+        let matrix = mapping([("shard", (1..=count).collect::<Value>())]);
+        job.strategy = mapping([("fail-fast", Value::from(false)), ("matrix", matrix.into())]);
+        let build = format!("build {} --shard \"$SHARD/{count}\"", part.flags);
+        let export = format!("{} cache export {} --last-build", self.hipwheel, temporary_word(bundle));
+        job.steps.extend([
+            self.work("Compile", &build).env("SHARD", "matrix.shard"),
+            Step::run("Export the shard", export),
+            upload("the shard", &part.shard_artifact(number), &temporary(bundle)),
+        ]);
+        self.add(job)
+    }
+
+    fn build(&mut self, part: &Part) -> String {
+        let shards = (part.target.shards > 1).then(|| self.shards(part));
+        let (mut job, os) = (self.builder("build", part), part.target.os);
+        if let Some(shards) = shards {
+            job.needs.push(shards);
+            let import = format!("hipwheel cache import {} --keep-going", temporary_word("shards"));
+            job.steps.extend([
+                download_each("the shards", &part.shard_artifact("*"), &temporary("shards")).optional(),
+                Step::run("Import the shards", import),
+            ]);
+        }
+        let artifact = format!("libraries-{}@{}", slug(os), part.name);
+        let output = self.location.beside_matrix(&self.plan.places.output(os));
+        job.steps.push(self.work("Build", &format!("build {}", part.flags)));
+        job.steps.push(upload("the libraries", &artifact, &output));
+        job.steps.extend(self.kept_cache(part).iter().flat_map(|it| it.save(&self.hipwheel)));
+        self.add(job)
+    }
+
+    /// The builds of `os`, and the job that packs all its wheels. That is one job, so that the audit can tell
+    /// when a planned wheel is missing. It runs on the wheels' own OS, since their backend may compile.
+    pub fn wheels(&mut self, os: Os) -> String {
+        let parts = self.plan.targets.iter().filter(|target| target.os == os).flat_map(Part::all_of);
+        let builds: Vec<String> = parts.map(|part| self.build(&part)).collect();
+        let (hipwheel, maker) = (&self.hipwheel, self.wheel_maker(os));
+        let host = maker.map_or(os, |target| target.os);
+        let needs = [vec![format!("tool-{}", slug(host))], builds].concat();
+        let job = self.job(format!("wheel {os}"), host, maker.and_then(|it| it.runs_on.as_ref()), needs);
+        let mut job = self.worker(job, host, maker);
+        job.steps.extend(maker.and_then(|_| trust::start_release_cold(self.settings)));
+        job.steps.extend([
+            download_each("the libraries", &format!("libraries-{}@*", slug(os)), &temporary("libraries")),
+            self.work("Package", &format!("wheel --all --os {os} --libs {}", temporary_word("libraries"))),
+            Step::run("Audit", format!("{hipwheel} audit dist/*.whl --all --os {os}")),
+            self.check_tag("dist/*.whl"),
+            upload("the wheel", &format!("wheel-{}", slug(os)), &self.dist()),
+        ]);
+        self.add(job)
+    }
+
+    /// With PyPA's `build`, and no SDK.
+    pub fn sdist(&mut self, host: Os) -> String {
+        let needs = vec!["plan".to_owned(), format!("tool-{}", slug(host))];
+        let mut job = self.worker(self.job("sdist".to_owned(), host, None, needs), host, None);
+        let project = self.plan.project();
+        let folder = slashed(&project.wheel.source.under(project.source.replace('\\', "/").as_ref()));
+        let folder = if folder.starts_with(['.', '/']) { folder } else { format!("./{folder}") };
+        let (python, programs) = if host == Os::Windows { ("python", "Scripts") } else { ("python3", "bin") };
+        let own_python = temporary_word(&format!("sdist/{programs}/python"));
+        let script = format!(
+            "{python} -m venv {}\n{own_python} -m pip install --quiet build\n\
+             {own_python} -I -m build --sdist --outdir dist {}\n",
+            temporary_word("sdist"),
+            shell_words::quote(&folder)
+        );
+        job.steps.extend([
+            Step::run("Build the sdist", script),
+            self.check_tag("dist/*.tar.gz"),
+            upload("the sdist", "sdist", &self.dist()),
+        ]);
+        self.add(job)
+    }
+
+    /// A local version that has nowhere to go stops the release here, before the index takes half of it.
+    fn check_tag(&self, files: &str) -> Step {
+        let is_bound = self.settings.publish && publishing::index_is_public(self.settings);
+        let flag = if is_bound && !publishing::attaches(self.plan) { " --no-local" } else { "" };
+        Step::run("Check the tag", format!("hipwheel check-tag \"$GITHUB_REF_NAME\" {files}{flag}"))
+            .when(A_RELEASE)
+    }
+}

@@ -1,0 +1,151 @@
+//! The hand-over to AMD's emulator, rocjitsu. It is preloaded, and stands in for the kernel driver under the real
+//! HIP runtime. All that hipwheel knows of it is here, because that interface is internal and has changed before.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow};
+use serde_json::Value;
+
+use crate::engine::{Environment, Job, Mount};
+use crate::rocm::{GpuTarget, RocmRelease};
+use crate::support::error::Hint;
+use crate::support::places::from_variable;
+use crate::support::text::join;
+
+pub const VARIABLE: &str = "HIPWHEEL_EMULATOR";
+pub const HOW_TO_GET: &str = "ROCm 10.0 and later have one for Linux, in `rocm[devel]` and in the package \
+    amdrocm-emulation. Test in such a toolchain, or set HIPWHEEL_EMULATOR to a folder that holds \
+    lib/librocjitsu.so and share/rocjitsu/configs";
+const LIBRARY: &str = "librocjitsu.so";
+const CONFIGS: &str = "share/rocjitsu/configs";
+
+pub fn comes_with(release: RocmRelease) -> bool {
+    release >= "10.0".parse().expect("a fixed release")
+}
+
+/// The emulator that `HIPWHEEL_EMULATOR` names, with its links resolved so that it can be mounted.
+#[derive(Debug, Clone)]
+pub struct Named {
+    library: PathBuf,
+    configs: PathBuf,
+}
+
+impl Named {
+    pub fn from_environment() -> Result<Option<Self>> {
+        let Some(folder) = from_variable(VARIABLE).filter(|_| cfg!(target_os = "linux")) else {
+            return Ok(None);
+        };
+        let find = |part: &str| {
+            dunce::canonicalize(folder.join(part))
+                .map_err(|_| anyhow!("{VARIABLE} is {}, which has no {part}", folder.display()))
+                .hint(format_args!("name the folder that holds the emulator. {HOW_TO_GET}"))
+        };
+        Ok(Some(Self { library: find(&format!("lib/{LIBRARY}"))?, configs: find(CONFIGS)? }))
+    }
+
+    pub fn mounts(&self) -> Vec<Mount> {
+        let libraries = self.library.parent().unwrap_or(&self.library);
+        vec![Mount::read_only(&self.configs, "emulator/configs"), Mount::read_only(libraries, "emulator/lib")]
+    }
+}
+
+/// Its paths are those that the toolchain sees.
+pub struct Emulator {
+    /// Where it comes from, for messages.
+    pub origin: &'static str,
+    library: String,
+    configs: String,
+}
+
+impl Emulator {
+    /// The SDK's comes first.
+    pub fn all(environment: &Environment, sdk: Option<&str>, named: Option<&Named>) -> Vec<Self> {
+        let has_one =
+            |root: &&str| environment.list(&format!("{root}/lib")).iter().any(|name| name == LIBRARY);
+        let own = sdk.filter(|_| cfg!(target_os = "linux")).filter(has_one).map(|root| Self {
+            origin: "the SDK's emulator",
+            library: format!("{root}/lib/{LIBRARY}"),
+            configs: format!("{root}/{CONFIGS}"),
+        });
+        let named = named.map(|named| Self {
+            origin: "the emulator in HIPWHEEL_EMULATOR",
+            library: environment.path(&named.library),
+            configs: environment.path(&named.configs),
+        });
+        own.into_iter().chain(named).collect()
+    }
+
+    /// The path of its configuration for `gpu`. The error says which GPUs it does have.
+    pub fn config_for(&self, environment: &Environment, gpu: &GpuTarget) -> Result<String, String> {
+        let mut names = environment.list(&self.configs);
+        // Where a GPU has two, the one marked `kmd` is for standing in for the kernel driver.
+        names.sort_by_key(|name| (!name.contains("kmd"), name.len()));
+        let mut known = Vec::new();
+        for name in names.iter().filter(|name| name.ends_with(".json") && !name.starts_with("guest_")) {
+            let path = format!("{}/{name}", self.configs);
+            match environment.read(&path).and_then(|text| single_gpu_of(name, &text)) {
+                Some(processor) if processor == gpu.processor() => return Ok(path),
+                other => known.extend(other),
+            }
+        }
+        known.sort();
+        known.dedup();
+        let known = if known.is_empty() { "none".to_owned() } else { join(known, ", ") };
+        Err(format!("{} has no configuration for it (it has {known})", self.origin))
+    }
+
+    /// Makes `job` run under the emulator. `private` is an empty folder that the toolchain can write to.
+    pub fn hand_over(
+        &self,
+        environment: &Environment,
+        config: &str,
+        private: &Path,
+        job: &mut Job,
+    ) -> Result<()> {
+        fs_err::write(private.join("config_path"), format!("{config}\n"))?;
+        for name in ["ROCJITSU_RUNTIME_DIR", "ROCJITSU_INVOCATION_DIR"] {
+            job.variables.insert(name.to_owned(), environment.path(private));
+        }
+        // Under WSL the runtime would otherwise go to Windows' driver.
+        job.variables.insert("HSA_ENABLE_DXG_DETECTION".to_owned(), "0".to_owned());
+        let mut library = self.library.clone();
+        // LD_PRELOAD is split at these, and has no way to quote them.
+        #[cfg(unix)]
+        if let Some((folder, name)) = self.library.rsplit_once('/').filter(|_| library.contains([' ', ':'])) {
+            std::os::unix::fs::symlink(folder, private.join("lib"))?;
+            library = format!("{}/lib/{name}", environment.path(private));
+        }
+        environment.prepend_for(job, "LD_PRELOAD", std::mem::take(&mut library));
+        Ok(())
+    }
+}
+
+/// The processor that a configuration describes, unless it is for several GPUs. File names change between
+/// releases, so the content decides.
+fn single_gpu_of(name: &str, text: &str) -> Option<String> {
+    let config: Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).ok()?;
+    let counts = ["/vm/gpu/num_gpus", "/vm/num_gpus", "/num_gpus"].map(|path| config.pointer(path)?.as_u64());
+    let named_counts = name.split(['_', '-', '.']).map(|word| word.strip_suffix("gpu")?.parse().ok());
+    let is_single = counts.into_iter().chain(named_counts).flatten().all(|count| count == 1);
+    let number = config.pointer("/vm/gpu/device/gfx_target_version")?.as_u64().filter(|_| is_single)?;
+    Some(format!("gfx{}{:x}{:x}", number / 10_000, number / 100 % 100, number % 100))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_configuration_is_known_by_its_number_and_one_for_several_gpus_is_passed_over() {
+        let of = |name, number: u32, more| {
+            let text =
+                format!(r#"{{"vm": {{"gpu": {{{more} "device": {{"gfx_target_version": {number}}}}}}}}}"#);
+            single_gpu_of(name, &text)
+        };
+        assert_eq!(of("gfx942.json", 110_000, "").as_deref(), Some("gfx1100"));
+        assert_eq!(of("a.json", 90_010, r#""num_gpus": 1,"#).as_deref(), Some("gfx90a"));
+        assert_eq!(of("a.json", 90_402, r#""num_gpus": 2,"#), None);
+        assert_eq!(of("a_kmd_4gpu.json", 90_402, ""), None);
+        assert_eq!(single_gpu_of("a.json", "{"), None);
+    }
+}

@@ -1,0 +1,156 @@
+//! A wheel in a clean environment, and one run of its test.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow};
+use tempfile::TempDir;
+
+use super::choose::{Candidate, Trial};
+use super::{Tester, default, install};
+use crate::engine::{Access, Environment, Job, Kind, Mount, gpu_devices};
+use crate::plan::expand;
+use crate::support::error::Hint;
+use crate::support::process::{Log, Orphans, TimedOut};
+use crate::support::{files, ui};
+use crate::toolchain::interpreter::{Interpreter, Wanted};
+use crate::toolchain::python::{self, Venv};
+use crate::toolchain::wheelhouse::Wheelhouse;
+use crate::toolchain::{self, Entered, Ready};
+
+pub struct Installed<'a> {
+    pub tester: Tester<'a>,
+    pub trial: &'a Trial,
+    wheel: &'a Candidate,
+    ready: &'a Ready,
+    access: Access,
+    /// The toolchain as the installation left it, until a test takes it.
+    entered: Option<Entered>,
+    pub venv: Venv,
+    work: TempDir,
+}
+
+impl<'a> Installed<'a> {
+    pub fn new(
+        tester: Tester<'a>,
+        wheel: &'a Candidate,
+        trial: &'a Trial,
+        ready: &'a Ready,
+        log: &mut Log,
+    ) -> Result<Self> {
+        let (Tester { plan, options, gpus, .. }, target) = (tester, &trial.target);
+        // A build without isolation used the toolchain's own PyTorch, which no index need have.
+        let as_installed = options.backend.no_isolation && trial.torch.is_some();
+        let wanted = Wanted { version: trial.python, headers: false, as_installed };
+        let python =
+            Interpreter::choose(ready, wanted, plan.places.log("python.toolchain"), &options.toolchain)?;
+        let house = Wheelhouse::open(&plan.places, ready, &python, &options.toolchain)?;
+
+        // Python refuses a virtual environment whose path holds a colon, and LD_PRELOAD a space too.
+        let marks: &[char] = if gpus.list.is_empty() { &[':'] } else { &[':', ' '] };
+        let awkward = cfg!(unix)
+            && ready.base.kind() == Kind::Host
+            && plan.places.root.to_string_lossy().contains(marks);
+        let work = tempfile::tempdir_in(match awkward {
+            true => std::env::temp_dir(),
+            false => files::fresh_folder(plan.places.staging())?,
+        })?;
+        fs_err::copy(&wheel.path, work.path().join(wheel.name.to_string()))?;
+
+        let mut mounts = vec![Mount::writable(work.path(), "test")];
+        mounts.extend(python.mounts().into_iter().chain(house.mounts(trial.torch.as_ref())));
+        mounts.extend(gpus.emulator.iter().flat_map(|emulator| emulator.mounts()));
+        let access = Access { mounts, gpu: true, ..Access::default() };
+        let mut entered = toolchain::enter(ready, target, access.clone())?;
+        let gpu = match (gpus.list.is_empty(), gpu_devices().is_empty()) {
+            (true, true) => " (no AMD GPU)",
+            (true, false) => " (with this machine's AMD GPU)",
+            (false, _) => "",
+        };
+        ui::status(
+            "Testing",
+            format_args!("{} in {} on Python {}{gpu}", wheel.name, target.name, python.version),
+        );
+        let (environment, folder) = (&mut entered.environment, work.path().join("venv"));
+        let inherit = Vec::from_iter(as_installed.then_some("--system-site-packages"));
+        let venv = python::create_venv(environment, &python.program, &folder, &inherit)?;
+        activate(environment, &venv, &folder);
+        let pip = Job::new([&venv.python, "-m", "pip"]).within(environment.path(work.path()));
+        let (pip, settings) = (house.pip_run_by(environment, pip), &plan.project().test);
+        install::install(&pip, &wheel.name, settings, trial.torch.as_ref(), as_installed, log)?;
+        Ok(Self { tester, trial, wheel, ready, access, entered: Some(entered), venv, work })
+    }
+
+    /// Each run has a container of its own, so that nothing of one is still running during the next.
+    pub fn enter(&mut self) -> Result<Entered> {
+        if let Some(entered) = self.entered.take() {
+            return Ok(entered);
+        }
+        let mut entered = toolchain::enter(self.ready, &self.trial.target, self.access.clone())?;
+        activate(&mut entered.environment, &self.venv, &self.work.path().join("venv"));
+        Ok(entered)
+    }
+
+    /// A folder that the toolchain can write to.
+    pub fn folder(&self, name: &str) -> PathBuf {
+        self.work.path().join(name)
+    }
+
+    pub fn fresh_folder(&self, name: &str) -> Result<PathBuf> {
+        files::fresh_folder(self.folder(name))
+    }
+
+    /// `job`, with the variables of a test. It runs in an empty folder, where it cannot import the sources in
+    /// place of the wheel.
+    pub fn like_a_test(&self, environment: &Environment, job: Job) -> Result<Job> {
+        let project = self.tester.plan.project();
+        let folder = environment.path(&self.fresh_folder("run")?);
+        let mut job = job.within(folder).passing(project.pass_env.iter()).with(&project.test.env);
+        // comgr 7.0's cache can answer with another library's device code, and so pass a broken one.
+        job.variables.insert("AMD_COMGR_CACHE".to_owned(), "0".to_owned());
+        Ok(job)
+    }
+
+    /// The project's command, or else the default test.
+    pub fn command(&self, environment: &Environment) -> Result<Job> {
+        let Tester { plan, snapshot, .. } = self.tester;
+        let Some(command) = &plan.project().test.run else {
+            let file = self.work.path().join("default-test.json");
+            return default::job(plan, self.wheel, self.trial, environment, &self.venv.python, &file);
+        };
+        let copy = self.fresh_folder("src")?;
+        snapshot.copy_to(&copy)?;
+        let source = environment.path(&snapshot.within(&copy));
+        Ok(Job::shell(&expand(command, &[("source", quote(&source))])))
+    }
+
+    /// Runs the test within `test.timeout`, and then ends whatever it has left running.
+    pub fn run(&self, environment: Environment, job: &Job, log: &mut Log) -> Result<()> {
+        let limit = self.tester.plan.project().test.timeout;
+        let _orphans = environment.is_host().then(Orphans::adopt);
+        let ran =
+            log.require_within("the test", environment.command(job), limit.map(|it| it.duration()), true);
+        match (ran, limit) {
+            (Err(error), Some(limit)) if error.is::<TimedOut>() => {
+                Err(anyhow!("the test was stopped after {limit}\nfull log: {}", log.path().display())
+                    .hint("if it needs longer, raise `test.timeout`"))
+            }
+            (ran, _) => ran.map(drop),
+        }
+    }
+
+    /// The ordinary test, which asks for no GPU.
+    pub fn test(&mut self, log: &mut Log) -> Result<()> {
+        let Entered { environment, .. } = self.enter()?;
+        let job = self.like_a_test(&environment, self.command(&environment)?)?;
+        self.run(environment, &job, log)
+    }
+}
+
+fn activate(environment: &mut Environment, venv: &Venv, folder: &Path) {
+    environment.prepend("PATH", std::slice::from_ref(&venv.programs));
+    environment.variables.insert("VIRTUAL_ENV".to_owned(), environment.path(folder));
+}
+
+fn quote(path: &str) -> String {
+    if cfg!(windows) { format!("\"{path}\"") } else { shell_words::quote(path).into_owned() }
+}
