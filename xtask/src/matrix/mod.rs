@@ -96,7 +96,12 @@ impl MatrixFile {
         #[derive(Deserialize)]
         #[serde(expecting = "the keys of a matrix")]
         struct Header {
-            version: Option<u32>,
+            #[serde(default = "current", deserialize_with = "values::whole_number")]
+            version: u32,
+        }
+        /// A missing version is reported with the other missing keys.
+        fn current() -> u32 {
+            FORMAT
         }
 
         let source = Source { path, text: text.to_owned() };
@@ -104,7 +109,8 @@ impl MatrixFile {
         yaml::check_structure(text).map_err(|error| source.yaml_error(&error))?;
         // The version comes first: a newer file's unknown keys are not the cause.
         let header: Header = serde_yaml::from_str(text).map_err(|error| source.yaml_error(&error))?;
-        if let Some(version) = header.version.filter(|version| *version != FORMAT) {
+        if header.version != FORMAT {
+            let version = header.version;
             let hint =
                 if version > FORMAT { "the file is newer; upgrade hipwheel" } else { "write `version: 1`" };
             let message =
@@ -139,7 +145,15 @@ impl Source {
         let current = std::env::current_dir().unwrap_or_default();
         let file = self.path.strip_prefix(current).unwrap_or(&self.path).display();
         let (line, column) = at.unwrap_or((1, 1));
-        let fault = fault.into();
+        let mut fault = fault.into();
+        // Such a character often breaks a later line, so any in the file is worth naming.
+        match yaml::invisible_character(&self.text, line) {
+            Some((found, what)) if found == line || fault.hint.is_none() => {
+                fault.hint =
+                    Some(format!("line {found} holds {what}, which YAML reads as part of a word; retype it"));
+            }
+            _ => {}
+        }
         let excerpt = match self.text.lines().nth(line - 1) {
             // A URL that is mistyped may hold a password where no parser would look for one.
             Some(text) if text.contains("://") && text.contains(['@', '?']) => String::new(),
@@ -161,8 +175,6 @@ impl Source {
             let indent = &text[..text.len() - text.trim_start().len()];
             if indent.contains('\t') {
                 hint = Some("this line is indented with a tab, and YAML allows only spaces".to_owned());
-            } else if text.contains('\u{a0}') {
-                hint = Some("this line holds a no-break space; type a plain one".to_owned());
             } else if [": >=", ": !=", ": *_"].iter().any(|start| text.contains(start)) {
                 hint = Some("quote a value that starts with `>`, `!` or `*`, as in \">=7.0\"".to_owned());
             }

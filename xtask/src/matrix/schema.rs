@@ -21,6 +21,8 @@ pub type Variables = BTreeMap<String, String>;
 #[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "the keys of a matrix")]
 pub struct Matrix {
     /// The format of this file: 1.
+    #[serde(deserialize_with = "super::values::whole_number")]
+    #[schemars(with = "u32")]
     pub version: u32,
     /// Built-in architecture and toolchain rules, which follow the file's own.
     pub preset: Option<super::Preset>,

@@ -36,6 +36,21 @@ pub fn check_text(text: &str) -> Result<(), (Position, String)> {
     Ok(())
 }
 
+/// A character that looks like a space or like nothing, as text copied from a web page has. Gives its line and its
+/// name. The line `near` is searched first, and comments are not.
+pub fn invisible_character(text: &str, near: usize) -> Option<(usize, &'static str)> {
+    let name = |character| match character {
+        '\u{a0}' | '\u{2007}' | '\u{202f}' => Some("a no-break space"),
+        '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}' | '\u{ad}' => Some("an invisible character"),
+        other => (other.is_whitespace() && !other.is_ascii()).then_some("an unusual space"),
+    };
+    let in_line = |(number, line): (usize, &str)| {
+        let code = if line.starts_with('#') { "" } else { line.split(" #").next()? };
+        Some((number, code.chars().find_map(name)?))
+    };
+    (1..).zip(text.lines()).filter_map(in_line).min_by_key(|(number, _)| *number != near)
+}
+
 /// Refuses duplicate keys, merge keys and alias explosions.
 pub fn check_structure(text: &str) -> Result<(), serde_yaml::Error> {
     Structure(&Cell::new(MAX_EXPANDED)).deserialize(serde_yaml::Deserializer::from_str(text))

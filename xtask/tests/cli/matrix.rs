@@ -46,6 +46,7 @@ fn untidy_files_give_the_clean_result() {
         format!("\u{feff}{CLEAN}"),
         format!("---\n{}", CLEAN.trim_end()),
         edited("\"7.10\"", "7.10").replace("\"10.0\"", "10.0").replace("\"6.4\"", "6.4"),
+        edited("version: 1", "version: \"1\" # a\u{a0}comment"),
         edited("Linux", "linux"),
         edited("gfx1100", "GFX1100"),
         edited("[gfx950]", "[gfx90a, gfx950, gfx950]"),
@@ -161,4 +162,17 @@ fn a_cuda_target_has_its_own_image_and_architectures() {
         run(&matrix, "plan --all --json --arch gfx942").targets()[3]["architectures"],
         json!(["80", "90a"])
     );
+}
+
+#[test]
+fn a_no_break_space_is_named_wherever_it_breaks_the_file() {
+    let clean = plan(CLEAN).targets();
+    for (at, _) in CLEAN.match_indices(' ') {
+        let outcome = plan(format!("{}\u{a0}{}", &CLEAN[..at], &CLEAN[at + 1..]));
+        match outcome.code {
+            0 => assert_eq!(outcome.targets(), clean),
+            _ => outcome.refuses(&format!("line {} holds a no-break space", CLEAN[..=at].lines().count())),
+        }
+    }
+    plan(edited("project", "pro\u{200b}ject")).refuses("line 2 holds an invisible character");
 }
