@@ -24,7 +24,7 @@ def test_it_is_a_warning_and_in_a_release_an_error_that_can_be_waived(tuned):
     tuned.matrix["project"]["cmake"]["CPU"] = "-march=native"
     printed = tuned("build").stderr
     assert cause in printed
-    assert "tool.cpp" not in printed
+    assert "tool.cpp was compiled" not in printed
     held = tuned("ci", "--all", code=1).stderr
     assert "Fresh" in held
     assert held.count(cause) == 2

@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow, bail};
 use crate::artifact::record::{self, Record};
 use crate::binary::{Linkage, is_library_name, is_module_name};
 use crate::matrix::Pattern;
-use crate::plan::{Plan, Target};
+use crate::plan::{FAMILY_PREFIX, Plan, Target};
 use crate::repair::Dependency;
 use crate::rocm::suffix::rocm_digits;
 use crate::support::error::Hint;
@@ -150,7 +150,18 @@ pub fn records_in(folder: &Path) -> Vec<Record> {
 
 /// Takes a target's libraries out of `output/`, so that none outlives the build that made it.
 pub fn withdraw(plan: &Plan, target: &Target) -> Result<()> {
-    for folder in [plan.places.output(target.os), plan.output_of_build(target, &target.name)] {
+    let mut folders = vec![plan.places.output(target.os), plan.output_of_build(target, &target.name)];
+    // The target's other families are builds of their own.
+    let is_sibling = |family: &str| {
+        target.family.as_ref().is_some_and(|own| own != family)
+            && target.families().is_some_and(|it| it.contains_key(family))
+    };
+    let entries =
+        folders.clone().into_iter().flat_map(std::fs::read_dir).flatten().flatten().map(|it| it.path());
+    folders.extend(
+        entries.filter(|path| file_name(path).strip_prefix(FAMILY_PREFIX).is_some_and(|it| !is_sibling(it))),
+    );
+    for folder in folders {
         let (own, others): (Vec<Record>, Vec<Record>) =
             records_in(&folder).into_iter().partition(|record| record.target.as_ref() == Some(&target.name));
         for record in &own {

@@ -4,9 +4,15 @@ use super::record::Record;
 use crate::plan::WheelPlan;
 use crate::rocm::Os;
 
+pub fn family_of(records: &[Record]) -> Option<&String> {
+    records.iter().find_map(|record| record.family.as_ref())
+}
+
 /// The plans that a wheel with these `records` was made for, whatever their Python.
 pub fn series_of<'a>(wheels: &'a [WheelPlan], os: Option<Os>, records: &[Record]) -> Vec<&'a WheelPlan> {
-    let of_os = || wheels.iter().filter(|wheel| os.is_none_or(|os| os == wheel.os));
+    let family = family_of(records);
+    let of_os =
+        || wheels.iter().filter(|wheel| os.is_none_or(|os| os == wheel.os) && wheel.family() == family);
     let is_own = |wheel: &&WheelPlan| {
         let is_of = |record: &Record, owner: &str| {
             record.target.as_ref().is_some_and(|built| built.eq_ignore_ascii_case(owner))

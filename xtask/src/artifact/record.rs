@@ -38,6 +38,9 @@ pub struct Record {
     pub toolchain: Option<Provenance>,
     /// The planned list. The audit holds the device code to it.
     pub architectures: Vec<Architecture>,
+    /// The family of GPUs that it was built for, where the matrix has families.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub family: Option<String>,
     pub sha256: String,
     pub source_digest: Option<String>,
     /// In a wheel, where repair has changed the library: its hash as it was built.
@@ -80,6 +83,7 @@ impl Record {
             compiler: None,
             toolchain: None,
             architectures: Vec::new(),
+            family: None,
             sha256,
             source_digest: None,
             built_sha256: None,
@@ -99,6 +103,7 @@ impl Record {
             target: Some(target.name.clone()),
             rocm: target.rocm,
             architectures: target.architectures.clone(),
+            family: target.family.clone(),
             ..Self::bare(library, sha256, target.os, target.backend)
         }
     }
@@ -166,6 +171,12 @@ impl Record {
             let release =
                 |rocm: Option<RocmRelease>| rocm.map_or("no ROCm".to_owned(), |it| format!("ROCm {it}"));
             return differ(release(self.rocm), release(target.rocm));
+        }
+        if self.family != target.family {
+            let family = |name: &Option<String>| {
+                name.as_ref().map_or("no family".to_owned(), |it| format!("the family {it}"))
+            };
+            return differ(family(&self.family), family(&target.family));
         }
         // `--engine host` stands in for any toolchain; the probe has held its SDK to the release.
         let (kind, name) = (target.toolchain.kind(), target.toolchain.name());

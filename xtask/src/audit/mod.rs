@@ -56,7 +56,7 @@ impl Expectations {
         let is_another_targets = || {
             planned_as(&plan::wheels(plan.project(), &released, &[]), wheel)
                 .iter()
-                .any(|it| it.owner().is_some())
+                .any(|it| it.owner().is_some() || it.family().is_some())
         };
         let targets = match planned_as(&plan.wheels, wheel).first() {
             Some(planned) => planned.targets.clone(),

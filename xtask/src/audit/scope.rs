@@ -106,7 +106,7 @@ impl Scope {
         };
         let mut findings = Vec::new();
         for wheel in self.planned.iter().filter(|wheel| !self.audited.contains(&wheel.id)) {
-            if wheel.owner().is_some() || wheel.variant.python.is_some() {
+            if wheel.owner().is_some() || wheel.family().is_some() || wheel.variant.python.is_some() {
                 findings.push(finding(
                     &wheel.id,
                     format!("the wheel {} is planned, and is not among those given", wheel.id),

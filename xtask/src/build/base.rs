@@ -83,6 +83,7 @@ pub fn base_wheel(
 
 /// A HIP target that only lends its toolchain compiles for the wheel's GPUs, not for its own.
 fn with_gpus_of(maker: &Target, wheel: &WheelPlan) -> Target {
+    let maker = wheel.targets.iter().find(|own| own.name == maker.name).unwrap_or(maker);
     let gpus: Vec<_> = wheel.architectures().into_iter().filter(|it| it.amd().is_some()).collect();
     let lends = maker.backend == Vendor::Hip && !wheel.holds(&maker.name) && !gpus.is_empty();
     Target { architectures: if lends { gpus } else { maker.architectures.clone() }, ..maker.clone() }

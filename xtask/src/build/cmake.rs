@@ -68,7 +68,7 @@ impl Build<'_> {
             workspace.state(key.as_deref()).filter(|it| self.shard.is_none() && is_stored(it))
         {
             state.records.iter().try_for_each(|record| claims.claim(record, &output))?;
-            ui::status("Fresh", &target.name);
+            ui::status("Fresh", self.id);
             return Ok(Built::libraries(target, state.records, &output, Summary::default()));
         }
 
@@ -78,7 +78,7 @@ impl Build<'_> {
         let entered = self.enter(&[])?;
         self.check(&entered, "Building")?;
         let cmake = CMake::new(self, &entered)?;
-        let mut log = Log::create(plan.places.log(&target.name))?;
+        let mut log = Log::create(plan.places.log(self.id))?;
         let printed =
             self.step(super::diagnose::CONFIGURE, &cmake.configure(), &entered.environment, &mut log)?;
         let unread = cmake.0.unread_options(&printed);
@@ -97,7 +97,7 @@ impl Build<'_> {
         made.iter().try_for_each(|it| it.store(&output, &plan.places.staging()))?;
         let records: Vec<Record> = made.into_iter().map(|it| it.record).collect();
         workspace.save(key, State { records: records.clone(), ..State::default() })?;
-        ui::status("Built", format_args!("{} in {:.1} s", target.name, started.elapsed().as_secs_f64()));
+        ui::status("Built", format_args!("{} in {:.1} s", self.id, started.elapsed().as_secs_f64()));
         Ok(Built::libraries(target, records, &output, summary))
     }
 

@@ -64,7 +64,7 @@ pub struct BackendOptions {
 #[derive(Debug, serde::Serialize)]
 pub struct Built {
     pub target: String,
-    /// The target's name, followed under pep517 by the PyTorch and the Python.
+    /// The target's name, followed by the family, and under pep517 by the PyTorch and the Python.
     pub build: String,
     pub libraries: Vec<Record>,
     pub compile: Summary,
@@ -84,7 +84,7 @@ impl Built {
 
     fn libraries(target: &Target, libraries: Vec<Record>, folder: &Path, compile: Summary) -> Self {
         let paths = libraries.iter().map(|record| folder.join(&record.library)).collect();
-        Self { libraries, paths, ..Self::nothing(target, &target.name, compile) }
+        Self { libraries, paths, ..Self::nothing(target, &target.id(), compile) }
     }
 
     fn wheel(target: &Target, stored: &BuiltWheel, libraries: Vec<Record>, compile: Summary) -> Result<Self> {
@@ -107,8 +107,9 @@ pub fn build(
 ) -> Result<Vec<Built>> {
     check(plan, snapshot, options, shard)?;
     let session = &Session::start(&options.compile, options.toolchain.offline)?;
+    let builds = if shard.is_some() { plan.undivided_builds() } else { plan.builds.clone() };
     let (mut claims, mut done) = (Claims::default(), Vec::<(&BuildPlan, Built)>::new());
-    for planned in &plan.builds {
+    for planned in &builds {
         let BuildPlan { id, target, driver } = planned;
         let mut siblings = done.iter().filter(|(other, _)| other.is_sibling_of(planned)).peekable();
         if shard.is_some() && siblings.peek().is_some() {

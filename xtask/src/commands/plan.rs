@@ -81,12 +81,19 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
         }
     }
     // One wheel for each platform, for the toolchain's own Python, goes without saying.
-    for wheel in plan.wheels.iter().filter(|it| it.owner().is_some() || it.variant.python.is_some()) {
+    for wheel in plan
+        .wheels
+        .iter()
+        .filter(|it| it.owner().is_some() || it.family().is_some() || it.variant.python.is_some())
+    {
         let python = wheel.variant.python.map(|python| format!(", Python {python}"));
         let torch = wheel.variant.torch_version().map(|torch| format!(", PyTorch {torch}"));
+        let family =
+            wheel.family().map(|family| format!(", family {family} ({})", join(wheel.architectures(), " ")));
         let targets = join(wheel.targets.iter().map(|target| &target.name), " ");
         ui::result(format_args!(
-            "wheel of {targets}{}{}",
+            "wheel of {targets}{}{}{}",
+            family.unwrap_or_default(),
             python.unwrap_or_default(),
             torch.unwrap_or_default()
         ));
@@ -99,6 +106,7 @@ fn wheel_json(wheel: &WheelPlan) -> serde_json::Value {
         "id": wheel.id,
         "os": wheel.os,
         "targets": Vec::from_iter(wheel.targets.iter().map(|target| &target.name)),
+        "family": wheel.family(),
         "python": wheel.variant.python,
         "torch": wheel.variant.torch_version(),
         "torch_index": wheel.variant.torch.as_ref().map(|torch| &torch.index),

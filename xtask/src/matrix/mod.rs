@@ -29,7 +29,7 @@ pub use runner::{Runner, Runners};
 pub use schema::*;
 pub use test::{Gpu, TimeLimit};
 pub use values::{List, Name, Pattern, Size, Subfolder, Words};
-pub use wheel::{Driver, Per, WheelSettings};
+pub use wheel::{Driver, Families, Per, WheelSettings};
 pub use workflow::{Literal, WorkflowSettings};
 use yaml::Position;
 

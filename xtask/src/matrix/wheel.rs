@@ -1,12 +1,13 @@
 //! The keys that say who compiles and which wheels are made. docs/matrix.md describes them.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{List, Name, Subfolder, Variables};
+use super::{List, Name, Pattern, Subfolder, Variables, Words};
 use crate::python::PlatformTag;
 
 /// An enum that is typed as one of a few words, in any letter case.
@@ -55,6 +56,9 @@ pub enum Per {
 
 words!(Per, "`platform` or `target`", Platform => "platform", Target => "target");
 
+/// The patterns of GPUs, by the family's name.
+pub type Families = BTreeMap<String, Words<Pattern>>;
+
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default, rename_all = "kebab-case", expecting = "the keys of `wheel`")]
 pub struct WheelSettings {
@@ -76,6 +80,8 @@ pub struct WheelSettings {
     pub local: Option<String>,
     /// Requirements that are added to the wheel's own, such as "torch=={torch}.*".
     pub requires: Option<List>,
+    /// One wheel for each of these groups of GPUs, such as `{cdna: ["gfx9*"], rdna: ["gfx1*"]}`.
+    pub families: Option<Families>,
     /// Take symbols and debug data out of Linux libraries, and keep them in output/debug/.
     pub strip: Option<bool>,
 }
@@ -91,6 +97,7 @@ impl WheelSettings {
             env: merged(&self.env, &own.env),
             config_settings: merged(&self.config_settings, &own.config_settings),
             platform: own.platform.or(self.platform),
+            families: own.families.clone().or(self.families.clone()),
             strip: own.strip.or(self.strip),
             per: own.per.or(self.per),
             name: own.name.clone().or(self.name.clone()),

@@ -1,4 +1,4 @@
-//! The builds of a plan: one for each target or, under pep517, for each target, PyTorch and Python.
+//! The builds of a plan: one for each target and GPU family and, under pep517, for each PyTorch and Python too.
 
 use serde::Serialize;
 
@@ -27,7 +27,7 @@ impl BuildPlan {
 
     /// Whether the two differ at most in their Python.
     pub fn is_sibling_of(&self, other: &Self) -> bool {
-        self.target.name == other.target.name
+        self.target.id() == other.target.id()
             && self.variant().map(|it| &it.torch) == other.variant().map(|it| &it.torch)
     }
 
@@ -97,11 +97,11 @@ fn torches_of(target: &Target) -> Vec<Torch> {
 pub fn builds(project: &Project, targets: &[Target]) -> Vec<BuildPlan> {
     let of_target = |target: &Target| match project.driver {
         matrix::Driver::CMake => {
-            vec![BuildPlan { id: target.name.clone(), target: target.clone(), driver: Driver::CMake }]
+            vec![BuildPlan { id: target.id(), target: target.clone(), driver: Driver::CMake }]
         }
         matrix::Driver::Pep517 => {
             let build = |variant: Variant| BuildPlan {
-                id: variant.id(&target.name),
+                id: variant.id(&target.id()),
                 target: target.clone(),
                 driver: Driver::Pep517(variant),
             };

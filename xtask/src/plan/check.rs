@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{WheelPlan, expand, placeholders};
+use super::{WheelPlan, expand, families, placeholders};
 use crate::matrix::archive::parse_url;
 use crate::matrix::{Driver, MatrixFile, Per, Project, Subfolder, TargetEntry, Variables, WheelSettings};
 use crate::python::{TorchVersion, metadata};
@@ -11,7 +11,8 @@ use crate::support::text::{did_you_mean, nearest};
 
 const BUILD_PLACEHOLDERS: [&str; 8] =
     ["backend", "rocm", "hip", "architectures", "source", "sdk", "python", "torch"];
-const WHEEL_PLACEHOLDERS: [&str; 7] = ["name", "target", "backend", "rocm", "hip", "python", "torch"];
+const WHEEL_PLACEHOLDERS: [&str; 8] =
+    ["name", "target", "backend", "rocm", "hip", "python", "torch", "family"];
 
 pub fn check_project(file: &MatrixFile) -> Result<()> {
     let project = &file.matrix.project;
@@ -72,6 +73,9 @@ fn check_wheel(file: &MatrixFile, at: &str, wheel: &WheelSettings) -> Result<()>
     let matrix = &file.matrix;
     let refuse = |key: &str, fault: Fault| Err(file.error_at(&format!("{at}/wheel/{key}"), fault));
     check_names(file, &format!("{at}/wheel/env"), wheel.env.keys())?;
+    if let Some(Err((name, fault))) = wheel.families.as_ref().map(families::check_names) {
+        return refuse(&format!("families/{name}"), fault);
+    }
     if matrix.project.driver == Driver::Pep517 {
         if wheel.per == Some(Per::Platform) {
             return refuse(
@@ -118,7 +122,14 @@ pub fn check_axes(wheel: &WheelPlan) -> Result<(), Fault> {
             return Err(Fault::new(why).hint(format_args!("list the versions under `project.{axis}`")));
         }
     }
-    Ok(())
+    let is_divided = wheel.settings.families.as_ref().is_some_and(|families| !families.is_empty());
+    match templates().find(|text| placeholders::mentions(text, "family")).filter(|_| !is_divided) {
+        Some(text) => {
+            Err(Fault::new(format!("`{text}` needs `{{family}}`, and {} has no families", wheel.id))
+                .hint("list them under `wheel.families`"))
+        }
+        None => Ok(()),
+    }
 }
 
 /// What is allowed, and more likely a slip.

@@ -3,6 +3,7 @@
 
 mod builds;
 mod check;
+mod families;
 mod placeholders;
 mod resolve;
 mod select;
@@ -17,6 +18,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 pub use builds::{BuildPlan, Driver, Torch, Variant};
+pub use families::PREFIX as FAMILY_PREFIX;
 pub use placeholders::{Values, expand};
 pub use select::{Given, Selection, plan};
 pub use wheels::{WheelPlan, wheels};
@@ -61,10 +63,18 @@ impl Plan {
         self.targets.iter().find(|it| it.name.eq_ignore_ascii_case(name)).or_else(|| self.listed_target(name))
     }
 
-    /// Where a target's libraries go. Targets with wheels of their own may use the same names, so each has a folder.
+    /// Where a target's libraries go. Targets with wheels of their own may use the same names, so each has a
+    /// folder. So has each family.
     pub fn output_of(&self, target: &Target) -> PathBuf {
         let is_apart = target.wheel.per == Some(Per::Target) && target.backend != Backend::Cpu;
-        if is_apart { self.output_of_build(target, &target.name) } else { self.places.output(target.os) }
+        let folder =
+            if is_apart { self.output_of_build(target, &target.name) } else { self.places.output(target.os) };
+        target.family.iter().fold(folder, |folder, family| folder.join(format!("{FAMILY_PREFIX}{family}")))
+    }
+
+    /// The builds as they would be without families. A shard only fills the cache, which all families share.
+    pub fn undivided_builds(&self) -> Vec<BuildPlan> {
+        builds::builds(self.project(), &self.targets)
     }
 
     pub fn output_of_build(&self, target: &Target, id: &str) -> PathBuf {
@@ -79,7 +89,7 @@ impl Plan {
 
     /// Replaces the selected targets, and with them the builds and the wheels.
     pub fn select(&mut self, targets: Vec<Target>) {
-        self.builds = builds::builds(self.project(), &targets);
+        self.builds = builds::builds(self.project(), &Vec::from_iter(targets.iter().flat_map(Target::parts)));
         self.wheels = wheels(self.project(), &targets, &[]);
         self.targets = targets;
     }
@@ -97,6 +107,9 @@ pub struct Target {
     pub backend: Backend,
     pub rocm: Option<RocmRelease>,
     pub architectures: Vec<Architecture>,
+    /// In a build or a wheel: the family whose part of the target this is. `architectures` are then that family's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub family: Option<String>,
     pub toolchain: Toolchain,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub glibc: Option<crate::matrix::Glibc>,
@@ -141,8 +154,12 @@ impl Target {
             ("rocm", self.rocm.map(|rocm| rocm.to_string())),
             ("architectures", Some(list).filter(|list| !list.is_empty())),
         ];
+        let family = self.family.clone().map(|family| ("family", Some(family)));
         Values::new(
-            known.into_iter().chain(["hip", "sdk", "source", "python", "torch"].map(|name| (name, None))),
+            known
+                .into_iter()
+                .chain(family)
+                .chain(["hip", "sdk", "source", "python", "torch"].map(|name| (name, None))),
         )
     }
 }

@@ -176,6 +176,7 @@ fn resolve(matrix: &Matrix, entry: &TargetEntry) -> Result<Target, Misfit> {
         backend,
         rocm,
         architectures,
+        family: None,
         toolchain: with_release(chosen, rocm)?,
         glibc: entry.glibc.or(project.glibc).filter(|_| os == Os::Linux),
         disk,

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use anyhow::Result;
 
-use super::{Plan, Target, check, resolve, wheels};
+use super::{Plan, Target, check, families, resolve, wheels};
 use crate::matrix::{Driver, MatrixFile, Words};
 use crate::rocm::{Architecture, Backend, Os, RocmRelease, unique_architectures};
 use crate::support::error::{Fault, Hint};
@@ -91,6 +91,8 @@ pub fn plan(mut file: MatrixFile, selection: &Selection) -> Result<Plan> {
     let mut plan =
         Plan { places, file, targets: Vec::new(), builds, wheels, listed, explicit, all, warnings };
     plan.select(targets);
+    let fault = plan.targets.iter().try_for_each(families::check_gpus);
+    fault.map_err(|fault| plan.file.error_at("project/wheel/families", fault))?;
     check_wheels(&plan).map_err(|fault| plan.file.error_at("project/wheel", fault))?;
     for doubt in plan.wheels.iter().filter_map(|wheel| wheels::doubt(&plan.file.matrix.project, wheel)) {
         if !plan.warnings.contains(&doubt) {

@@ -113,3 +113,33 @@ fn targets_that_make_one_library_name_get_a_warning() {
     assert!(all("libraries: {hip: libs.so}").unwrap().warnings[0].contains("a and b all make libs.so"));
     assert!(all("libraries: {hip: 'libs_rocm72.so libs_rocm714.so'}").unwrap().warnings.is_empty());
 }
+
+const FAMILIES: &str = "families: {cdna: 'gfx9*', rdna: ['GFX1*']}";
+
+#[test]
+fn each_family_has_builds_and_a_wheel_with_its_own_gpus() {
+    let targets = TWO_RELEASES.replace("[gfx90a]", "['gfx90a:xnack-', gfx942, gfx1201]");
+    let with = |keys: &str| planned(&format!("wheel: {{{keys}}}"), &targets, Selection::default()).unwrap();
+    let plan = with(&format!("{FAMILIES}, local: '{{family}}'"));
+    assert_eq!(wheels_of(&plan), ["linux+family-cdna: a cpu", "linux+family-rdna: a b cpu"]);
+    let builds = Vec::from_iter(plan.builds.iter().map(|it| (it.id.as_str(), it.target.architectures.len())));
+    assert_eq!(builds, [("a+family-cdna", 2), ("a+family-rdna", 1), ("b+family-rdna", 1), ("cpu", 0)]);
+
+    let plan = with("per: target, families: {mi200: gfx90a, all: '*'}, local: '{family}.{rocm}'");
+    assert_eq!(wheels_of(&plan), ["a+family-all: a cpu", "a+family-mi200: a cpu", "b+family-all: b cpu"]);
+}
+
+#[test]
+fn families_that_cannot_work_are_refused() {
+    for (keys, said) in [
+        ("families: {cdna: 'gfx9*'}, local: '{family}'", "no family holds gfx1100, which b builds for"),
+        (FAMILIES, "`local: \"{family}\"`"),
+        ("local: '{family}'", "has no families"),
+        ("families: {'../x': '*'}", "cannot name a family"),
+        ("families: {a-b: '*', A_b: '*'}", "the same as another family"),
+        ("families: {a: '*', b: []}", "lists no GPU"),
+    ] {
+        let refusal = all(&format!("wheel: {{{keys}}}")).unwrap_err();
+        assert!(refusal.contains(said), "{keys}: {refusal}");
+    }
+}

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::placeholders::{Values, mentions};
-use super::{Target, Variant};
+use super::{Target, Variant, families};
 use crate::matrix::{Driver, Per, Project, WheelSettings};
 use crate::python::{PythonVersion, WheelName};
 use crate::rocm::suffix::rocm_digits;
@@ -30,6 +30,10 @@ impl WheelPlan {
         self.targets.first().filter(|_| self.per == Per::Target)
     }
 
+    pub fn family(&self) -> Option<&String> {
+        self.targets.iter().find_map(|target| target.family.as_ref())
+    }
+
     pub fn holds(&self, target: &str) -> bool {
         self.targets.iter().any(|it| it.name.eq_ignore_ascii_case(target))
     }
@@ -42,8 +46,14 @@ impl WheelPlan {
 
     /// Whether the two differ at most in their Python.
     pub fn is_sibling_of(&self, other: &Self) -> bool {
-        let series =
-            |it: &Self| (it.os, it.owner().map(|owner| owner.name.clone()), it.variant.torch.clone());
+        let series = |it: &Self| {
+            (
+                it.os,
+                it.owner().map(|owner| owner.name.clone()),
+                it.family().cloned(),
+                it.variant.torch.clone(),
+            )
+        };
         series(self) == series(other)
     }
 
@@ -57,7 +67,7 @@ impl WheelPlan {
         let of_hip: Vec<&Target> = self.targets.iter().filter(|it| it.backend == Backend::Hip).collect();
         let only = self.owner().or(of_hip.first().copied().filter(|_| of_hip.len() == 1));
         let architectures = only.map_or_else(|| self.architectures(), |it| it.architectures.clone());
-        Values::new([
+        let values = Values::new([
             ("target", only.map(|target| target.name.clone())),
             ("backend", Some(only.map_or(Backend::Hip, |target| target.backend).to_string())),
             ("rocm", only.and_then(|target| target.rocm).map(|rocm| rocm.to_string())),
@@ -65,7 +75,12 @@ impl WheelPlan {
             ("architectures", Some(join(architectures, ";")).filter(|list| !list.is_empty())),
             ("python", self.variant.python.map(|python| python.to_string())),
             ("torch", self.variant.torch_version().map(ToString::to_string)),
-        ])
+        ]);
+        // Without the key, `{family}` is the project's own text.
+        match self.settings.families {
+            Some(_) => values.with("family", self.family().cloned()),
+            None => values,
+        }
     }
 
     /// All that can make its file name differ from another's, as far as a plan can know. One toolchain has one
@@ -93,9 +108,24 @@ pub fn wheels(project: &Project, targets: &[Target], further: &[Os]) -> Vec<Whee
             (None, true) => project.python.iter().copied().collect(),
             (None, false) => targets.iter().flat_map(|it| &it.python).copied().collect(),
         };
-        for variant in Variant::all(&Vec::from_iter(pythons), owner) {
-            let (id, targets) = (variant.id(name), targets.iter().copied().cloned().collect());
-            wheels.push(WheelPlan { id, os, targets, per, variant, settings: settings.clone() });
+        let parts: Vec<Target> = targets.iter().flat_map(|target| target.parts()).collect();
+        let families = BTreeSet::from_iter(parts.iter().filter_map(|part| part.family.as_ref()));
+        let whole = families.is_empty().then_some(None);
+        for family in families.into_iter().map(Some).chain(whole) {
+            // What has no family, as a CPU library has none, goes into each family's wheel.
+            let held =
+                || parts.iter().filter(|it| it.family.is_none() || it.family.as_ref() == family).cloned();
+            for variant in Variant::all(&Vec::from_iter(pythons.clone()), owner) {
+                let id = variant.id(&families::id(name, family));
+                wheels.push(WheelPlan {
+                    id,
+                    os,
+                    targets: held().collect(),
+                    per,
+                    variant,
+                    settings: settings.clone(),
+                });
+            }
         }
     };
     // Under cmake a CPU library is the loader's fallback, so it goes into each of its platform's wheels.
@@ -126,6 +156,7 @@ pub fn check_distinct(wheels: &[WheelPlan]) -> Result<(), Fault> {
         };
         if let Some((other, _)) = wheels[..index].iter().zip(&likenesses).find(clashes) {
             let example = match other.variant.torch == wheel.variant.torch {
+                _ if other.family() != wheel.family() => "{family}",
                 false => "rocm{hip}.torch{torch}",
                 true if wheel
                     .settings

@@ -83,7 +83,8 @@ pub fn under(plan: &Plan, folder: &Path) -> Result<Vec<Found>> {
 
 pub fn of_target(plan: &Plan, target: &Target) -> Result<Vec<Found>> {
     // `collect` knows only the platform's folder.
-    let folder = Some(plan.output_of(target)).filter(|own| !collect::records_in(own).is_empty());
+    let folder = Some(plan.output_of(target))
+        .filter(|own| target.family.is_some() || !collect::records_in(own).is_empty());
     let folder = folder.unwrap_or_else(|| plan.places.output(target.os));
     let (own, others): (Vec<Record>, Vec<Record>) = collect::records_in(&folder)
         .into_iter()
@@ -107,7 +108,7 @@ pub fn of_target(plan: &Plan, target: &Target) -> Result<Vec<Found>> {
             Record::beside(path)?;
         }
         bail!(
-            anyhow!("{} has no library with a record in {}", target.name, folder.display())
+            anyhow!("{} has no library with a record in {}", target.id(), folder.display())
                 .hint("run `hipwheel build` first, or name a folder with --libs")
         );
     }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use super::libraries::{self, Library};
 use crate::artifact::built_wheel::BuiltWheel;
 use crate::artifact::record::Record;
-use crate::matrix::{Driver, Per};
+use crate::matrix::{Driver, Families, Per};
 use crate::plan::{self, Plan, Target, Torch, Values, Variant, WheelPlan};
 use crate::rocm::{Backend, Os};
 use crate::source::Snapshot;
@@ -94,7 +94,11 @@ fn with_libraries(plan: &Plan, wheel: WheelPlan, found: Vec<Library>) -> Result<
 /// The matrix's target that built a file, with the GPUs that it then had.
 fn builder_of(plan: &Plan, record: &Record) -> Option<Target> {
     let target = plan.target(record.target.as_ref()?).filter(|target| target.os == record.os)?;
-    Some(Target { architectures: record.architectures.clone(), ..target.clone() })
+    Some(Target {
+        architectures: record.architectures.clone(),
+        family: record.family.clone(),
+        ..target.clone()
+    })
 }
 
 /// The records say which wheels there are. A library that names no target goes into its platform's wheel, and a
@@ -113,9 +117,9 @@ fn of_libraries_under(plan: &Plan, folders: &[PathBuf]) -> Result<Vec<Parts>> {
     let builder = |library: &Library| builder_of(plan, library.record.as_ref()?);
     let mut targets: Vec<Target> = all.iter().filter_map(builder).collect();
     targets.sort_by_key(|target| {
-        (plan.listed.iter().position(|listed| listed.name == target.name), target.name.clone())
+        (plan.listed.iter().position(|listed| listed.name == target.name), target.id())
     });
-    targets.dedup_by(|a, b| a.name == b.name);
+    targets.dedup_by(|a, b| a.id() == b.id());
     let is_cpu = |library: &Library| library.is_of(Backend::Cpu, plan);
     let has_place = |it: &&Library| {
         builder(it).is_some() || is_cpu(it) && targets.iter().any(|target| target.os == it.os())
@@ -123,7 +127,7 @@ fn of_libraries_under(plan: &Plan, folders: &[PathBuf]) -> Result<Vec<Parts>> {
     let further: Vec<Os> = all.iter().filter(|it| !has_place(it)).map(Library::os).collect();
     let parts = |wheel: WheelPlan| {
         let belongs = |library: &&Library| match builder(library) {
-            Some(target) => wheel.holds(&target.name),
+            Some(target) => wheel.targets.iter().any(|held| held.id() == target.id()),
             None => library.os() == wheel.os && (wheel.per == Per::Platform || is_cpu(library)),
         };
         let own = all.iter().filter(belongs).cloned().collect();
@@ -204,10 +208,22 @@ fn of_builds_under(plan: &Plan, folders: &[PathBuf]) -> Result<Vec<Parts>> {
 
 /// Where the call selects targets, what a target built must be what a selected one of its platform plans.
 fn check_plan(plan: &Plan, record: &Record, place: &std::path::Path) -> Result<()> {
+    let families = builder_of(plan, record).map(|target| target.families().cloned().unwrap_or_default());
+    let is_listed = |families: &Families| {
+        record.family.as_ref().map_or(families.is_empty(), |it| families.contains_key(it))
+    };
+    ensure!(
+        families.as_ref().is_none_or(is_listed),
+        anyhow!("{} was built with other `wheel.families` than the matrix has now", place.display())
+            .hint("build it again")
+    );
     let Some(built_for) = record.target.as_ref().filter(|_| plan.explicit) else { return Ok(()) };
     let selected: Vec<&Target> = plan.targets.iter().filter(|target| target.os == record.os).collect();
     let departure = match selected.iter().find(|target| target.name == *built_for) {
-        Some(target) => record.departure_from(target).map(|departure| departure.to_string()),
+        Some(target) => {
+            let part = target.parts().into_iter().find(|part| part.family == record.family);
+            record.departure_from(part.as_ref().unwrap_or(target)).map(|departure| departure.to_string())
+        }
         None if selected.is_empty() => None,
         None => Some(format!("it was built for target {built_for}, which is not selected")),
     };
