@@ -4,8 +4,11 @@ Usage: python ci/benchmarks/repair.py PATH_TO_HIPWHEEL [COPIES]
 
 The wheel to repair holds COPIES (3) sets of bitsandbytes' libraries. Each is made to need OpenMP, so that
 both tools have to edit and compress every one.
+
+The families are timed from an empty cache to finished wheels, on the project with one dominant file.
 """
 
+import json
 import os
 import shutil
 import statistics
@@ -16,9 +19,13 @@ import time
 import zipfile
 from pathlib import Path
 
+from compiling import FOUR, Bench, at_most, require
+
 RUNS = 3
 TOOLS = Path(sys.executable).parent
 PROVIDED = ["libamd*", "libhip*", "libroc*", "libcu*", "libnv*"]
+FAMILIES = {"families": {"cdna": ["gfx9*"], "rdna": ["gfx1*"]}, "local": "{family}"}
+PYPROJECT = '[project]\nname = "bench"\nversion = "1.0"\n[tool.setuptools]\npackages = ["bench"]\n'
 
 
 def measure(command: list[str | Path], folder: Path, **variables: str) -> tuple[float, float]:
@@ -75,10 +82,38 @@ def repairing(hipwheel: Path, folder: Path, copies: int) -> bool:
     return base / seconds >= 4 and memory < 500
 
 
+def cold_wheels(bench: Bench, settings: object, count: int) -> float:
+    checkout = bench.hipwheel(bench.dominant)
+    (checkout.folder / "source/pyproject.toml").write_text(PYPROJECT)
+    (checkout.folder / "source/bench").mkdir()
+    (checkout.folder / "source/bench/__init__.py").touch()
+    matrix = json.loads((checkout.folder / "matrix.yaml").read_text())
+    matrix["project"]["wheel"] = settings
+    matrix["architectures"] = [{"add": FOUR}]
+    (checkout.folder / "matrix.yaml").write_text(json.dumps(matrix))
+    building, report = checkout.run("build", "--json")
+    packing, wheels = checkout.run("wheel")
+    compiled = sum(build["compile"]["device_compiled"] for build in json.loads(report)["targets"])
+    require(compiled == 2 * len(FOUR), "each of the two HIP files should compile once for each GPU")
+    require(len(wheels.splitlines()) == count, f"there should be {count} wheels")
+    return building + packing
+
+
+def families(bench: Bench) -> bool:
+    one, two = cold_wheels(bench, {}, 1), cold_wheels(bench, FAMILIES, 2)
+    row = at_most("two family wheels, cold, 4 architectures", "one wheel", one, two, 1.25)
+    print(row, flush=True)
+    return row.reached
+
+
 def main(hipwheel: str, copies: str = "3") -> int:
     print("| case | baseline | hipwheel | result | target |\n| --- | --- | --- | --- | --- |")
     with tempfile.TemporaryDirectory(prefix="hipwheel-bench-") as name:
-        reached = [repairing(Path(hipwheel).resolve(), Path(name), int(copies))]
+        binary = Path(hipwheel).resolve()
+        reached = [
+            repairing(binary, Path(name), int(copies)),
+            families(Bench(binary, Path(name, "families"))),
+        ]
     return 0 if all(reached) else 1
 
 
