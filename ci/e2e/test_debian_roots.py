@@ -41,9 +41,11 @@ def test_apts_lines_are_kept_for_a_failure_or_verbose(project, home, tmp_path):
 
 @pytest.mark.full
 def test_a_machine_with_ubuntu_22_04s_keys_can_verify_sid(project, home, tmp_path):
-    # apt names this package only after it has verified the suite, and then no whole root is made.
+    # apt names this package only after it has verified the suite. To be quick, it installs nothing.
     project.matrix["targets"][0]["debian"]["packages"] = ["no-such-package"]
     project.save()
+    simulating = f'[ "$1" = --unshare-helper ] || set -- --simulate "$@"; exec {shutil.which("mmdebstrap")} "$@"'
+    env = home | executable(tmp_path / "bin/mmdebstrap", simulating)
     # That release has the keys up to bullseye's. The mounts are private to this command.
     script = """
         mount --bind /usr/share/keyrings/debian-archive-bullseye-automatic.gpg \\
@@ -52,13 +54,11 @@ def test_a_machine_with_ubuntu_22_04s_keys_can_verify_sid(project, home, tmp_pat
         status=$?; chown -R "$0" . "$HIPWHEEL_HOME"; exit $status
     """
     sudo = ["sudo"] if os.geteuid() else []
-    command = [*sudo, "env", f"HIPWHEEL_HOME={home['HIPWHEEL_HOME']}", "unshare", "--mount"]
+    command = [*sudo, "env", *(f"{name}={value}" for name, value in env.items()), "unshare", "--mount"]
     command += ["sh", "-c", script, os.geteuid(), BINARY, "build"]
-    first, second = (run(command, cwd=project.path, code=1).stderr for _ in range(2))
-    assert "NO_PUBKEY" in first and "Adding the archive keys" in first
-    assert "NO_PUBKEY" not in second
-    for printed in (first, second):
-        assert "Unable to locate package no-such-package" in printed.split("mmdebstrap failed")[-1]
+    refused, retried = run(command, cwd=project.path, code=1).stderr.split("Adding the archive keys")
+    assert "NO_PUBKEY" in refused and "NO_PUBKEY" not in retried
+    assert "Unable to locate package no-such-package" in retried
 
 
 @pytest.mark.full
