@@ -1,4 +1,4 @@
-"""`hipwheel audit` beside `auditwheel show` on the bitsandbytes Linux wheel, and on thousands of code objects.
+"""`hipwheel audit` beside `auditwheel show` on the bitsandbytes wheel, and on thousands of code objects.
 
 Usage: python ci/benchmarks/audit.py PATH_TO_HIPWHEEL
 """

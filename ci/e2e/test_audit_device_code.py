@@ -30,6 +30,13 @@ def test_loose_code_counts_together(audit, make):
     assert message.startswith("missing code for gfx1100:") and message.endswith("gfx90a gfx942")
 
 
+def test_a_rocm_library_may_keep_its_kernels_in_loose_files(audit):
+    loader = {"libdemo_rocm72.so": link(compile_c(), stand_in("libamdhip64.so.7"))}
+    only(audit(loader), "no-device-code")
+    assert audit(loader | {"k.co": code_object()}, "--arch=gfx90a") == []
+    only(audit({"libdemo_rocm72.so": link(compile_c()), "k.co": code_object()}), "no-device-code", "warning")
+
+
 def test_loose_code_does_not_excuse_a_fat_binary(audit):
     files = {"libdemo.so": hip_library(), "k.co": bundle("gfx90a gfx1100")}
     assert only(audit(files, "--arch=gfx90a,gfx1100"), RULE)["library"] == "demo/libdemo.so"

@@ -4,4 +4,7 @@
 
 use hipwheel::binary::{Kind, LooseKind};
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| hipwheel_fuzz::read_at_each_depth(Kind::Loose(LooseKind::CodeObject), bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| hipwheel_fuzz::read_at_each_depth(
+    Kind::Loose(LooseKind::CodeObject),
+    bytes
+));

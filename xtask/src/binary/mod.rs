@@ -38,7 +38,7 @@ pub use kind::{Kind, LooseKind, Parsed};
 pub use linkage::{Format, Linkage, SymbolVersion};
 pub use name::{is_library_name, is_module_name, is_native_name};
 pub use python::PythonSymbols;
-pub use reading::{Depth, Reading, WORKERS};
+pub use reading::{Depth, Reading, workers};
 pub use region::{Region, Spool};
 pub use registration::MissingKernel;
 pub use segments::LoadFault;

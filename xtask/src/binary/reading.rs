@@ -11,15 +11,18 @@ use rayon::prelude::*;
 use super::printable;
 use super::region::MAX_IN_MEMORY;
 
-/// How many members, and how many bundles, are read at once. It does not follow the number of cores, so
-/// neither does memory.
-pub const WORKERS: usize = 4;
 /// Compressed device code may expand to the larger of a size and a multiple of its input's size.
 const MAX_EXPANSION: (u64, u64) = (2 << 30, 1000);
 /// Each target id is compared with each other one, and gets a column in a grid.
 const MAX_TARGETS: usize = 256;
 /// zstd refuses a larger window.
 const MAX_WINDOW: u64 = 128 << 20;
+
+/// How many members, and how many bundles, are read at once. It stops at four, so memory does not grow with the
+/// number of cores.
+pub fn workers() -> usize {
+    std::thread::available_parallelism().map_or(2, |cores| cores.get().min(4))
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
@@ -120,7 +123,7 @@ pub(super) fn in_parallel<T: Sync, R: Send>(
     read: impl Fn(usize, &T) -> Result<R> + Sync,
 ) -> Result<Vec<R>> {
     static DECODERS: LazyLock<rayon::ThreadPool> = LazyLock::new(|| {
-        rayon::ThreadPoolBuilder::new().num_threads(WORKERS).build().expect("a few threads can be started")
+        rayon::ThreadPoolBuilder::new().num_threads(workers()).build().expect("a few threads can be started")
     });
     if let [only] = items {
         return Ok(vec![read(0, only)?]);

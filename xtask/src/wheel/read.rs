@@ -11,8 +11,8 @@ use zip::ZipArchive;
 
 use crate::artifact::record;
 use crate::binary::{
-    Binary, Depth, DeviceCode, Kind, LooseKind, Parsed, Reading, Region, Spool, WORKERS, is_library_name,
-    printable,
+    Binary, Depth, DeviceCode, Kind, LooseKind, Parsed, Reading, Region, Spool, is_library_name, printable,
+    workers,
 };
 use crate::python::WheelName;
 use crate::rocm::Os;
@@ -129,7 +129,7 @@ impl Wheel {
             std::iter::from_fn(next).map(read).collect()
         };
         let mut members: Vec<Member> = std::thread::scope(|scope| {
-            let threads: Vec<_> = (0..WORKERS).map(|_| scope.spawn(work)).collect();
+            let threads: Vec<_> = (0..workers()).map(|_| scope.spawn(work)).collect();
             threads.into_iter().flat_map(|thread| thread.join().expect("a reader does not panic")).collect()
         });
         interrupt::check()?;

@@ -1,9 +1,11 @@
 //! A ROCm library holds device code.
 
 use crate::audit::subject::{NativeFile, Subject};
+use crate::audit::units::Source;
 use crate::audit::{Finding, Rule};
 use crate::rocm::suffix::rocm_digits;
 use crate::rocm::{Backend, provided};
+use crate::wheel::read::{Contents, Member};
 
 const FIX: &str = "build it with the HIP back end: check that the project reads the CMake option that chooses \
                    it, and that its sources have the language HIP";
@@ -14,6 +16,9 @@ pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
         .iter()
         .filter(|library| subject.backend_of(library) == Some(Backend::Hip))
         .collect();
+    let is_code_file = |member: &&Member| matches!(member.contents, Contents::Loose(..));
+    let has_code_files =
+        subject.units.iter().any(|it| it.source == Source::Loose && it.files.iter().any(is_code_file));
     for library in subject.libraries.iter().filter(|library| !library.has_device_code()) {
         // One target can make several libraries, and only one of them need hold kernels.
         let has_sibling = of_hip
@@ -23,6 +28,14 @@ pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
         let calls_rocm = library.binary.linkage.needed.iter().any(|name| provided::is_rocm(name));
         let named = "it is named as a ROCm library, and holds no device code";
         findings.push(match rocm_digits(library.member.file_name()) {
+            // Its kernels are the wheel's loose code objects, which `missing-architecture` checks.
+            _ if has_code_files && calls_rocm => continue,
+            digits if has_code_files && (digits.is_some() || (is_hip && !has_sibling)) => Finding::warning(
+                Rule::NoDeviceCode,
+                library.path(),
+                "it holds no device code and is not linked to ROCm, but it may load the wheel's loose code objects",
+                FIX,
+            ),
             Some(_) if is_hip && has_sibling && library.recorded_target().is_some() => Finding::warning(
                 Rule::NoDeviceCode,
                 library.path(),
