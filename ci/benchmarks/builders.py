@@ -14,7 +14,7 @@ from typing import Any
 
 REPO = Path(__file__).resolve().parents[2]
 BUILD_TYPE = "MinSizeRel"
-HIP_FLAG = "--offload-compress"
+CLANG_23 = ["clang-23", "clang-tools-23", "libclang-rt-23-dev", "lld-23", "llvm-23"]
 
 # GitHub's runners and the user's own settings would steer the tool.
 STEERING = ("RUNNER_", "ROCM_", "GITHUB_", "HIPWHEEL_REMOTE", "HIPWHEEL_CACHE")
@@ -32,6 +32,28 @@ def timed(
     if done.returncode:
         raise SystemExit(f"{' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
     return seconds, done.stdout
+
+
+@dataclass
+class Toolchain:
+    """Debian sid, with the clang of its HIP or, for the new offload driver, with clang 23."""
+
+    debian: Mapping[str, Any]
+    new_driver: bool = False
+
+    def with_new_driver(self) -> "Toolchain":
+        return Toolchain({**self.debian, "packages": [*self.debian["packages"], *CLANG_23]}, True)
+
+    @property
+    def flags(self) -> list[str]:
+        """Clang 23 has no device libraries, and cannot read HIP 6.4's headers."""
+        return ["--offload-compress", *(["-nogpuinc", "-nogpulib"] if self.new_driver else [])]
+
+    @property
+    def variables(self) -> dict[str, str]:
+        bitcode = "/usr/lib/llvm-21/lib/clang/21/amdgcn/bitcode"
+        chosen = {"HIPCXX": "/usr/lib/llvm-23/bin/clang++", "HIP_DEVICE_LIB_PATH": bitcode}
+        return chosen if self.new_driver else {}
 
 
 @dataclass
@@ -56,16 +78,17 @@ class Hipwheel:
     folder: Path
     source: Path
     cache: Path
-    debian: Mapping[str, Any]
+    toolchain: Toolchain
     options: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         shutil.copytree(self.source, self.folder / "source")
         project = {"source": "source", "package": "bench", "cmake": self.options}
-        target = {"os": "Linux", "rocm": "6.4", "debian": self.debian, "default": True}
+        target = {"os": "Linux", "rocm": "6.4", "debian": self.toolchain.debian, "default": True}
+        target["env"] = self.toolchain.variables
         matrix = {
             "version": 1,
-            "project": {**project, "build-type": BUILD_TYPE, "hip-flags": [HIP_FLAG]},
+            "project": {**project, "build-type": BUILD_TYPE, "hip-flags": self.toolchain.flags},
             "architectures": [{"add": ["gfx90a"]}],
             "targets": [target],
         }
@@ -84,24 +107,27 @@ class CMake:
     """A new build tree for `source`, with the flags that hipwheel is given, and ccache if it has a folder."""
 
     root: Path
+    toolchain: Toolchain
     folder: Path
     source: Path
     ccache: Path | None = None
     options: Mapping[str, str] = field(default_factory=dict)
 
     def build(self, architectures: Sequence[str]) -> float:
+        return self.configure(architectures) + self.run("ninja")[0]
+
+    def configure(self, architectures: Sequence[str]) -> float:
         options = {
             "CMAKE_BUILD_TYPE": BUILD_TYPE,
             "CMAKE_HIP_ARCHITECTURES": ";".join(architectures),
-            "CMAKE_HIP_FLAGS": HIP_FLAG,
+            "CMAKE_HIP_FLAGS": " ".join(self.toolchain.flags),
             **self.options,
         }
         if self.ccache:
             options |= {f"CMAKE_{language}_COMPILER_LAUNCHER": "ccache" for language in ("CXX", "HIP")}
-        script = 'HIPCXX=$(hipconfig -l)/clang++ cmake -G Ninja -S /src -B /build "$@" && ninja -C /build'
-        return self.run("sh", "-c", script, "sh", *(f"-D{name}={value}" for name, value in options.items()))[
-            0
-        ]
+        script = 'HIPCXX=${HIPCXX:-$(hipconfig -l)/clang++} cmake -G Ninja -S /src -B /build "$@"'
+        definitions = [f"-D{name}={value}" for name, value in options.items()]
+        return self.run("sh", "-c", script, "sh", *definitions)[0]
 
     def ccache_misses(self) -> int:
         """The compiles that ccache did not serve since this was last asked."""
@@ -121,6 +147,8 @@ class CMake:
                 command += ["--bind", folder, inside]
         command += ["--ro-bind", self.source, "/src", "--chdir", "/build", "--clearenv"]
         command += ["--setenv", "PATH", "/usr/bin:/host", "--setenv", "CCACHE_DIR", "/ccache"]
+        for name, value in self.toolchain.variables.items():
+            command += ["--setenv", name, value]
         if self.ccache:
             command += ["--setenv", "LD_LIBRARY_PATH", "/host"]
             for file in ccache_files(self.root):

@@ -78,6 +78,25 @@ void* kernel_{number} = (void*)scale;
 """
 
 
+# Stands in for HIP's headers, which clang 23 cannot read.
+PRELUDE = """\
+#define __global__ __attribute__((global))
+#define __shared__ __attribute__((shared))
+#define __syncthreads() __builtin_amdgcn_s_barrier()
+#define threadIdx Index{__builtin_amdgcn_workitem_id_x(), __builtin_amdgcn_workitem_id_y()}
+#define blockIdx Index{__builtin_amdgcn_workgroup_id_x(), __builtin_amdgcn_workgroup_id_y()}
+struct Index { unsigned x, y; };
+struct dim3 { unsigned x, y = 1, z = 1; dim3(unsigned x) : x(x) {} };
+using Size = decltype(sizeof 0);
+extern "C" int __hipPushCallConfiguration(dim3, dim3, Size = 0, struct ihipStream_t* = nullptr);
+extern "C" int hipLaunchKernel(const void*, dim3, dim3, void**, Size, struct ihipStream_t*);
+"""
+
+
+def headless(source: str) -> str:
+    return source.replace("#include <hip/hip_runtime.h>\n", PRELUDE)
+
+
 def write(folder: Path, sources: dict[str, str], extra: str = "") -> Path:
     folder.mkdir(parents=True)
     (folder / "CMakeLists.txt").write_text(CMAKE.format(sources=" ".join(sources), extra=extra))
@@ -86,8 +105,18 @@ def write(folder: Path, sources: dict[str, str], extra: str = "") -> Path:
     return folder
 
 
-def dominant(folder: Path) -> Path:
-    return write(folder, {"api.cpp": API, "fill.hip": LIGHT, "tiles.hip": HEAVY})
+def dominant(folder: Path, headers: bool = True) -> Path:
+    sources = {"api.cpp": API, "fill.hip": LIGHT, "tiles.hip": HEAVY}
+    return write(folder, {name: text if headers else headless(text) for name, text in sources.items()})
+
+
+def heavy(folder: Path, headers: bool) -> Path:
+    text = HEAVY.replace("<int, 40>", "<int, 64>")
+    return write(folder, {"tiles.hip": text if headers else headless(text)})
+
+
+def small(folder: Path, count: int) -> Path:
+    return write(folder, {f"fill_{n}.hip": LIGHT.replace("bench_fill", f"fill_{n}") for n in range(count)})
 
 
 def many(folder: Path, count: int) -> Path:

@@ -151,7 +151,7 @@ def test_the_date_is_never_served_stale(tmp_path):
     assert "uses the date" in project.rebuild("--target", "cpu").reasons("compiled")["answer.cpp host"]
 
 
-@pytest.mark.parametrize("compiler", ["g++", "/usr/bin/hipcc -x c++"])
+@pytest.mark.parametrize("compiler", ["g++", pytest.param("hipcc -x c++", marks=pytest.mark.full)])
 def test_inputs_that_no_include_names_are_never_served_stale(tmp_path, compiler):
     sources = {
         "flag": ("const char* date = STAMP;", "-DSTAMP=__DATE__"),

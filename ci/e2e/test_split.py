@@ -98,7 +98,11 @@ def test_jobs_bounds_the_pool_and_the_trace_shows_it(tmp_path):
 )
 def test_relocatable_code_and_the_new_driver_compile_only_an_added_gpu(tmp_path, new_driver, flags):
     project = Cached(tmp_path / "project")
-    project.matrix["project"]["hip-flags"] = list(flags)
+    project.append(
+        "CMakeLists.txt", f"set_property(SOURCE scale.hip PROPERTY COMPILE_OPTIONS {' '.join(flags)})"
+    )
+    if "-fgpu-rdc" in flags:
+        project.append("CMakeLists.txt", "target_link_options(tiny PRIVATE -fgpu-rdc)")
     if new_driver:
         project.use_new_driver()
     first = project.build("--with-deps")
@@ -133,6 +137,26 @@ def test_what_is_neither_split_nor_cached_is_a_warning_and_in_the_job_summary(tm
     assert "writes files beside the object" in page.read_text()
     shard = project("build", "--shard", "1/2").stderr
     assert f"warning: scale.hip is not shared by the shards, but left to the last job: {cause}" in shard
+
+
+def test_a_launcher_of_the_projects_own_is_a_warning(tmp_path):
+    project = Cached(tmp_path / "project")
+    project.append("CMakeLists.txt", "set_property(TARGET tiny PROPERTY HIP_COMPILER_LAUNCHER env)")
+    assert "warning: no HIP file is split by GPU" in project.build("--arch", "gfx90a").stderr
+
+
+@pytest.mark.parametrize("new_driver", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_files_with_the_same_flags_each_get_their_own_code(tmp_path, new_driver):
+    """From the third on, their steps come from a template and not from the driver."""
+    project = Cached(tmp_path / "project")
+    if new_driver:
+        project.use_new_driver()
+    for number in range(4):
+        project.write(f"{number}/part{number}.hip", f"__attribute__((device)) int part{number} = {number};")
+        project.append("CMakeLists.txt", f"target_sources(tiny PRIVATE {number}/part{number}.hip)")
+    split = project.build("--with-deps", "--arch", "gfx90a")
+    assert project.rebuild("--arch", "gfx90a", "--jobs", 1).reused == split.compiled
+    assert project.build("--arch", "gfx90a", "--plain").digests == split.digests
 
 
 def test_a_compiler_that_fails_the_probe_is_cached_as_a_whole(tmp_path):

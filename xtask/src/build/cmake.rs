@@ -106,13 +106,18 @@ impl Build<'_> {
         let project = self.plan.project();
         let goals = if self.shard.is_some() { cmake.hip_objects()? } else { project.cmake_targets.to_vec() };
         if self.shard.is_some() && goals.is_empty() {
-            ui::warn("no HIP file goes through hipwheel's launcher, so there is nothing to shard");
-            return Ok(Summary::default());
+            let mut summary = Summary::default();
+            summary.expect_device_code();
+            summary.print(false);
+            return Ok(summary);
         }
         let ninja = |jobs| self.step("the build", &cmake.compile(jobs, &goals), cmake.0.environment, log);
-        let (compiled, summary) =
+        let (compiled, mut summary) =
             self.session.run(&project.package, self.target, &self.workspace.build, self.shard, ninja);
         compiled?;
+        if self.shard.is_none() && self.splits() {
+            summary.expect_device_code();
+        }
         summary.print(self.options.compile.explain);
         Ok(summary)
     }

@@ -174,12 +174,16 @@ impl Build<'_> {
     pub fn run_backend(&self, call: &Call, entered: &Entered, log: &mut Log) -> Result<(Prepared, Summary)> {
         let (prepared, context) = self.prepare_backend(call, entered, log)?;
         let build = |_| self.step(backend::STEP, &prepared.job, &entered.environment, log);
-        let (printed, summary) =
+        let (printed, mut summary) =
             self.session.run(&self.plan.project().package, self.target, &self.workspace.build, None, build);
         let printed = printed.map_err(|error| prebuilt::explain_failure(self, error))?;
+        let is_driver = self.plan.project().driver == crate::matrix::Driver::Pep517;
+        if is_driver && self.splits() && !summary.units.is_empty() {
+            summary.expect_device_code();
+        }
         summary.print(self.options.compile.explain);
         let unread = context.unread_options(&printed);
-        if !unread.is_empty() && self.plan.project().driver == crate::matrix::Driver::Pep517 {
+        if !unread.is_empty() && is_driver {
             ui::warn(format_args!("the project never reads the CMake option {}", join(unread, ", ")));
         }
         Ok((prepared, summary))

@@ -57,6 +57,11 @@ impl Build<'_> {
         ))
     }
 
+    /// Whether its HIP files are meant to be split by GPU.
+    pub fn splits(&self) -> bool {
+        !self.options.compile.plain && self.target.gpus().next().is_some()
+    }
+
     pub fn access(&self, further: &[Mount]) -> Result<Access> {
         let mounts =
             [&self.workspace.mounts(), &self.session.mounts(&self.workspace.launcher)?, further].concat();

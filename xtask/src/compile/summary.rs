@@ -11,6 +11,8 @@ use crate::support::ui;
 
 const SLOWEST: usize = 3;
 const FILES_NAMED: usize = 3;
+const BYPASSED: &str = "no HIP file is split by GPU, cached or shared by shards: none went through hipwheel's \
+    launcher, as happens when the project sets its own `CMAKE_HIP_COMPILER_LAUNCHER`";
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Summary {
@@ -114,6 +116,14 @@ impl Summary {
     /// For a build that never reached the launcher's server.
     pub fn bypassed(why: impl std::fmt::Display) -> Self {
         Self { warnings: vec![format!("no file was split by GPU or cached: {why}")], ..Self::default() }
+    }
+
+    /// For a build that must have compiled device code.
+    pub fn expect_device_code(&mut self) {
+        let is_hip = |unit: &Unit| unit.architecture.is_some() || unit.not_split.is_some();
+        if self.warnings.is_empty() && !self.units.iter().any(is_hip) {
+            self.warnings.push(BYPASSED.to_owned());
+        }
     }
 
     pub fn print(&self, explain: bool) {

@@ -61,6 +61,8 @@ impl Hip {
     ) -> Result<Vec<&'a GpuTarget>> {
         let ask = |gpus: &[&GpuTarget]| {
             let job = Job::new([&self.clang, "-###", "-x", "hip", "-nogpuinc", "-nogpulib", "-c", "-"]);
+            // The phases are far shorter than the commands, which clang prints byte by byte.
+            let job = job.args(["-ccc-print-phases"]);
             environment.capture(&job.args(gpus.iter().map(|gpu| format!("--offload-arch={gpu}"))))
         };
         let accepted = |output: &Output| output.status.success() && !output.text.contains("error:");

@@ -24,6 +24,12 @@ pub fn amend(line: &mut Line, settings: &Settings) {
     if !line.items.iter().chain(&added).any(|item| gpu_list(item).is_some()) {
         added.extend(hip.gpus.iter().map(gpu_flag));
     }
+    // CMake's test of the ABI uses nothing from the headers that clang reads before each HIP file, and they
+    // take a third of a configure. This is their include guard, so the search path, which CMake reads, stays.
+    let is_abi_test = line.sources().any(|it| it.name().ends_with("/CMakeHIPCompilerABI.hip"));
+    if is_abi_test && !line.items.iter().chain(&added).any(|it| it.name().contains("-include")) {
+        added.push(Item::flag("-D__CLANG_HIP_RUNTIME_WRAPPER_H__"));
+    }
     if !added.is_empty() {
         line.items.extend(quietly(added));
     }

@@ -12,7 +12,7 @@ use super::inputs::Files;
 use super::pass::Pass;
 use super::steps::{Split, Steps};
 use super::unit::{Finished, Unit};
-use super::{depfile, diagnostics, obstacles, probe, wrapper};
+use super::{depfile, diagnostics, obstacles, probe, template, wrapper};
 use crate::compile::protocol::{self, Connection, Outcome, Report, Request, Share};
 use crate::support::files;
 
@@ -60,7 +60,7 @@ impl Launch<'_> {
     fn plan(&self, scratch: &str) -> Result<Work> {
         let (call, server) = (self.call, &mut Connection::open(self.build)?);
         call.check_form()?;
-        let steps = Steps::of(call, scratch.as_ref())?;
+        let steps = template::steps_of(call, server, scratch)?;
         if let Some(obstacle) = obstacles::find(&call.arguments, &steps.list) {
             bail!(obstacle);
         }

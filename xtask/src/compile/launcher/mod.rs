@@ -15,6 +15,7 @@ mod probe;
 mod roots;
 mod separate;
 mod steps;
+mod template;
 mod unit;
 mod varying;
 mod wrapper;

@@ -3,10 +3,13 @@
 //! A split runs these very commands, so it needs no knowledge of what the flags mean, and whatever reaches
 //! the compiler through a variable, a configuration file or a wrapper is in the key.
 
+use std::fs::File;
+use std::io::{Read, Seek};
 use std::path::Path;
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
+use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::call::Call;
 use crate::support::files::file_name;
@@ -16,6 +19,7 @@ pub const UNKNOWN: &str = "the compiler uses a driver mode that hipwheel cannot 
 /// A program and its arguments.
 pub type Step = Vec<String>;
 
+#[derive(PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Steps {
     pub list: Vec<Step>,
     /// What the driver itself has to say, such as an unused flag.
@@ -33,10 +37,16 @@ pub struct Split {
 impl Steps {
     /// The driver puts the names of its temporary files in `scratch`. An error is a reason not to split.
     pub fn of(call: &Call, scratch: &Path) -> Result<Self> {
-        let output = call.command().arg("-###").env("TMPDIR", scratch).stdin(Stdio::null()).output();
-        let printed =
-            output.ok().filter(|it| it.status.success()).and_then(|it| String::from_utf8(it.stderr).ok());
-        printed.as_deref().and_then(Self::parse).context("the compiler does not list its steps under `-###`")
+        // Clang writes them byte by byte, and a pipe would wake this process for each.
+        let mut file = File::from(memfd_create("steps", MemfdFlags::CLOEXEC)?);
+        let mut command = call.command();
+        command.arg("-###").env("TMPDIR", scratch).stdin(Stdio::null()).stdout(Stdio::null());
+        let mut printed = String::new();
+        let is_listed = command.stderr(file.try_clone()?).status().is_ok_and(|it| it.success())
+            && file.rewind().and_then(|()| file.read_to_string(&mut printed)).is_ok();
+        Self::parse(&printed)
+            .filter(|_| is_listed)
+            .context("the compiler does not list its steps under `-###`")
     }
 
     fn parse(printed: &str) -> Option<Self> {
