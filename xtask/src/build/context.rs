@@ -188,6 +188,9 @@ fn own_definitions(target: &Target, hip: Option<&Hip>) -> Variables {
         // Telling which compiler this is needs none of HIP's headers, and reading them is half of a
         // configure. CMake goes on to its own flags where these fail.
         ("CMAKE_HIP_COMPILER_ID_TEST_FLAGS_FIRST", "-v -nogpuinc".to_owned()),
+        // Left undefined, it makes pybind11 turn on g++'s link-time optimisation. clang links a target that has
+        // HIP files, and would leave out such objects with only a warning.
+        ("CMAKE_INTERPROCEDURAL_OPTIMIZATION", "OFF".to_owned()),
     ];
     own.extend(CMAKE_GPU_LISTS.map(|name| (name, list.clone())));
     if hip.root != "/usr" {
