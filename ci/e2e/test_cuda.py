@@ -32,7 +32,9 @@ def test_the_projects_ccache_serves_nvcc(hipwheel, project, tmp_path):
     (planned,) = json.loads(hipwheel("plan", "--json", "--target", "cuda").stdout)["targets"]
     pip = {"packages": planned["toolchain"]["packages"]}
     target = {"os": "Linux", "backend": "cuda", "architectures": [90], "pip": pip, "disk": "3 GB"}
-    project.matrix["targets"] = [target | {"default": True, "cmake": {"CMAKE_CUDA_COMPILER_LAUNCHER": "ccache"}}]
+    project.matrix["targets"] = [
+        target | {"default": True, "cmake": {"CMAKE_CUDA_COMPILER_LAUNCHER": "ccache"}}
+    ]
     project.matrix["project"] = {"package": "tiny", "pass-env": ["CCACHE_DIR"]}
     project.write("CMakeLists.txt", CMAKE)
     project.write("scale.cu", KERNEL)

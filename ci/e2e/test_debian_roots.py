@@ -44,7 +44,9 @@ def test_a_machine_with_ubuntu_22_04s_keys_can_verify_sid(project, home, tmp_pat
     # apt names this package only after it has verified the suite. To be quick, it installs nothing.
     project.matrix["targets"][0]["debian"]["packages"] = ["no-such-package"]
     project.save()
-    simulating = f'[ "$1" = --unshare-helper ] || set -- --simulate "$@"; exec {shutil.which("mmdebstrap")} "$@"'
+    simulating = (
+        f'[ "$1" = --unshare-helper ] || set -- --simulate "$@"; exec {shutil.which("mmdebstrap")} "$@"'
+    )
     env = home | executable(tmp_path / "bin/mmdebstrap", simulating)
     # That release has the keys up to bullseye's. The mounts are private to this command.
     script = """

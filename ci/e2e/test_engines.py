@@ -38,7 +38,9 @@ def test_the_host_engine_uses_the_machines_sdk_to_the_same_bytes(project, sid, t
 
 @pytest.mark.parametrize("release", [True, False])
 def test_a_host_sdk_that_states_no_release_passes_for_a_release_only_with_a_warning(project, sid, release):
-    project.matrix["targets"] = [{"name": "t", "os": "Linux", "rocm": "7.2.4", "host": True, "release": release}]
+    project.matrix["targets"] = [
+        {"name": "t", "os": "Linux", "rocm": "7.2.4", "host": True, "release": release}
+    ]
     # The SDK is judged before the configure, so nothing need be compiled.
     project.write("CMakeLists.txt", 'message(FATAL_ERROR "far enough")')
     project.save()
