@@ -126,3 +126,12 @@ def test_jobs_bounds_the_compiles_and_links_of_nested_builds(tmp_path):
     steps = [int(step) for step in project.made("running").read_text().split()]
     assert steps.count(1) == 16
     assert max(itertools.accumulate(steps)) <= 2
+
+
+def test_jobs_bounds_commands_that_go_past_the_launcher(tmp_path):
+    project = Cached(tmp_path / "project")
+    project.write("step.sh", "echo 1 >>running; sleep 0.2; echo -1 >>running")
+    for number in range(3):
+        project.append("CMakeLists.txt", f"add_custom_target(step{number} ALL sh /hipwheel/src/step.sh)")
+    project.build("--arch", "gfx90a", "--jobs", 1)
+    assert project.made("running").read_text().split() == ["1", "-1"] * 3

@@ -139,6 +139,18 @@ def test_what_is_neither_split_nor_cached_is_a_warning_and_in_the_job_summary(tm
     assert f"warning: scale.hip is not shared by the shards, but left to the last job: {cause}" in shard
 
 
+def test_files_beside_the_object_are_cached_with_it(tmp_path):
+    project = Cached(tmp_path / "project")
+    project.append("CMakeLists.txt", "target_compile_options(tiny PRIVATE -g -gsplit-dwarf -fstack-usage)")
+    names = ["scale.hip.dwo", "scale.hip_gfx90a.dwo", "scale.hip.su", "answer.cpp.dwo", "answer.cpp.su"]
+    first = project.build("--arch", "gfx90a")
+    assert first.reasons("unsplit") == {"scale.hip host": "`-gsplit-dwarf` writes files beside the object"}
+    written = [project.made(name).read_bytes() for name in names]
+    again = project.rebuild("--arch", "gfx90a")
+    assert (again.compiled, again.digests) == (set(), first.digests)
+    assert [project.made(name).read_bytes() for name in names] == written
+
+
 def test_a_launcher_of_the_projects_own_is_a_warning(tmp_path):
     project = Cached(tmp_path / "project")
     project.append("CMakeLists.txt", "set_property(TARGET tiny PROPERTY HIP_COMPILER_LAUNCHER env)")

@@ -19,7 +19,7 @@ use crate::rocm::Backend;
 use crate::support::files;
 
 /// Ninja is allowed this many commands for each job, and the pool holds them back. Only among files that Ninja
-/// has started can the longest go first. Links wait in the pool too, but custom commands do not.
+/// has started can the longest go first. Links wait in the pool too.
 const COMMANDS_PER_JOB: usize = 4;
 
 /// Lasts for all the targets of a run.
@@ -119,10 +119,16 @@ impl Session {
             Err(error) => return (ninja(self.jobs), Summary::bypassed(format_args!("{error:#}"))),
         };
         // nvcc does not go through the pool, and nothing is gained by queueing what is not split.
-        let queues = self.cache.is_some() && target.backend == Backend::Hip;
+        let queues = self.cache.is_some() && target.backend == Backend::Hip && !has_custom_commands(build);
         let commands = self.jobs.saturating_mul(if queues { COMMANDS_PER_JOB } else { 1 });
         let (result, summary) = server.during(|| ninja(commands));
         self.cache.iter().for_each(Cache::settle);
         (result, summary)
     }
+}
+
+/// A project's own commands do not wait in the pool, so only Ninja can bound them. CMake's end in `.util`.
+fn has_custom_commands(build: &Path) -> bool {
+    let graph = std::fs::read(build.join("build.ninja")).unwrap_or_default();
+    memchr::memmem::find_iter(&graph, ": CUSTOM_COMMAND").any(|at| !graph[..at].ends_with(b".util"))
 }

@@ -106,6 +106,9 @@ pub struct Variant {
     pub place: Option<String>,
     pub object: Name,
     pub size: u64,
+    /// The sizes of the files beside the object, such as its `.dwo`. They are the end of `object`.
+    #[serde(default)]
+    pub beside: Vec<usize>,
     pub diagnostics: String,
     pub milliseconds: u64,
 }
@@ -177,6 +180,7 @@ pub mod tests {
             place: None,
             object: Name::of(Kind::Object, content),
             size: content.len() as u64,
+            beside: Vec::new(),
             diagnostics: String::new(),
             milliseconds: 1,
         }

@@ -9,10 +9,11 @@ use anyhow::{Context, Result, bail};
 use super::call::Call;
 use super::identity::Identity;
 use super::inputs::Files;
+use super::line::Language;
 use super::pass::Pass;
 use super::steps::{Split, Steps};
 use super::unit::{Finished, Unit};
-use super::{depfile, diagnostics, obstacles, probe, template, wrapper};
+use super::{beside, depfile, diagnostics, obstacles, probe, template, wrapper};
 use crate::compile::protocol::{self, Connection, Outcome, Report, Request, Share};
 use crate::support::files;
 
@@ -80,6 +81,10 @@ impl Launch<'_> {
     }
 
     fn split(&self, steps: &Steps, identity: &str, scratch: &str) -> Result<(Vec<Pass>, Pass)> {
+        if !beside::files(&steps.list, "", scratch).is_empty() {
+            let flag = beside::flag(&self.call.arguments).map_or("a flag".into(), |it| format!("`{it}`"));
+            bail!("{flag} {}", obstacles::SIDE_FILES);
+        }
         // A connection of its own, whose end gives up any claim that other launchers wait for.
         let server = &mut Connection::open(self.build)?;
         let split = Split::of(&wrapper::unwrap(steps, server, identity, scratch)?)?;
@@ -152,9 +157,11 @@ impl Launch<'_> {
         }
         let success = run_plainly(self.call, scratch.as_ref())?;
         let _: Option<u64> = server.ask(&Request::Release)?;
+        // A command that fails may be a test of a flag, and assembly takes no time.
+        let matters = success && self.call.line().sources().any(|it| it.language != Some(Language::Other));
         let report = Report {
-            not_split: reason.clone().filter(|_| self.call.is_hip),
-            not_cached: reason.clone(),
+            not_split: reason.clone().filter(|_| matters && self.call.line().compiles_hip()),
+            not_cached: reason.clone().filter(|_| matters),
             ..self
                 .call
                 .report(None, Outcome::Unsplit { reason: reason.unwrap_or("--plain was given".into()) })

@@ -31,7 +31,7 @@ pub struct Item {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Goal {
-    /// No file is named, as with `--version`.
+    /// It makes no file, as with `--version`.
     Answer,
     /// Preprocessed text, assembly, dependencies, or only diagnostics.
     Text,
@@ -129,7 +129,20 @@ impl Line {
     }
 
     pub fn goal(&self) -> Goal {
-        if !self.items.iter().any(Item::is_file) {
+        let is_question = |it: &Item| {
+            [
+                "--version",
+                "--help",
+                "-print-file-name",
+                "-print-prog-name",
+                "-print-search-dirs",
+                "-dumpversion",
+                "-dumpmachine",
+            ]
+            .iter()
+            .any(|flag| it.name().starts_with(flag))
+        };
+        if !self.items.iter().any(Item::is_file) || self.items.iter().any(is_question) {
             Goal::Answer
         } else if ["-E", "-S", "-M", "-MM", "-fsyntax-only", "-###"].iter().any(|it| self.has(it)) {
             Goal::Text

@@ -1,6 +1,7 @@
 //! What runs in front of each compiler command, inside the build environment.
 
 mod amend;
+mod beside;
 mod call;
 mod depfile;
 mod diagnostics;
@@ -117,7 +118,9 @@ fn serve(compiler: &str, line: Line, folder: &str, settings: &Settings, share: &
     let compile_all = |lines: &[Line], share| {
         anyhow::Ok(launch::in_parallel(lines, |line| compile(line, share))?.into_iter().all(|it| it))
     };
-    match separate.filter(|_| obstacles::find(&line.words(), &[]).is_none()) {
+    // Files beside the object would get other names.
+    let words = line.words();
+    match separate.filter(|_| obstacles::find(&words, &[]).is_none() && beside::flag(&words).is_none()) {
         None => compile(&line, share),
         Some(Separate { compiles, link: None }) => compile_all(&compiles, share),
         Some(Separate { compiles, link: Some(last) }) => {
@@ -152,7 +155,9 @@ fn is_hipcc(compiler: &str) -> bool {
 /// Whether the files are a build system's test of the compiler, or nvcc's temporary ones.
 fn is_trial(line: &Line, folder: &str) -> bool {
     let mut paths = line.items.iter().filter(|it| it.is_file()).map(|it| it.name()).chain([folder]);
-    paths.any(|path| TRIAL_FOLDERS.iter().any(|it| path.contains(it)) || path.contains("/tmpxft_"))
+    line.has("-")
+        || line.value("-o") == Some("/dev/null")
+        || paths.any(|path| TRIAL_FOLDERS.iter().any(|it| path.contains(it)) || path.contains("/tmpxft_"))
 }
 
 /// Gives the compilers that this process starts the variables of a build without shims.

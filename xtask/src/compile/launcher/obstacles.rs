@@ -2,14 +2,14 @@
 
 use super::steps::Step;
 
-const SIDE_FILES: &str = "writes files beside the object";
+pub const SIDE_FILES: &str = "writes files beside the object";
 const HIDDEN_INPUTS: &str = "reads files that the compiler does not report";
 
 /// Flags, by their start. They are looked for in the command, and again in the steps that the driver makes of it.
 const OBSTACLES: [(&str, &str); 3] = [
     (
-        "-save-temps --save-temps -save-stats -gsplit-dwarf -split-dwarf --coverage -coverage-notes \
-         -ftest-coverage -fstack-usage -fcallgraph-info -ftime-trace -fsave-optimization-record -opt-record-file \
+        "-save-temps --save-temps -save-stats -fprofile-note \
+         -fcallgraph-info -ftime-trace -fsave-optimization-record -opt-record-file \
          -fdump- -fopt-info -aux-info -MJ -serialize-diagnostic --serialize-diagnostics -header-include-file \
          -fdiagnostics-format=sarif-file -fdiagnostics-format=json-file -fdiagnostics-add-output \
          -fdiagnostics-set-output -fproc-stat-report -fthin-link-bitcode -fdeps-file -Wa,-a -Wa,--MD -Wp,-M",

@@ -9,11 +9,11 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 
 use super::call::Call;
-use super::depfile;
 use super::inputs::{Files, Given, Search};
 use super::line::{Item, Line};
 use super::mentions::{Mentions, PYTHON_MACROS};
 use super::steps::{self, Split, Step, Steps};
+use super::{beside, depfile};
 use crate::compile::protocol::KeyParts;
 use crate::support::files::sha256;
 
@@ -75,6 +75,8 @@ pub struct Pass {
     /// What runs on a miss.
     commands: Vec<Step>,
     pub output: String,
+    /// The other files that it writes.
+    pub beside: Vec<String>,
     /// Where the compiler lists what it reads. A pass that only bundles has none.
     depfile: Option<String>,
     /// Where the device passes of a whole compile list what they read.
@@ -104,7 +106,16 @@ impl Pass {
                 depfile
             });
             let (described, given) = describe(steps);
-            anyhow::Ok(Self { architecture, output, depfile, headers: None, given, commands, described })
+            anyhow::Ok(Self {
+                architecture,
+                output,
+                beside: Vec::new(),
+                depfile,
+                headers: None,
+                given,
+                commands,
+                described,
+            })
         };
         let devices = (1..).zip(split.devices).map(|(number, (id, chain))| pass(number, Some(id), chain));
         Ok((devices.collect::<Result<_>>()?, pass(0, None, split.host)?))
@@ -115,7 +126,8 @@ impl Pass {
         let has = |flag: &str| steps.list.iter().flatten().any(|it| it.starts_with(flag));
         let is_gcc = !steps::is_compile(&steps.list[0]);
         let mut line = Line::parse(call.arguments.clone());
-        let depfile = if RECORDING.into_iter().any(has) {
+        let is_recorded = RECORDING.into_iter().any(has);
+        let depfile = if is_recorded {
             let own = call.depfile().filter(|_| line.has("-MD"));
             own.context("a flag puts the command line into the object, and `-MD` is not on it")?
                 .display()
@@ -130,7 +142,8 @@ impl Pass {
         };
         let headers = steps.has_device_code().then(|| format!("{scratch}/headers"));
         let folders = is_gcc.then(|| folders_of_gcc(&steps.list[0], call.source())).transpose()?;
-        let is_recorded = RECORDING.into_iter().any(has);
+        let output = call.output().unwrap_or_default().to_owned();
+        let beside = beside::files(&steps.list, &output, scratch);
         let (mut described, mut given) = describe(steps.list);
         if let Some(folders) = folders {
             given.search = Search { folders, takes_gch: true, ..given.search };
@@ -141,7 +154,8 @@ impl Pass {
             architecture: None,
             described,
             commands: vec![[vec![call.compiler.clone()], line.words()].concat()],
-            output: call.output().unwrap_or_default().to_owned(),
+            output,
+            beside,
             depfile: Some(depfile),
             headers,
             given,
@@ -156,8 +170,8 @@ impl Pass {
             format!("<temporary {}>", temporaries.entry(name.to_owned()).or_insert(count))
         };
         let object = call.roots.fixed(call.output().unwrap_or_default());
-        // Without a flag that names a profile's file, the name may be that of any Python's object.
-        let is_named = self.given.text.contains("-fprofile-");
+        // Unless other files are named after it, the name may be that of any Python's object.
+        let is_named = self.given.text.contains("-fprofile-") || !self.beside.is_empty();
         let mut words =
             vec![call.roots.fixed(&call.folder), if is_named { object } else { call.object.clone() }];
         for step in &self.described {
@@ -190,9 +204,29 @@ impl Pass {
         paths.filter(move |it| {
             *it != call.source()
                 && Some(*it) != call.output()
+                && !self.beside.iter().any(|own| own == it)
+                && !it.ends_with(".gcda")
                 && !it.starts_with(scratch)
                 && Path::new(it).is_file()
         })
+    }
+
+    /// What the last run wrote, end to end, and the size of each file after the first.
+    pub fn results(&self) -> Result<(Vec<u8>, Vec<Option<usize>>)> {
+        let mut content = fs_err::read(&self.output)?;
+        let append = |path| std::fs::File::open(path).and_then(|mut it| it.read_to_end(&mut content)).ok();
+        let sizes = self.beside.iter().map(append).collect();
+        Ok((content, sizes))
+    }
+
+    /// The reverse of [`Pass::results`].
+    pub fn restore(&self, mut content: &[u8], sizes: &[usize]) -> Result<()> {
+        for (path, size) in self.beside.iter().zip(sizes).rev() {
+            let (rest, own) = content.split_at(content.len().saturating_sub(*size));
+            fs_err::write(path, own)?;
+            content = rest;
+        }
+        Ok(fs_err::write(&self.output, content)?)
     }
 
     /// The files that the last run read.

@@ -82,16 +82,20 @@ impl Unit<'_> {
                     return Ok(Finished::Failed { printed: ran.printed });
                 }
                 let milliseconds = server.ask::<Option<u64>>(&Request::Release)?.unwrap_or_default();
-                let content = fs_err::read(&pass.output)?;
+                let (content, beside) = pass.results()?;
                 let (object, read) = (Name::of(Kind::Object, &content), pass.read(call).unwrap_or_default());
                 not_cached = match files.record(&read, &pass.given, ran.date_error.as_deref()) {
                     _ if withheld.is_some() => withheld.clone(),
+                    _ if beside.contains(&None) => {
+                        Some("a file that belongs beside the object is missing".into())
+                    }
                     Ok(_) if content.len() as u64 > Kind::Object.limit() => Some("it is too large".into()),
                     Ok(inputs) => {
                         let variant = Variant {
                             inputs,
                             place: call.roots.place().filter(|_| call.roots.appear_in(&content)),
                             object: object.clone(),
+                            beside: beside.into_iter().flatten().collect(),
                             size: content.len() as u64,
                             diagnostics: call.roots.fixed(&ran.printed),
                             milliseconds,
@@ -141,7 +145,7 @@ impl Unit<'_> {
                     match server.exchange(&request, &[])? {
                         (Ok(fetched), content) => {
                             // Ninja takes no object for built until its command has succeeded.
-                            fs_err::write(&pass.output, content)?;
+                            pass.restore(&content, &variant.beside)?;
                             return Ok(Ok((
                                 variant,
                                 if origin == Origin::Remote { origin } else { fetched },
