@@ -172,13 +172,16 @@ def small_checkout(bench: Bench) -> Iterator[Row]:
 
 def small_edit(bench: Bench) -> Iterator[Row]:
     checkout, _, tree = bench.small_files
-    original = (tree.source / "fill_7.hip").read_text()
+    original = (tree.source / "fill_0.hip").read_text()
     for source in (tree.source, checkout.folder / "source"):
-        (source / "fill_7.hip").write_text(original.replace("= value", "= value + 1"))
+        (source / "fill_0.hip").write_text(original.replace("= value", "= value + 1"))
     theirs, printed = tree.run("env", "CCACHE_DISABLE=1", "ninja")
     ours = checkout.build(TWELVE)
-    (tree.source / "fill_7.hip").write_text(original)
-    require((printed.count("Building HIP"), ours.device_compiles) == (1, 12), "one file should be compiled")
+    (tree.source / "fill_0.hip").write_text(original)
+    require(
+        (printed.count("Building HIP"), ours.device_compiles) == (1, len(TWELVE)),
+        "one file should be compiled",
+    )
     case = f"one of {SMALL_FILES} small files edited, 12 architectures"
     yield at_most(case, "Ninja in its tree", theirs, ours.seconds, 0.7)
 

@@ -238,6 +238,8 @@ def test_the_limit_drops_the_least_recently_used(warm):
         return json.loads(warm("cache", "stats", "--json").stdout)["bytes"]
 
     warm.build("--arch", "gfx942")
+    for note in warm.entries("note"):
+        note.unlink()
     warm.rebuild()
     limit = size() - 1
     pruned = json.loads(warm("cache", "prune", "--max-size", limit, "--json").stdout)

@@ -9,6 +9,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
+use rustix::fs::{StatVfsMountFlags, statvfs};
 
 use super::mentions::Mentions;
 use super::roots::Roots;
@@ -69,6 +70,15 @@ impl<'a> Files<'a> {
         self.files.lock().unwrap().entry(path.to_owned()).or_insert_with(read).clone()
     }
 
+    /// Whether a file is untouched since the launcher began. Making a Debian root from another one links their
+    /// files, which counts as a change. So in a read-only toolchain, only the time of modification tells.
+    fn is_old(&self, path: &str) -> Result<bool> {
+        let it = fs_err::metadata(path)?;
+        let is_read_only =
+            || statvfs(path).is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::RDONLY));
+        Ok(changed(&it) <= self.since || (it.mtime(), it.mtime_nsec()) <= self.since && is_read_only())
+    }
+
     pub fn digest(&self, path: &str) -> Option<String> {
         Some(self.file(path)?.digest.clone())
     }
@@ -96,7 +106,7 @@ impl<'a> Files<'a> {
         for path in paths {
             let name = || shown(&self.roots.fixed(path));
             let file = self.file(path).with_context(|| format!("{} cannot be read", name()))?;
-            ensure!(changed(&fs_err::metadata(path)?) <= self.since, "{} changed during the compile", name());
+            ensure!(self.is_old(path)?, "{} changed during the compile", name());
             note(&name, &file.mentions)?;
             digests.insert(self.roots.fixed(path), file.digest.clone());
         }
@@ -109,7 +119,7 @@ impl<'a> Files<'a> {
         inputs.nearby = self.nearby(&inputs.files, search);
         for path in inputs.nearby.iter().map(|path| self.roots.real(path)) {
             ensure!(!path.ends_with(".gch"), "the precompiled header {} may have been read", shown(&path));
-            ensure!(changed(&fs_err::metadata(&path)?) <= self.since, "{path} appeared during the compile");
+            ensure!(self.is_old(&path)?, "{path} appeared during the compile");
         }
         Ok(inputs)
     }

@@ -1,7 +1,7 @@
 //! Folders whose names differ from one build or one Python to the next. Each gets a fixed name, as the
 //! checkout does, so that neither a key nor an object depends on it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use regex_automata::meta::Regex;
@@ -44,7 +44,8 @@ pub fn add(pairs: &mut Vec<(String, String)>, line: &Line, folder: &str) {
     // Meson puts the object's folder on the search path by its relative name.
     let is_searched = |path: &&Path| line.items.iter().any(|it| it.value("-I") == path.to_str());
     let relative = Some(output).filter(is_searched);
-    for path in [Path::new(folder), &Path::new(folder).join(output)].into_iter().chain(relative) {
+    let whole: PathBuf = Path::new(folder).join(output).components().collect();
+    for path in [Path::new(folder), &whole].into_iter().chain(relative) {
         for inner in Vec::from_iter(path.ancestors()).into_iter().rev() {
             let name = inner.file_name().unwrap_or_default().to_string_lossy();
             if steady(&name) != name && !known.iter().any(|(root, _)| Path::new(root).starts_with(inner)) {
