@@ -12,8 +12,8 @@ use crate::rocm::{GpuTarget, HipVersion};
 use crate::support::text::join;
 
 const ASK: &str = include_str!("../../assets/ask_hip.py");
-/// The bit for kernels, and those that later releases added after it was split. The rest would log every call.
-const LOG_MASK: u32 = 0x7fe0_0080;
+/// Everything but the API calls, which are most of a log. The bit for launches differs between releases.
+const LOG_MASK: u32 = 0x7fff_fffe;
 /// What comes before a kernel's name, when it is launched alone and as part of a graph.
 const LAUNCH_MARKS: [&str; 2] = ["ShaderName : ", "Graph shader name : "];
 /// The runtime copies and fills memory with kernels of its own.
