@@ -1,5 +1,6 @@
 """`test`, and how `ci` holds back a wheel that fails."""
 
+import pytest
 from support import BINARY, Project, shared_library
 
 
@@ -29,6 +30,7 @@ def test_the_audit_fails_ci_and_each_command_says_how_to_repeat_it(project):
     assert f"reproduce: hipwheel audit {wheel} --all\n" in project("audit", wheel, "--all", code=1).stderr
 
 
+@pytest.mark.full
 def test_a_shared_wheel_and_a_targets_own_are_told_apart(project):
     own = {"name": "own", "wheel": {"per": "target", "local": "own"}}
     project.matrix["targets"] = [project.matrix["targets"][0], project.matrix["targets"][0] | own]

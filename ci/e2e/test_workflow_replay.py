@@ -141,3 +141,24 @@ def test_a_pep517_release_tests_each_wheel_and_keeps_local_versions_from_the_ind
     (release.folder / "releases/v1.0").mkdir(parents=True)
     assert [release.job(name).result for name in ("publish", "release")] == ["success", "success"]
     assert (release.published, release.attached()) == ({}, attached)
+
+
+def test_each_familys_wheel_is_run_on_its_own_gpus_and_published(sid, tmp_path):
+    project = Project(tmp_path / "repository")
+    launch = "ctypes.CDLL(*glob.glob(tiny.__path__[0] + '/*_rocm*.so')).tiny_scale(None, 1)"
+    project.write("check.py", f"import ctypes, glob, os, tiny\nif 'HIPWHEEL_GPU' in os.environ: {launch}\n")
+    project.matrix["architectures"] = [{"add": ["gfx942", "gfx1100"]}]
+    project.matrix["project"] |= {
+        "wheel": {"families": {"cdna": ["gfx9*"], "rdna": ["gfx1*"]}, "name": "{name}-{family}"},
+        "test": {"run": "python {source}/check.py", "gpus": ["gfx942"]},
+    }
+    env = {"BUILT": str(BINARY), "HIPWHEEL_EMULATOR": str(stand_in(tmp_path / "emulator"))}
+    project.matrix["workflow"] = {"install": INSTALL, "env": env}
+    project.save()
+    commit_with_workflow(project.path, project.path)
+
+    release = Replay(project.path, tmp_path / "run", "refs/tags/v1.0", {}).run()
+    assert unsuccessful(release) == {}
+    assert sorted(name.split("-")[0] for name in release.published) == ["tiny_cdna", "tiny_rdna"]
+    grid = "| gfx942 | ran emulated | - |\n| gfx1100 | - | only loaded |\n"
+    assert grid in release.jobs["test-linux-gfx942"].summary
