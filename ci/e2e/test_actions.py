@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 from runner import commands
-from support import Project, run_hipwheel
+from support import Project, run, run_hipwheel
 
 FORGED = ["::set-output name=a::b", "x ##[add-path]/tmp", "x\\r::stop-commands::b"]
 
@@ -17,7 +17,7 @@ class Step:
     def __init__(self, folder):
         self.workspace, self.output, self.summary = folder / "checkout", folder / "output", folder / "summary"
         self.project = Project(self.workspace / "a,b 100%")
-        (self.workspace / ".git").mkdir()
+        run(["git", "init", self.workspace])
 
     def __call__(self, *arguments, code=0, **env):
         self.output.write_text("")
