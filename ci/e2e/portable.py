@@ -69,3 +69,8 @@ def bundled(wheel):
     """The names in `.libs/`, each without its hash."""
     with zipfile.ZipFile(wheel) as archive:
         return sorted(name.split("/")[1].split("-")[0] for name in archive.namelist() if ".libs/" in name)
+
+
+def glibc_floor(wheel):
+    """The N of its tag `manylinux_2_N`."""
+    return int(wheel.name.split("manylinux_2_")[1].split("_")[0])

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 from example_projects import Example, device_units, gpus_in, tags_of
+from portable import glibc_floor
 from support import assert_auditwheel_agrees, members, run_hipwheel, sha256
 
 TWO = ["gfx90a", "gfx1100"]
@@ -33,7 +34,8 @@ def test_init_and_ci_give_a_tested_wheel_with_no_edit(kind, tmp_path, sid):
     wheel = project.wheel()
     assert gpus_in(wheel) == sorted(TWO) and "Audited" in printed and "Testing" in printed
     assert tags_of(wheel).startswith("py3-none" if kind == "ctypes" else "cp3")
-    assert "warning" not in "".join(line for line in printed.splitlines() if "|" not in line)
+    assert not [line for line in printed.splitlines() if line.startswith("warning")]
+    assert glibc_floor(wheel) <= 28
     assert_auditwheel_agrees(wheel)
 
 

@@ -9,6 +9,23 @@ import wheels
 from portable import DRIVERS, bundled, hip_library, use_driver, use_openmp
 from support import assert_auditwheel_agrees, members, run, shared_library
 
+VERSIONED = """
+add_library(part SHARED part.cpp)
+set_target_properties(part PROPERTIES VERSION 1.2 SOVERSION 1)
+target_link_libraries(tiny PRIVATE part)
+install(TARGETS part DESTINATION tiny/lib)
+"""
+MODULE = """
+#include <Python.h>
+#include <omp.h>
+static PyModuleDef module = {PyModuleDef_HEAD_INIT, "threads"};
+PyMODINIT_FUNC PyInit_threads(void) { return omp_get_max_threads() ? PyModuleDef_Init(&module) : NULL; }
+"""
+SETUP = """
+from setuptools import Extension, setup
+setup(ext_modules=[Extension("tiny.threads", ["module.c"], extra_link_args=["-fopenmp"])])
+"""
+
 
 def runpaths(wheel, tmp_path):
     (tmp_path / "library").write_bytes(hip_library(wheel))
@@ -89,3 +106,35 @@ def test_what_the_matrix_calls_provided_is_left_out(project):
     del project.matrix["audit"]
     project("build")
     assert [need["name"] for need in project.record()["bundle"]] == ["libgomp.so.1"]
+
+
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_a_chain_of_links_becomes_one_file_that_is_still_found(project, driver):
+    use_driver(project, driver)
+    project.write("part.cpp", "int part() { return 1; }")
+    project.append("answer.cpp", "int part(); int whole() { return part(); }")
+    project.append("CMakeLists.txt", VERSIONED)
+    if driver == "cmake":
+        project.matrix["project"]["libraries"] = {"hip": ["*_rocm*.so", "libpart.so"]}
+    project("ci")
+    kept = [name for name in members(project.wheel()) if name.startswith("tiny/") and "libpart" in name]
+    assert kept == ["tiny/libpart.so" if driver == "cmake" else "tiny/lib/libpart.so.1"]
+    assert_auditwheel_agrees(project.wheel())
+
+
+@pytest.mark.full
+def test_a_module_of_the_base_wheel_gets_its_libraries_too(project):
+    project.write("module.c", MODULE)
+    project.write("setup.py", SETUP)
+    project.matrix["project"]["wheel"] = {"toolchain": "cpu"}
+    project.matrix["project"]["python"] = ["3.13"]
+    project("ci")
+    assert bundled(project.wheel()) == ["libgomp"]
+    assert_auditwheel_agrees(project.wheel())
+
+
+def test_the_workflow_keeps_the_debug_files(project):
+    project.matrix["workflow"] = {"install": "true"}
+    project.matrix["project"]["wheel"] = {"strip": True}
+    project("workflow")
+    assert "path: output/debug" in (project.path / ".github/workflows/wheels.yml").read_text()

@@ -2,12 +2,11 @@
 
 import itertools
 import json
-import shutil
 import sys
 
 import pytest
-from portable import DRIVERS, bundled, use_driver, use_openmp
-from support import REPO, assert_auditwheel_agrees, members, run
+from portable import DRIVERS, bundled, glibc_floor, use_driver, use_openmp
+from support import assert_auditwheel_agrees, members, run
 
 # No HIP runtime for Debian 11 is in a registry, so one that does nothing stands in for it.
 RUNTIME = """
@@ -21,10 +20,37 @@ name=$(readelf -d "$library" | grep -o 'libamdhip64[.so0-9]*')
 gcc -shared -fPIC runtime.c -Wl,--version-script=versions -o "$name"
 test "$(getconf GNU_LIBC_VERSION)" = "glibc 2.31"
 """
-
-
-def floor(wheel):
-    return int(wheel.name.split("manylinux_2_")[1].split("_")[0])
+# It uses many functions that the libstdc++ of manylinux_2_28 lacks.
+NEWER_CXX = """
+#include <charconv>
+#include <condition_variable>
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+#include <memory_resource>
+#include <random>
+#include <regex>
+#include <sstream>
+#include <vector>
+extern "C" void tiny_answer() {
+    char digits[9] = {};
+    std::to_chars(digits, digits + 8, 1.5);
+    std::ofstream(std::filesystem::current_path() / "a.txt") << std::random_device()();
+    std::ostringstream text;
+    text << digits << ' ' << std::filesystem::canonical("a.txt").filename().string();
+    std::pmr::monotonic_buffer_resource pool;
+    text << ' ' << std::pmr::vector<int>(3, &pool).size();
+    text << std::regex_replace(std::string("ab").replace(0, 1, digits), std::regex("[0-9.]+"), " ");
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    std::condition_variable().wait(lock, [] { return true; });
+    try {
+        std::rethrow_exception(std::make_exception_ptr(std::runtime_error("thrown")));
+    } catch (const std::exception& error) {
+        std::cout << text.str() << ' ' << error.what() << std::endl;
+    }
+}
+"""
 
 
 @pytest.mark.full
@@ -39,7 +65,7 @@ def test_exceptions_threads_and_openmp_work_on_an_older_distribution(project, dr
     project.matrix["targets"].append(old)
     project("ci", "--with-deps")
     wheel = project.wheel()
-    assert floor(wheel) <= int(glibc[2:])
+    assert glibc_floor(wheel) <= int(glibc[2:])
     assert bundled(wheel) == ["libgomp"]
     assert any("/licenses/bundled/libgomp" in name for name in members(wheel))
     assert_auditwheel_agrees(wheel)
@@ -52,7 +78,7 @@ def test_the_sysroot_is_part_of_the_toolchain_and_serves_clangs_openmp(project):
     project.matrix["project"].update(glibc="2.28", env={"CXX": clang, "LD_LIBRARY_PATH": "{source}"})
     project("ci")
     assert bundled(project.wheel()) == ["libomp"]
-    assert floor(project.wheel()) <= 28
+    assert glibc_floor(project.wheel()) <= 28
     assert_auditwheel_agrees(project.wheel())
     assert project.record()["toolchain"]["sysroot"].startswith("2.28@sha256:")
     split = project.library().read_bytes()
@@ -75,25 +101,14 @@ def test_a_function_that_the_old_glibc_lacks_fails_the_build(project):
 
 @pytest.mark.full
 def test_a_project_that_builds_with_pytorch_keeps_the_shared_cxx_library(project):
-    use_openmp(project)
     project.matrix["project"]["glibc"] = "2.28"
     project.write("setup.py", "from torch.utils.cpp_extension import CUDAExtension")
-    assert "warning" not in project("build", "--target=cpu").stderr
+    project.write("answer.cpp", NEWER_CXX)
+    assert "warning" not in project("build", "--target=cpu", "--engine=host").stderr
     library = project.library("*_cpu.so")
     assert "libstdc++.so.6" in run(["readelf", "--dynamic", library]).stdout
-    run([sys.executable, "-c", f"import ctypes; assert ctypes.CDLL('{library}').tiny_answer() == 3"])
-
-
-@pytest.mark.full
-@pytest.mark.parametrize("example", ["ctypes", "nanobind", "meson", "setuptools"])
-def test_init_gives_each_kind_of_project_a_wheel_for_glibc_2_28(hipwheel, tmp_path, example):
-    folder = shutil.copytree(REPO / "examples" / example, tmp_path / example)
-    hipwheel("init", cwd=folder)
-    assert "glibc: 2.28" in (folder / "matrix.yaml").read_text()
-    hipwheel("ci", "--with-deps", "--arch=gfx90a", cwd=folder)
-    (wheel,) = (folder / "dist").iterdir()
-    assert floor(wheel) <= 28
-    assert_auditwheel_agrees(wheel)
+    script = f"import ctypes; ctypes.CDLL('{library}').tiny_answer()"
+    assert run([sys.executable, "-c", script], cwd=project.path).stdout == "1.5 a.txt 3 b thrown\n"
 
 
 def test_glibc_is_checked_and_only_for_linux(project):

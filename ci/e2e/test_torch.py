@@ -7,7 +7,8 @@ import sdk_wheels
 import torch_stand_in
 from example_projects import Example, device_units, gpus_in, metadata_of, tags_of
 from fileserver import FileServer
-from support import members, run_hipwheel, sha256
+from portable import glibc_floor
+from support import assert_auditwheel_agrees, members, run_hipwheel, sha256
 
 TWO = ["gfx90a", "gfx1100"]
 
@@ -90,6 +91,10 @@ def test_pytorchs_own_builder_with_no_edit_to_the_project(tmp_path):
     assert gpus_in(wheel) == sorted(TWO) and tags_of(wheel) == "cp312-cp312"
     assert not [name for name in members(wheel) if "libtorch" in name or "libc10" in name]
     assert json.loads(run_hipwheel("audit", "--json", wheel, cwd=project.path).stdout)["findings"] == []
+    assert glibc_floor(wheel) <= 28
+    (module,) = json.loads(run_hipwheel("inspect", "--json", wheel).stdout)["libraries"]
+    assert "libstdc++.so.6" in module["needed"], "it shares C++ objects with libtorch"
+    assert_auditwheel_agrees(wheel)
     assert not (project.path / "csrc/scale.hip").exists(), "PyTorch translates a copy"
 
     hipwheel("build", TWO, "--plain")

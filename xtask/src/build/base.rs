@@ -143,6 +143,10 @@ impl Base<'_> {
         let requires = Metadata::parse(&Archive::open(&path)?.metadata("METADATA")?).requirements();
         let surveyed =
             Survey { build: &build, entered: &entered, journal, requires, beside }.run(&natives)?;
+        natives
+            .iter()
+            .zip(&surveyed)
+            .for_each(|(it, found)| portable::warn_of_native_cpu(&it.name, &found.native_cpu));
         let bundle =
             natives.iter().zip(surveyed).map(|(it, found)| (it.name.clone(), found.bundle)).collect();
         natives::finish(&build, &entered, &natives)?;

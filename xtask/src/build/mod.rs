@@ -150,7 +150,7 @@ pub fn build(
             }
         };
         let built = built.with_context(|| again(Some(ready)))?;
-        portable::warn_of_native_cpu(&built.libraries);
+        built.libraries.iter().for_each(|it| portable::warn_of_native_cpu(&it.library, &it.native_cpu));
         done.push((planned, built));
     }
     let built: Vec<Built> = done.into_iter().map(|(_, built)| built).collect();

@@ -61,7 +61,7 @@ pub fn with_sysroot(
 #[derive(Debug, Default)]
 pub struct Portability {
     pub bundle: Vec<Dependency>,
-    native_cpu: Vec<NativeCpu>,
+    pub native_cpu: Vec<NativeCpu>,
 }
 
 impl Portability {
@@ -159,14 +159,13 @@ impl Survey<'_> {
     }
 }
 
-/// Also for a build that was fresh, since its libraries have the same fault.
-pub fn warn_of_native_cpu(records: &[Record]) {
+pub fn warn_of_native_cpu(library: &str, files: &[NativeCpu]) {
     const SHOWN: usize = 5;
-    for record in records.iter().filter(|record| !record.native_cpu.is_empty()) {
-        let rest = record.native_cpu.len().saturating_sub(SHOWN);
-        let causes = record.native_cpu.iter().take(SHOWN).map(ToString::to_string);
-        let causes = causes.chain((rest > 0).then(|| format!("and {}", counted(rest, "more file"))));
-        let why = format!("{} may crash on other CPUs: {} [native-cpu]", record.library, join(causes, ", "));
+    if !files.is_empty() {
+        let rest =
+            (files.len() > SHOWN).then(|| format!("and {}", counted(files.len() - SHOWN, "more file")));
+        let causes = join(files.iter().take(SHOWN).map(ToString::to_string).chain(rest), ", ");
+        let why = format!("{library} may crash on other CPUs: {causes} [native-cpu]");
         ui::advise(&Fault::new(why).hint(NativeCpu::FIX));
     }
 }

@@ -59,6 +59,9 @@ fn project(draft: &Draft, home: &Path) -> Vec<String> {
             lines.extend(forced.map(|it| it + " # or else setup.py downloads a finished wheel"));
         }
     }
+    lines.push(
+        "glibc: 2.28 # Linux wheels install on systems as old as this, whatever the toolchain".to_owned(),
+    );
     lines.push("hip-flags: [--offload-compress]".to_owned());
     lines.extend(variables("cmake", &draft.options().0));
     lines.extend(entry("wheel", wheel));

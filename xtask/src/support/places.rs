@@ -32,6 +32,11 @@ impl Places {
         self.root.join("output").join(os.to_string()).join("X64")
     }
 
+    /// What `wheel.strip` takes out of the libraries.
+    pub fn debug(&self) -> PathBuf {
+        self.root.join("output").join("debug")
+    }
+
     pub fn dist(&self) -> PathBuf {
         self.root.join("dist")
     }

@@ -27,6 +27,9 @@ pub fn job(
 ) -> Result<Job> {
     let project = plan.project();
     let natives = wheel.members.iter().map(|path| installed_path(path)).filter(|path| is_native_name(path));
+    // A bundled library is loaded by those that need it.
+    let bundled = format!("{}.libs/", wheel.name.distribution);
+    let natives = natives.filter(|path| !path.starts_with(&bundled));
     let (libraries, left_out): (Vec<&str>, Vec<&str>) =
         natives.partition(|path| is_loadable(plan, wheel, &trial.target, path));
     if !left_out.is_empty() {

@@ -26,12 +26,14 @@ const OPENMP: [&str; 2] = ["libgomp=15.2.0", "llvm-openmp=21.1.8"];
 /// It has exactly the symbol versions that manylinux_2_28 allows.
 const OLD_LIBSTDCXX: &str = "libstdcxx-ng=7.5.0";
 /// Raised whenever a view's contents change.
-const LAYOUT: u32 = 1;
+const LAYOUT: u32 = 4;
 /// A toolchain's own headers and libraries, such as HIP's on Debian, stay within reach behind the sysroot's.
 const OWN_HEADERS: [&str; 3] = ["/usr/local/include", "/usr/include", "/usr/include/x86_64-linux-gnu"];
 const OWN_LIBRARIES: [&str; 4] = ["/usr/local/lib", "/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib"];
 /// The C++ library's symbols stay private. The HIP runtime needs a newer glibc, which is not the linker's concern.
 const LINKER_FLAGS: [&str; 3] = ["--exclude-libs", "libstdc++.a", "--allow-shlib-undefined"];
+
+const FOR_OLD_LIBSTDCXX: &str = include_str!("../../assets/old_libstdcxx.cc");
 
 /// How the C++ library is linked.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
@@ -175,8 +177,9 @@ impl Sysroot {
         // conda-forge's own specs would give every library a runpath into the prefix.
         write("specs", format!("*link:\n+ {}", LINKER_FLAGS.join(" ")))?;
         let (before, after) = self.inside.flags();
+        // conda's Python passes `-B` to a linker of its own, which drops the sysroot. The first `-B` wins.
         let flags = format!(
-            "-specs={gcc}/builtin.specs -specs={view}/specs {} \"$@\" {}",
+            "-B{prefix}/{TRIPLE}/bin/ -specs={gcc}/builtin.specs -specs={view}/specs {} \"$@\" {}",
             before.join(" "),
             after.join(" ")
         );
@@ -186,9 +189,12 @@ impl Sysroot {
             compilers.into_iter().chain(debians).map(|(name, program)| (name, program, flags.as_str()));
         // These know the format of this GCC's link-time optimisation.
         let archivers = ["gcc-ar", "gcc-nm", "gcc-ranlib"].map(|name| (name, name, "\"$@\""));
-        for (name, program, arguments) in compilers.chain(archivers) {
-            let name = format!("bin/{name}");
-            write(&name, format!("#!/bin/sh\nexec {prefix}/bin/{TRIPLE}-{program} {arguments}"))?;
+        let scripts = compilers.chain(archivers).map(|(name, program, arguments)| {
+            (format!("bin/{name}"), format!("{prefix}/bin/{TRIPLE}-{program} {arguments}"))
+        });
+        // For the same reason clang gets a `-B`, which leads to the toolchain's own linker.
+        for (name, command) in scripts.chain([("linker/ld".to_owned(), "ld \"$@\"".to_owned())]) {
+            write(&name, format!("#!/bin/sh\nexec {command}"))?;
             #[cfg(unix)]
             fs_err::set_permissions(folder.join(name), std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
         }
@@ -210,6 +216,7 @@ impl Sysroot {
         let Some(old) = old else { return Ok(()) };
 
         // No part may bring a second copy of a variable of the shared library, such as `cout` or a facet's id.
+        // A string's `npos` is only a constant.
         let shared = run(
             "nm",
             &[
@@ -219,7 +226,7 @@ impl Sysroot {
                 &slashed(&old.join("lib/libstdc++.so.6")),
             ],
         )?;
-        let shared: BTreeSet<&str> = shared.lines().collect();
+        let shared: BTreeSet<&str> = shared.lines().filter(|name| !name.ends_with("4nposE")).collect();
         let listed =
             run("nm", &["--defined-only", "--print-file-name", "--portability", "--quiet", &archive])?;
         let stateful: BTreeSet<&str> = listed
@@ -231,7 +238,16 @@ impl Sysroot {
                 Some(file.rsplit_once('[')?.1).filter(|_| is_state)
             })
             .collect();
-        run("ar", &[vec!["dsD", &archive], Vec::from_iter(stateful)].concat()).map(drop)
+        run("ar", &[vec!["dsD", &archive, "ios_init.o"], Vec::from_iter(stateful)].concat())?;
+
+        let source = format!("{archive}.cc");
+        fs_err::write(&source, FOR_OLD_LIBSTDCXX)?;
+        for abi in [0, 1] {
+            let (object, abi) = (format!("{archive}.{abi}.o"), format!("-D_GLIBCXX_USE_CXX11_ABI={abi}"));
+            run("g++", &["-O2", "-fPIC", &abi, "-c", &source, "-o", &object])?;
+            run("ar", &["rsD", &archive, &object])?;
+        }
+        Ok(())
     }
 
     /// Makes the view a conda prefix for one library, so that repair finds its package and its licence there.
@@ -293,6 +309,7 @@ impl Paths {
         let (mut before, after) = self.flags();
         before
             .extend([format!("--gcc-install-dir={}", self.gcc()), format!("-Wl,{}", LINKER_FLAGS.join(","))]);
+        before.push(format!("-B{}/linker/", self.view));
         let quietly = |flags: Vec<String>| {
             [
                 vec!["--start-no-unused-arguments".to_owned()],

@@ -31,7 +31,7 @@ pub fn finish(assembly: &Assembly, wheel: Assembled, options: &toolchain::Option
     let scratch = files::Partial::new(plan.places.staging().join("repair"))?;
     let repair = Repair {
         exempt,
-        debug: strip.then(|| debug_folder(plan)),
+        debug: strip.then(|| plan.places.debug()),
         keep: &|name| spelled.iter().any(|it| it.eq_ignore_ascii_case(name)),
         tag: &|oldest, why| pinned_or(planned, oldest, why),
         editor: Editor::new(plan.places.log("patchelf.toolchain"), options),
@@ -47,14 +47,10 @@ pub fn finish(assembly: &Assembly, wheel: Assembled, options: &toolchain::Option
     Ok(path)
 }
 
-fn debug_folder(plan: &Plan) -> PathBuf {
-    plan.places.root.join("output").join("debug")
-}
-
 /// The debug files wait beside their wheel, so a wheel that is held back cannot replace those of a delivered one.
 pub fn deliver_debug_files(plan: &Plan, wheel: &Path) -> Result<()> {
     let name = wheel.file_stem().context("a wheel needs a name")?;
-    move_debug_files(&wheel.with_extension("debug"), &debug_folder(plan).join(name))
+    move_debug_files(&wheel.with_extension("debug"), &plan.places.debug().join(name))
 }
 
 /// What the build of one file stored for it. The audit fails for what is not there.

@@ -117,6 +117,13 @@ impl<'a> Jobs<'a> {
             self.check_tag("dist/*.whl"),
             upload("the wheel", &format!("wheel-{}", slug(os)), &self.dist()),
         ]);
+        if os == Os::Linux && self.plan.wheels.iter().any(|it| it.os == os && it.settings.strip == Some(true))
+        {
+            let folder = self.location.beside_matrix(&self.plan.places.debug());
+            // Libraries that were stripped already leave none.
+            job.steps
+                .push(upload("the debug files", "debug-files", &folder).with("if-no-files-found", "ignore"));
+        }
         self.add(job)
     }
 
