@@ -7,7 +7,7 @@ use clap::{Args, Parser, Subcommand};
 use crate::commands;
 use crate::plan::{Given, Selection};
 
-/// Turns one matrix.yaml into tested Python wheels of HIP (AMD GPU) libraries.
+/// Turns one matrix.yaml into tested Python wheels of HIP (AMD GPU) code.
 #[derive(Debug, Parser)]
 #[command(name = "hipwheel", version, max_term_width = 110)]
 #[command(after_help = "Examples:\n  hipwheel init && hipwheel ci --with-deps\n  hipwheel plan --all\n  \
@@ -35,33 +35,33 @@ pub struct Global {
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// The main job: build, collect, wheel, audit and test the selected targets
+    /// Build, pack, audit and test the wheels, and leave them in dist/
     Ci(commands::ci::Args),
-    /// Validate, and show what `ci` would do
+    /// Check the matrix, and show what `ci` would build
     Plan(commands::plan::Args),
-    /// Configure, compile and collect the selected targets
+    /// Compile the selected targets, and leave the results in output/
     Build(commands::build::Args),
-    /// Collect libraries from any build folder
+    /// Copy the libraries from a folder that something else built into output/
     Collect(commands::collect::Args),
-    /// Make one wheel for each platform
+    /// Pack what was built into wheels
     Wheel(commands::wheel::Args),
     /// Bundle, strip and retag a wheel that something else built
     Repair(commands::repair::Args),
-    /// Install a wheel in a clean environment and run the project's test
+    /// Install each wheel in a clean environment, and run the project's test
     Test(commands::test::Args),
-    /// Show what a library or wheel holds: its GPUs, needs and runpaths
+    /// Show what a library or a wheel holds: its GPUs, kernels and sizes, and the libraries it needs
     Inspect(commands::inspect::Args),
-    /// The release gate: check wheels against their records and the plan
+    /// Check that wheels will install, load and have sound code for every planned GPU
     Audit(commands::audit::Args),
-    /// Show the libraries, GPUs and bytes gained and lost between two wheels
+    /// Show the libraries, GPUs and kernels that were gained and lost between two wheels
     Diff(commands::diff::Args),
-    /// Show the library that the loader would pick, and whether it runs on a GPU
+    /// Show which of a wheel's libraries a user would get, and whether it has code for their GPU
     Which(commands::which::Args),
     /// Write a working matrix.yaml for the HIP project in this folder
     Init(commands::init::Args),
     /// Open a shell, or run one command, in a target's exact build environment
     Shell(commands::shell::Args),
-    /// Report engines, disk, SDK and GPUs, each problem with its fix
+    /// Check this machine's engines, disk, SDK and GPUs, and say how to fix each problem
     Doctor(commands::doctor::Args),
     /// List or remove build trees, toolchain roots, derived images and downloads
     Clean(commands::clean::Args),
@@ -71,7 +71,7 @@ pub enum Command {
     Completions(commands::completions::Args),
     /// Show, prune, export or import the compile cache
     Cache(commands::cache::Args),
-    /// Write the GitHub workflow from the matrix, or check that it has not drifted
+    /// Write the GitHub workflow from the matrix, or check that it is up to date
     Workflow(commands::workflow::Args),
     /// Check that a release's tag names the version of its wheels
     CheckTag(commands::check_tag::Args),
@@ -83,22 +83,22 @@ pub struct Select {
     /// Linux or Windows [env: RUNNER_OS] [default: this machine's]
     #[arg(long)]
     os: Option<String>,
-    /// The HIP target of one ROCm SDK release, such as 7.2 or 7.2.4 [env: ROCM_VERSION]
+    /// Select the HIP target of one ROCm release, such as 7.2 or 7.2.4 [env: ROCM_VERSION]
     #[arg(long, value_name = "RELEASE", conflicts_with_all = ["target", "all"])]
     rocm: Option<String>,
-    /// A listed target; repeatable; beats both variables
+    /// Select a target by its name; can be repeated. Both variables are then ignored
     #[arg(long, value_name = "NAME", conflicts_with = "all")]
     target: Vec<String>,
-    /// Every listed target of the OS, except those marked `release: false`
+    /// Select every target of the OS, except those marked `release: false`
     #[arg(long)]
     all: bool,
-    /// Replaces the architecture list; split on commas, semicolons or spaces
+    /// Use these GPUs instead of the matrix's, such as gfx942,gfx1100
     #[arg(long, value_name = "LIST")]
     arch: Vec<String>,
-    /// Replaces the list of Pythons, such as 3.10,3.14t
+    /// Use these Pythons instead of the matrix's, such as 3.10,3.14t
     #[arg(long, value_name = "LIST")]
     python: Vec<String>,
-    /// Replaces the list of PyTorch versions, such as 2.12,2.13
+    /// Use these PyTorch versions instead of the matrix's, such as 2.12,2.13
     #[arg(long, value_name = "LIST")]
     torch: Vec<String>,
 }

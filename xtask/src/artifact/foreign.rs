@@ -41,7 +41,7 @@ pub fn collect_from(
 
     let mut libraries: Vec<(PathBuf, Record)> = Vec::new();
     for target in targets {
-        let found = collect::require(&made, patterns.of(target.backend)).context(target.name.clone())?;
+        let found = collect::require(&made, patterns.of(target.backend())).context(target.name.clone())?;
         let suffixes: BTreeSet<_> = found.iter().filter_map(|library| rocm_digits(&library.name)).collect();
         if suffixes.len() > 1 {
             ui::warn(format_args!(
@@ -89,7 +89,7 @@ pub fn collect_from(
 
 fn check_one_for_each_backend(targets: &[Target]) -> Result<()> {
     for (index, target) in targets.iter().enumerate() {
-        if let Some(other) = targets[..index].iter().find(|other| other.backend == target.backend) {
+        if let Some(other) = targets[..index].iter().find(|other| other.backend() == target.backend()) {
             return Err(usage!(
                 "nothing in a build folder tells the libraries of {} from those of {}",
                 other.name,

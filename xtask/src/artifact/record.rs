@@ -101,10 +101,10 @@ impl Record {
     pub fn planned(library: &str, sha256: String, target: &Target) -> Self {
         Self {
             target: Some(target.name.clone()),
-            rocm: target.rocm,
-            architectures: target.architectures.clone(),
+            rocm: target.rocm(),
+            architectures: target.architectures().to_vec(),
             family: target.family.clone(),
-            ..Self::bare(library, sha256, target.os, target.backend)
+            ..Self::bare(library, sha256, target.os, target.backend())
         }
     }
 
@@ -161,16 +161,16 @@ impl Record {
             let built = self.target.as_ref().map_or("no target".to_owned(), |name| format!("target {name}"));
             return differ(built, format!("target {}", target.name));
         }
-        if (self.os, self.backend) != (target.os, target.backend) {
+        if (self.os, self.backend) != (target.os, target.backend()) {
             return differ(
                 format!("{} on {}", self.backend, self.os),
-                format!("{} on {}", target.backend, target.os),
+                format!("{} on {}", target.backend(), target.os),
             );
         }
-        if self.rocm != target.rocm {
+        if self.rocm != target.rocm() {
             let release =
                 |rocm: Option<RocmRelease>| rocm.map_or("no ROCm".to_owned(), |it| format!("ROCm {it}"));
-            return differ(release(self.rocm), release(target.rocm));
+            return differ(release(self.rocm), release(target.rocm()));
         }
         if self.family != target.family {
             let family = |name: &Option<String>| {
@@ -188,7 +188,7 @@ impl Record {
                 format!("the toolchain {kind} {name}"),
             );
         }
-        let [built, planned] = [&self.architectures, &target.architectures].map(BTreeSet::from_iter);
+        let [built, planned] = [&self.architectures, target.architectures()].map(BTreeSet::from_iter);
         (built != planned).then(|| Departure { built: join(built, " "), planned: join(planned, " ") })
     }
 

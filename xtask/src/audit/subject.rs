@@ -126,8 +126,8 @@ impl<'a> Subject<'a> {
         {
             let held = library.binary.architectures();
             let release = library.record.as_ref().and_then(|record| record.rocm);
-            for target in self.targets.iter().filter(|it| self.backend_of(library) == Some(it.backend)) {
-                if release.is_none_or(|built| target.rocm.is_some_and(|planned| planned.includes(built))) {
+            for target in self.targets.iter().filter(|it| self.backend_of(library) == Some(it.backend())) {
+                if release.is_none_or(|built| target.rocm().is_some_and(|planned| planned.includes(built))) {
                     let missing = target.gpus().filter(|gpu| gpu.coverage(&held) != Coverage::Full).count();
                     let distance = held.len().abs_diff(target.gpus().count());
                     pairs.push(((release.is_none(), missing, distance), index, *target));

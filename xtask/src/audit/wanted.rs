@@ -45,7 +45,7 @@ fn by_library(subject: &Subject<'_>, library: &NativeFile<'_>) -> Gpus {
     let targets: Vec<_> = match (library.target, library.recorded_target()) {
         (Some(own), _) => vec![own],
         (None, None) if subject.backend_of(library) == Some(Backend::Hip) => {
-            subject.targets.iter().copied().filter(|target| target.backend == Backend::Hip).collect()
+            subject.targets.iter().copied().filter(|target| target.backend() == Backend::Hip).collect()
         }
         (None, _) => Vec::new(),
     };

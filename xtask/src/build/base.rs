@@ -85,8 +85,8 @@ pub fn base_wheel(
 fn with_gpus_of(maker: &Target, wheel: &WheelPlan) -> Target {
     let maker = wheel.targets.iter().find(|own| own.name == maker.name).unwrap_or(maker);
     let gpus: Vec<_> = wheel.architectures().into_iter().filter(|it| it.amd().is_some()).collect();
-    let lends = maker.backend == Vendor::Hip && !wheel.holds(&maker.name) && !gpus.is_empty();
-    Target { architectures: if lends { gpus } else { maker.architectures.clone() }, ..maker.clone() }
+    let lends = maker.backend() == Vendor::Hip && !wheel.holds(&maker.name) && !gpus.is_empty();
+    if lends { maker.with_architectures(gpus) } else { maker.clone() }
 }
 
 struct Base<'a> {
@@ -150,7 +150,7 @@ impl Base<'_> {
         let bundle =
             natives.iter().zip(surveyed).map(|(it, found)| (it.name.clone(), found.bundle)).collect();
         natives::finish(&build, &entered, &natives)?;
-        if maker.backend == Vendor::Hip {
+        if maker.backend() == Vendor::Hip {
             natives::require_gpus(&build, &natives).map(drop)
         } else {
             self.require_gpus(&natives)

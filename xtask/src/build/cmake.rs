@@ -125,7 +125,8 @@ impl Build<'_> {
     /// Lays the libraries out as the wheel will, checks them there, and gives each with its record.
     fn collect(&self, cmake: &CMake, entered: &Entered, log: &mut Log) -> Result<Vec<Made>> {
         let Self { plan, target, workspace, .. } = self;
-        let mut libraries = collect::require(&cmake.outputs()?, plan.project().libraries.of(target.backend))?;
+        let mut libraries =
+            collect::require(&cmake.outputs()?, plan.project().libraries.of(target.backend()))?;
         let folder = files::fresh_folder(workspace.build.join("hipwheel-load"))?;
         for library in &mut libraries {
             let path = folder.join(&library.name);

@@ -157,19 +157,19 @@ fn owned<'a>(pairs: impl IntoIterator<Item = (&'a str, String)>) -> Variables {
 }
 
 fn own_variables(target: &Target, hip: Option<&Hip>) -> Variables {
-    let list = |separator| join(&target.architectures, separator);
-    match (hip, target.backend) {
+    let list = |separator| join(target.architectures(), separator);
+    match (hip, target.backend()) {
         (Some(hip), _) => {
             let lists = GPU_VARIABLES.map(|(name, separator)| (name, list(separator)));
             owned(lists.into_iter().chain([("ROCM_HOME", hip.root.clone())]))
         }
-        (None, Backend::Cuda) if !target.architectures.is_empty() => {
+        (None, Backend::Cuda) if !target.architectures().is_empty() => {
             // PyTorch writes 90a as 9.0a.
             let dotted = |id: String| {
                 let (major, minor) = id.split_at(id.rfind(|c: char| c.is_ascii_digit()).unwrap_or(0));
                 format!("{major}.{}", minor.split('-').next().unwrap_or(minor))
             };
-            let torch = join(target.architectures.iter().map(|it| dotted(it.to_string())), ";");
+            let torch = join(target.architectures().iter().map(|it| dotted(it.to_string())), ";");
             owned([("CUDAARCHS", list(";")), ("TORCH_CUDA_ARCH_LIST", torch)])
         }
         (None, _) => Variables::new(),
@@ -177,9 +177,9 @@ fn own_variables(target: &Target, hip: Option<&Hip>) -> Variables {
 }
 
 fn own_definitions(target: &Target, hip: Option<&Hip>) -> Variables {
-    let list = join(&target.architectures, ";");
+    let list = join(target.architectures(), ";");
     let Some(hip) = hip else {
-        let is_cuda = target.backend == Backend::Cuda && !list.is_empty();
+        let is_cuda = target.backend() == Backend::Cuda && !list.is_empty();
         return owned(is_cuda.then_some(("CMAKE_CUDA_ARCHITECTURES", list)));
     };
     let mut own = vec![

@@ -161,9 +161,9 @@ pub fn build(
 
 /// A backend cannot be asked for single objects, so a shard builds the whole wheel for its own GPUs.
 fn part_of(target: &Target, shard: Shard) -> Target {
-    let (own, mut part) = (shard.divide(target.gpus()).0, target.clone());
-    part.architectures.retain(|it| own.contains(&it.to_string()));
-    part
+    let own = shard.divide(target.gpus()).0;
+    let part = target.architectures().iter().filter(|it| own.contains(&it.to_string()));
+    target.with_architectures(part.cloned().collect())
 }
 
 /// Finds what would stop a later build, before the first one starts.

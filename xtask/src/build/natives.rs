@@ -108,7 +108,7 @@ pub fn require_gpus(build: &Build, files: &[Found]) -> Result<Vec<DeviceCode>> {
 /// Like [`require_gpus`], and a HIP target must have device code somewhere.
 pub fn require_device_code(build: &Build, files: &[Found], has_loose_code: bool) -> Result<()> {
     let all = require_gpus(build, files)?;
-    if build.target.backend == Backend::Hip && !has_loose_code {
+    if build.target.backend() == Backend::Hip && !has_loose_code {
         device_code::require_some(&all, &build.plan.file.matrix.audit)?;
     }
     Ok(())

@@ -23,15 +23,15 @@ impl Reproduction {
     /// There is no `ready` where getting the toolchain is what failed.
     pub fn new(plan: &Plan, build: &BuildPlan, options: &Options, ready: Option<&Ready>) -> Self {
         let (target, variant) = (&build.target, build.variant().cloned().unwrap_or_default());
-        let listed = plan.listed_target(&target.name).filter(|listed| listed.rocm == target.rocm);
+        let listed = plan.listed_target(&target.name).filter(|listed| listed.rocm() == target.rocm());
         let flags = [
             ("--matrix", matrix_argument(plan)),
             ("--target", listed.map(|listed| listed.name.clone())),
-            ("--rocm", target.rocm.filter(|_| listed.is_none()).map(|rocm| rocm.to_string())),
+            ("--rocm", target.rocm().filter(|_| listed.is_none()).map(|rocm| rocm.to_string())),
             (
                 "--arch",
-                Some(join(&target.architectures, ",")).filter(|list| {
-                    !list.is_empty() && listed.is_none_or(|it| it.architectures != target.architectures)
+                Some(join(target.architectures(), ",")).filter(|list| {
+                    !list.is_empty() && listed.is_none_or(|it| it.architectures() != target.architectures())
                 }),
             ),
             ("--python", variant.python.map(|python| python.to_string())),

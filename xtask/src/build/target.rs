@@ -46,7 +46,7 @@ impl Build<'_> {
         fingerprint(&(
             files::stamp_of_this_program(),
             self.snapshot.identity(),
-            (target, &target.settings, &project.package, project.libraries.of(target.backend)),
+            (target, &target.settings, &project.package, project.libraries.of(target.backend())),
             Vec::from_iter(waivers),
             join(self.plan.file.matrix.audit.provided.iter(), " "),
             &target.wheel.requires.as_deref(),
@@ -74,7 +74,7 @@ impl Build<'_> {
 
     /// Announces the build, and holds the SDK to the target.
     pub fn check(&self, Entered { environment, sdk }: &Entered, verb: &str) -> Result<()> {
-        let gpus = join(&self.target.architectures, " ");
+        let gpus = join(self.target.architectures(), " ");
         let hip = sdk.hip.as_ref().map(|hip| format!("HIP {}, {gpus}, ", hip.version)).unwrap_or_default();
         ui::status(verb, format_args!("{} ({hip}under {})", self.id, self.ready.base.kind()));
         sdk.check(environment, self.target, self.ready, self.plan.project().driver)

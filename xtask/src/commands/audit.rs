@@ -19,19 +19,19 @@ use crate::{github, usage};
 pub struct Args {
     #[arg(required = true, value_name = "WHEEL", value_parser = super::existing_file)]
     wheels: Vec<PathBuf>,
-    /// Hold each wheel only to the records inside it
+    /// Ignore the matrix, and check each wheel only against the records inside it
     #[arg(long, conflicts_with_all = ["rocm", "target", "all"])]
     no_matrix: bool,
-    /// Waive a rule, for one library's file name or pattern or for all; repeatable
+    /// Accept a rule's findings, for the libraries that match or for all; can be repeated
     #[arg(long, value_name = "RULE[:LIBRARY]=REASON")]
     waive: Vec<Waiver>,
-    /// Further libraries that the user's machine provides, such as 'libmpi.so*'; repeatable
+    /// Libraries that users' machines have, such as 'libmpi.so*'; can be repeated
     #[arg(long, value_name = "PATTERNS")]
     provided: Vec<Words<Pattern>>,
-    /// The wheel's budget [default: the matrix's, else 100 MiB]
+    /// The largest size that the wheel may have [default: the matrix's, else 100 MiB]
     #[arg(long, value_name = "SIZE")]
     max_wheel_size: Option<Size>,
-    /// Each unpacked library's budget [default: the matrix's, else none]
+    /// The largest size that an unpacked library may have [default: the matrix's, else none]
     #[arg(long, value_name = "SIZE")]
     max_library_size: Option<Size>,
     #[command(flatten)]

@@ -18,7 +18,7 @@ pub struct Args {
     select: Select,
     #[command(flatten)]
     options: Options,
-    /// Only compile part K of N of the architectures, into the cache; `cache export` carries it on
+    /// Divide the GPUs into N parts, and only compile part K into the cache, for `cache export`
     #[arg(long, value_name = "K/N", conflicts_with = "plain", help_heading = "Building")]
     shard: Option<Shard>,
 }

@@ -66,16 +66,16 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
         preset.expansion().for_each(|line| ui::result(format_args!("  {line}")));
     }
     for target in &plan.targets {
-        let release = target.rocm.map(|rocm| format!(", ROCm {rocm}")).unwrap_or_default();
-        ui::result(format_args!("{} ({}, {}{release})", target.name, target.os, target.backend));
+        let release = target.rocm().map(|rocm| format!(", ROCm {rocm}")).unwrap_or_default();
+        ui::result(format_args!("{} ({}, {}{release})", target.name, target.os, target.backend()));
         ui::result(format_args!("  toolchain      {} {}", target.toolchain.kind(), target.toolchain.name()));
-        if target.backend != Backend::Cpu {
-            ui::result(format_args!("  architectures  {}", join(&target.architectures, " ")));
+        if target.backend() != Backend::Cpu {
+            ui::result(format_args!("  architectures  {}", join(target.architectures(), " ")));
         }
         match plan.project().driver {
             Driver::CMake => ui::result(format_args!(
                 "  collects       {}",
-                join(plan.project().libraries.of(target.backend), " ")
+                join(plan.project().libraries.of(target.backend()), " ")
             )),
             Driver::Pep517 => ui::result("  compiled by    the project's own backend"),
         }

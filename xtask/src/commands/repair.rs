@@ -19,19 +19,19 @@ use crate::{toolchain, usage};
 #[command(after_help = "Libraries are looked for as this machine's loader would, with LD_LIBRARY_PATH.\n\n\
     Examples:\n  hipwheel repair dist/*.whl\n  hipwheel repair x.whl --out fixed --provided 'libmpi.so*'")]
 pub struct Args {
-    /// They are only read
+    /// The wheels, which are never changed
     #[arg(required = true, value_name = "WHEEL", value_parser = super::existing_file)]
     wheels: Vec<PathBuf>,
     /// The folder for the repaired wheels
     #[arg(long, value_name = "DIR", default_value = "wheelhouse")]
     out: PathBuf,
-    /// Further libraries that the user's machine provides, which are not bundled; repeatable
+    /// Libraries that users' machines have, which are not bundled; can be repeated
     #[arg(long, value_name = "PATTERNS")]
     provided: Vec<Words<Pattern>>,
-    /// As for `audit`; nothing is bundled for a library whose `platform-tag` is waived
+    /// Bundle nothing for a library whose `platform-tag` is waived, as for `audit`
     #[arg(long, value_name = "RULE[:LIBRARY]=REASON")]
     waive: Vec<Waiver>,
-    /// Names in a chain of links that must stay loadable; repeatable
+    /// Keep these names loadable when a chain of links becomes one file; can be repeated
     #[arg(long, value_name = "PATTERNS")]
     keep: Vec<Words<Pattern>>,
     /// Take symbol tables and debug data out of the libraries, which is the default

@@ -17,7 +17,7 @@ pub struct Args {
     /// The command to run [default: an interactive shell]
     #[arg(last = true)]
     command: Vec<String>,
-    /// One compiler run for each file, and no cache; the same bytes
+    /// Compile each file in one run, with no cache. The result has the same bytes
     #[arg(long)]
     plain: bool,
     #[command(flatten)]

@@ -13,7 +13,7 @@ use crate::{build, toolchain, wheel};
     after_help = "Examples:\n  hipwheel wheel --all\n  hipwheel wheel --libs artifacts --out wheelhouse"
 )]
 pub struct Args {
-    /// Take every library under this folder instead of the selected targets'; repeatable
+    /// Pack every library under this folder, whichever target built it; can be repeated
     #[arg(long, value_name = "DIR", num_args = 1..)]
     libs: Vec<PathBuf>,
     /// Where the wheels go [default: dist beside the matrix]

@@ -30,7 +30,7 @@ pub struct Args {
     /// The user has no PyTorch, or one without GPU support
     #[arg(long, group = "runtime")]
     no_runtime: bool,
-    /// The override variable of that runtime, dotted (7.14) or compact (714)
+    /// The version that the user forces for that runtime, such as 7.14 or 714
     #[arg(long = "override", value_name = "VERSION", requires = "runtime", conflicts_with_all = ["no_runtime", "rocm_override", "cuda_override"])]
     own_override: Option<String>,
     /// The user's <PREFIX>_ROCM_VERSION, whatever the runtime

@@ -10,7 +10,7 @@ use crate::support::ui;
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:\n  hipwheel workflow\n  hipwheel workflow --check")]
 pub struct Args {
-    /// Write nothing, and exit 1 if the file is missing or has drifted from the matrix
+    /// Write nothing, and exit 1 if the file is missing or no longer matches the matrix
     #[arg(long)]
     check: bool,
 }

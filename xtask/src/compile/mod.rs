@@ -52,7 +52,7 @@ pub struct Options {
     /// How many compilers run at once [default: from the cores and the memory]
     #[arg(long, short, value_name = "N")]
     pub jobs: Option<NonZeroUsize>,
-    /// One compiler run for each file, and no cache; the same bytes
+    /// Compile each file in one run, with no cache. The result has the same bytes
     #[arg(long)]
     pub plain: bool,
     /// Say why each unit was not in the cache

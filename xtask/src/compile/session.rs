@@ -119,7 +119,7 @@ impl Session {
             Err(error) => return (ninja(self.jobs), Summary::bypassed(format_args!("{error:#}"))),
         };
         // nvcc does not go through the pool, and nothing is gained by queueing what is not split.
-        let queues = self.cache.is_some() && target.backend == Backend::Hip && !has_custom_commands(build);
+        let queues = self.cache.is_some() && target.backend() == Backend::Hip && !has_custom_commands(build);
         let commands = self.jobs.saturating_mul(if queues { COMMANDS_PER_JOB } else { 1 });
         let (result, summary) = server.during(|| ninja(commands));
         self.cache.iter().for_each(Cache::settle);

@@ -96,7 +96,7 @@ pub fn planned(plan: &Plan) {
     actions::summary(|| {
         let rows = plan.targets.iter().map(|target| {
             let toolchain = format!("{} {}", target.toolchain.kind(), target.toolchain.name());
-            [target.name.clone(), toolchain, join(&target.architectures, " ")]
+            [target.name.clone(), toolchain, join(target.architectures(), " ")]
         });
         heading("Plan") + &table(&["target", "toolchain", "architectures"], rows)
     });

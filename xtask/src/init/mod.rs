@@ -35,7 +35,7 @@ const IGNORED: [&str; 3] = [".hipwheel", "output", "dist"];
 #[derive(Debug, clap::Args)]
 #[group(id = "init")]
 pub struct Options {
-    /// The project's folder; CMakeLists.txt and pyproject.toml may each lie one level down [default: this one]
+    /// The project's folder; CMakeLists.txt and pyproject.toml may each be one folder further down [default: this one]
     pub source: Option<PathBuf>,
     /// The import package that receives the libraries, where there are several
     #[arg(long, value_name = "NAME")]

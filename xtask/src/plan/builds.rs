@@ -2,10 +2,9 @@
 
 use serde::Serialize;
 
-use super::Target;
+use super::{Device, Target};
 use crate::matrix::{self, Project};
 use crate::python::{PythonVersion, TorchVersion, WheelName};
-use crate::rocm::Backend;
 
 const TORCH_INDEXES: &str = "https://download.pytorch.org/whl";
 
@@ -85,10 +84,10 @@ impl Variant {
 }
 
 fn torches_of(target: &Target) -> Vec<Torch> {
-    let usual = match (target.backend, target.rocm) {
-        (Backend::Hip, Some(release)) => Some(format!("{TORCH_INDEXES}/rocm{}", release.series())),
-        (Backend::Cpu, _) => Some(format!("{TORCH_INDEXES}/cpu")),
-        _ => None,
+    let usual = match target.device {
+        Device::Hip { release, .. } => Some(format!("{TORCH_INDEXES}/rocm{}", release.series())),
+        Device::Cpu => Some(format!("{TORCH_INDEXES}/cpu")),
+        Device::Cuda { .. } => None,
     };
     let index = target.torch_index.clone().or(usual);
     target.torch.iter().map(|version| Torch { version: version.clone(), index: index.clone() }).collect()

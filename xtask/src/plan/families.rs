@@ -25,7 +25,7 @@ impl Target {
 
     /// Those that divide it.
     pub fn families(&self) -> Option<&Families> {
-        self.wheel.families.as_ref().filter(|families| self.backend == Backend::Hip && !families.is_empty())
+        self.wheel.families.as_ref().filter(|families| self.backend() == Backend::Hip && !families.is_empty())
     }
 
     /// One for each family that has any of its GPUs. Without families, it is its own only part.
@@ -33,17 +33,11 @@ impl Target {
         let Some(families) = self.families().filter(|_| self.family.is_none()) else {
             return vec![self.clone()];
         };
-        let part = |family: &String| Self {
-            family: Some(family.clone()),
-            architectures: self
-                .architectures
-                .iter()
-                .filter(|it| holds(families, family, it))
-                .cloned()
-                .collect(),
-            ..self.clone()
+        let part = |family: &String| {
+            let own = self.architectures().iter().filter(|it| holds(families, family, it));
+            Self { family: Some(family.clone()), ..self.with_architectures(own.cloned().collect()) }
         };
-        families.keys().map(part).filter(|part| !part.architectures.is_empty()).collect()
+        families.keys().map(part).filter(|part| !part.architectures().is_empty()).collect()
     }
 }
 
@@ -78,7 +72,7 @@ pub fn check_names(families: &Families) -> Result<(), (&String, Fault)> {
 pub fn check_gpus(target: &Target) -> Result<(), Fault> {
     let Some(families) = target.families() else { return Ok(()) };
     let is_left = |gpu: &&Architecture| !families.keys().any(|family| holds(families, family, gpu));
-    let left: Vec<&Architecture> = target.architectures.iter().filter(is_left).collect();
+    let left: Vec<&Architecture> = target.architectures().iter().filter(is_left).collect();
     if left.is_empty() {
         return Ok(());
     }

@@ -3,6 +3,7 @@
 
 mod builds;
 mod check;
+mod device;
 mod families;
 mod placeholders;
 mod resolve;
@@ -18,6 +19,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 pub use builds::{BuildPlan, Driver, Torch, Variant};
+pub use device::Device;
 pub use families::PREFIX as FAMILY_PREFIX;
 pub use placeholders::{Values, expand};
 pub use select::{Given, Selection, plan};
@@ -66,7 +68,7 @@ impl Plan {
     /// Where a target's libraries go. Targets with wheels of their own may use the same names, so each has a
     /// folder. So has each family.
     pub fn output_of(&self, target: &Target) -> PathBuf {
-        let is_apart = target.wheel.per == Some(Per::Target) && target.backend != Backend::Cpu;
+        let is_apart = target.wheel.per == Some(Per::Target) && target.backend() != Backend::Cpu;
         let folder =
             if is_apart { self.output_of_build(target, &target.name) } else { self.places.output(target.os) };
         target.family.iter().fold(folder, |folder, family| folder.join(format!("{FAMILY_PREFIX}{family}")))
@@ -104,10 +106,9 @@ impl Plan {
 pub struct Target {
     pub name: String,
     pub os: Os,
-    pub backend: Backend,
-    pub rocm: Option<RocmRelease>,
-    pub architectures: Vec<Architecture>,
-    /// In a build or a wheel: the family whose part of the target this is. `architectures` are then that family's.
+    #[serde(flatten)]
+    pub device: Device,
+    /// In a build or a wheel: the family whose part of the target this is. It then has only that family's GPUs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub family: Option<String>,
     pub toolchain: Toolchain,
@@ -142,16 +143,33 @@ pub struct Target {
 }
 
 impl Target {
+    pub fn backend(&self) -> Backend {
+        self.device.backend()
+    }
+
+    pub fn rocm(&self) -> Option<RocmRelease> {
+        self.device.release()
+    }
+
+    pub fn architectures(&self) -> &[Architecture] {
+        self.device.gpus()
+    }
+
+    pub fn with_architectures(&self, list: Vec<Architecture>) -> Self {
+        Self { device: self.device.with_gpus(list), ..self.clone() }
+    }
+
+    /// Its AMD GPUs.
     pub fn gpus(&self) -> impl Iterator<Item = &GpuTarget> {
-        self.architectures.iter().filter_map(Architecture::amd)
+        self.architectures().iter().filter_map(Architecture::amd)
     }
 
     /// The placeholders, as far as the plan alone can fill them.
     pub fn values(&self) -> Values {
-        let list = crate::support::text::join(&self.architectures, ";");
+        let list = crate::support::text::join(self.architectures(), ";");
         let known = [
-            ("backend", Some(self.backend.to_string())),
-            ("rocm", self.rocm.map(|rocm| rocm.to_string())),
+            ("backend", Some(self.backend().to_string())),
+            ("rocm", self.rocm().map(|rocm| rocm.to_string())),
             ("architectures", Some(list).filter(|list| !list.is_empty())),
         ];
         let family = self.family.clone().map(|family| ("family", Some(family)));

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::check::{check_build_values, check_project, check_target};
 use super::toolchains::{rule_toolchain, toolchain, with_release};
-use super::{Target, Toolchain, Values};
+use super::{Device, Target, Toolchain, Values};
 use crate::matrix::{Driver, Matrix, MatrixFile, Per, TargetEntry, Variables, WheelSettings};
 use crate::rocm::{Architecture, Backend, Os, ReleaseRange, RocmRelease, unique_architectures};
 use crate::support::error::{Fault, Hint};
@@ -45,8 +45,9 @@ pub fn listed_targets(file: &MatrixFile) -> Result<Vec<Target>> {
             resolve(matrix, entry).map_err(|(key, why)| file.error_at(&format!("{at}/{key}"), why))?;
         let same_build = |other: &Target| {
             let unnamed =
-                entry.name.is_none() && other.name == default_name(other.os, other.backend, other.rocm);
-            unnamed && (other.os, other.backend, other.rocm) == (target.os, target.backend, target.rocm)
+                entry.name.is_none() && other.name == default_name(other.os, other.backend(), other.rocm());
+            unnamed
+                && (other.os, other.backend(), other.rocm()) == (target.os, target.backend(), target.rocm())
         };
         if targets.iter().any(|other| other.name.eq_ignore_ascii_case(&target.name) || same_build(other)) {
             let why = Fault::new(format!("duplicate target `{}`", target.name))
@@ -88,16 +89,18 @@ fn default_name(os: Os, backend: Backend, rocm: Option<RocmRelease>) -> String {
 
 fn resolve(matrix: &Matrix, entry: &TargetEntry) -> Result<Target, Misfit> {
     let &TargetEntry { os, backend, rocm, .. } = entry;
-    match (backend, rocm, entry.minimum_rocm.or(matrix.minimum_rocm)) {
+    let device = match (backend, rocm, entry.minimum_rocm.or(matrix.minimum_rocm)) {
         (Backend::Hip, None, _) => Err(("", "a HIP target needs `rocm`, its SDK release".into()))?,
         (Backend::Hip, Some(rocm), Some(minimum)) if rocm < minimum => {
             Err(("rocm", Fault::new(format!("ROCm {rocm} is below the matrix's minimum-rocm, {minimum}"))))?
         }
+        (Backend::Hip, Some(release), _) => Device::Hip { release, gpus: Vec::new() },
         (Backend::Cpu | Backend::Cuda, Some(_), _) => {
             Err(("rocm", Fault::new(format!("a {backend} target has no ROCm release"))))?
         }
-        _ => {}
-    }
+        (Backend::Cuda, None, _) => Device::Cuda { gpus: Vec::new() },
+        (Backend::Cpu, None, _) => Device::Cpu,
+    };
     let name = entry.name.as_ref().map_or_else(|| default_name(os, backend, rocm), ToString::to_string);
     let applies = |rule_os: Option<Os>, range: &Option<ReleaseRange>| {
         rule_os.is_none_or(|it| it == os)
@@ -173,9 +176,7 @@ fn resolve(matrix: &Matrix, entry: &TargetEntry) -> Result<Target, Misfit> {
     let target = Target {
         name,
         os,
-        backend,
-        rocm,
-        architectures,
+        device: device.with_gpus(architectures),
         family: None,
         toolchain: with_release(chosen, rocm)?,
         glibc: entry.glibc.or(project.glibc).filter(|_| os == Os::Linux),

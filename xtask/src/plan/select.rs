@@ -80,7 +80,7 @@ pub fn plan(mut file: MatrixFile, selection: &Selection) -> Result<Plan> {
     if let Some(given) = &selection.architectures {
         replace_architectures(&mut targets, given)?;
     }
-    let too_new = targets.iter().filter_map(|target| file.matrix.preset?.doubt(target.rocm?));
+    let too_new = targets.iter().filter_map(|target| file.matrix.preset?.doubt(target.rocm()?));
     for doubt in targets.iter().flat_map(Target::gpus).filter_map(|gpu| gpu.doubt()).chain(too_new) {
         if !warnings.contains(&doubt) {
             warnings.push(doubt);
@@ -159,7 +159,7 @@ fn by_release(
 ) -> Result<Target> {
     let rocm: RocmRelease = given.parse()?;
     let matching = |test: &dyn Fn(RocmRelease) -> bool| -> Vec<&Target> {
-        released.iter().filter(|target| target.rocm.is_some_and(test)).collect()
+        released.iter().filter(|target| target.rocm().is_some_and(test)).collect()
     };
     let as_typed = matching(&|listed| listed.to_string() == rocm.to_string());
     let candidates = if as_typed.is_empty() { matching(&|listed| rocm.includes(listed)) } else { as_typed };
@@ -187,12 +187,12 @@ fn replace_architectures(targets: &mut [Target], given: &Given) -> Result<()> {
     let list = unique_architectures(given.list::<Architecture>()?.0).map_err(wrong)?;
     let (amd, nvidia): (Vec<_>, Vec<_>) = list.into_iter().partition(|it| it.amd().is_some());
     for (backend, other, own) in [(Backend::Hip, Backend::Cuda, amd), (Backend::Cuda, Backend::Hip, nvidia)] {
-        let selected = |backend: Backend| targets.iter().any(|target| target.backend == backend);
+        let selected = |backend: Backend| targets.iter().any(|target| target.backend() == backend);
         if !selected(backend) && selected(other) {
             resolve::check_vendor(&own, other).map_err(wrong)?;
         }
-        for target in targets.iter_mut().filter(|target| target.backend == backend && !own.is_empty()) {
-            target.architectures.clone_from(&own);
+        for target in targets.iter_mut().filter(|target| target.backend() == backend && !own.is_empty()) {
+            target.device = target.device.with_gpus(own.clone());
         }
     }
     Ok(())

@@ -122,7 +122,8 @@ fn each_family_has_builds_and_a_wheel_with_its_own_gpus() {
     let with = |keys: &str| planned(&format!("wheel: {{{keys}}}"), &targets, Selection::default()).unwrap();
     let plan = with(&format!("{FAMILIES}, local: '{{family}}'"));
     assert_eq!(wheels_of(&plan), ["linux+family-cdna: a cpu", "linux+family-rdna: a b cpu"]);
-    let builds = Vec::from_iter(plan.builds.iter().map(|it| (it.id.as_str(), it.target.architectures.len())));
+    let builds =
+        Vec::from_iter(plan.builds.iter().map(|it| (it.id.as_str(), it.target.architectures().len())));
     assert_eq!(builds, [("a+family-cdna", 2), ("a+family-rdna", 1), ("b+family-rdna", 1), ("cpu", 0)]);
 
     let plan = with("per: target, families: {mi200: gfx90a, all: '*'}, local: '{family}.{rocm}'");

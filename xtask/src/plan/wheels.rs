@@ -41,7 +41,7 @@ impl WheelPlan {
     /// The GPUs of all its targets, each once.
     pub fn architectures(&self) -> Vec<Architecture> {
         let mut seen = BTreeSet::new();
-        self.targets.iter().flat_map(|it| &it.architectures).filter(|it| seen.insert(*it)).cloned().collect()
+        self.targets.iter().flat_map(|it| it.architectures()).filter(|it| seen.insert(*it)).cloned().collect()
     }
 
     /// Whether the two differ at most in their Python.
@@ -64,13 +64,13 @@ impl WheelPlan {
 
     /// What its templates can hold. Only the SDK can tell `hip`, so the caller takes that from the records.
     pub fn values(&self, hip: Option<HipVersion>) -> Values {
-        let of_hip: Vec<&Target> = self.targets.iter().filter(|it| it.backend == Backend::Hip).collect();
+        let of_hip: Vec<&Target> = self.targets.iter().filter(|it| it.backend() == Backend::Hip).collect();
         let only = self.owner().or(of_hip.first().copied().filter(|_| of_hip.len() == 1));
-        let architectures = only.map_or_else(|| self.architectures(), |it| it.architectures.clone());
+        let architectures = only.map_or_else(|| self.architectures(), |it| it.architectures().to_vec());
         let values = Values::new([
             ("target", only.map(|target| target.name.clone())),
-            ("backend", Some(only.map_or(Backend::Hip, |target| target.backend).to_string())),
-            ("rocm", only.and_then(|target| target.rocm).map(|rocm| rocm.to_string())),
+            ("backend", Some(only.map_or(Backend::Hip, |target| target.backend()).to_string())),
+            ("rocm", only.and_then(|target| target.rocm()).map(|rocm| rocm.to_string())),
             ("hip", hip.map(|hip| hip.to_string())),
             ("architectures", Some(join(architectures, ";")).filter(|list| !list.is_empty())),
             ("python", self.variant.python.map(|python| python.to_string())),
@@ -87,7 +87,7 @@ impl WheelPlan {
     /// HIP version, so it stands in for `{hip}`.
     fn likeness(&self) -> impl PartialEq + use<> {
         let WheelSettings { name, local, env, config_settings, .. } = &self.settings;
-        let toolchain = self.owner().filter(|it| it.backend == Backend::Hip).map(|it| &it.toolchain);
+        let toolchain = self.owner().filter(|it| it.backend() == Backend::Hip).map(|it| &it.toolchain);
         let values = self.values(None).with("hip", toolchain.map(crate::support::files::fingerprint));
         let filled = |text: &String| values.fill(text);
         // The backend may put these into the name or the version, which it would not do with a list of GPUs.
@@ -129,7 +129,7 @@ pub fn wheels(project: &Project, targets: &[Target], further: &[Os]) -> Vec<Whee
         }
     };
     // Under cmake a CPU library is the loader's fallback, so it goes into each of its platform's wheels.
-    let is_fallback = |it: &&Target| project.driver == Driver::CMake && it.backend == Backend::Cpu;
+    let is_fallback = |it: &&Target| project.driver == Driver::CMake && it.backend() == Backend::Cpu;
     let platforms: BTreeSet<Os> = targets.iter().map(|it| it.os).chain(further.iter().copied()).collect();
     for os in platforms {
         let of_os = || targets.iter().filter(move |target| target.os == os);
@@ -183,7 +183,7 @@ pub fn check_templates(wheel: &WheelPlan) -> Result<(), Fault> {
     let WheelSettings { name, local, requires, .. } = &wheel.settings;
     let mut templates = name.iter().chain(local).chain(requires.iter().flat_map(|it| it.iter()));
     let of_hip: Vec<_> =
-        wheel.targets.iter().filter(|it| it.backend == Backend::Hip).map(|it| &it.name).collect();
+        wheel.targets.iter().filter(|it| it.backend() == Backend::Hip).map(|it| &it.name).collect();
     let differs = |text: &&String| ["hip", "rocm", "target"].iter().any(|name| mentions(text, name));
     match templates.find(differs).filter(|_| wheel.per == Per::Platform && of_hip.len() > 1) {
         Some(text) => Err(Fault::new(format!(
@@ -199,7 +199,7 @@ pub fn check_templates(wheel: &WheelPlan) -> Result<(), Fault> {
 /// A warning for targets that share a wheel and would make a library of the same name.
 pub fn doubt(project: &Project, wheel: &WheelPlan) -> Option<String> {
     let of_hip: Vec<_> =
-        wheel.targets.iter().filter(|it| it.backend == Backend::Hip).map(|it| &it.name).collect();
+        wheel.targets.iter().filter(|it| it.backend() == Backend::Hip).map(|it| &it.name).collect();
     let is_for_os = |name: &String| name.to_lowercase().ends_with(".dll") == (wheel.os == Os::Windows);
     let names = project.libraries.hip.iter().map(ToString::to_string).filter(is_for_os);
     let is_fixed = |name: &String| {

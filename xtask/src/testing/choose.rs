@@ -46,7 +46,7 @@ pub fn toolchain_for<'a>(
     has_the_gpu: impl Fn(&Target) -> bool,
 ) -> Option<&'a Target> {
     let named = plan.project().test.toolchain.as_ref().and_then(|name| plan.listed_target(name));
-    let newest = targets.iter().copied().filter(|it| has_the_gpu(it)).min_by_key(|it| Reverse(it.rocm));
+    let newest = targets.iter().copied().filter(|it| has_the_gpu(it)).min_by_key(|it| Reverse(it.rocm()));
     let mut all = named.into_iter().chain(newest).chain(targets.iter().copied()).chain(&plan.targets);
     all.find(|target| os.is_none_or(|os| os == target.os))
 }

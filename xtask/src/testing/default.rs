@@ -73,6 +73,6 @@ fn is_loadable(plan: &Plan, wheel: &Candidate, target: &Target, path: &str) -> b
                 || record.target.as_ref() == Some(&target.name)
         }
         None if is_module_name(&name) => !project.test.no_deps,
-        None => inside.is_some() && (matches(Backend::Cpu) || matches(target.backend)),
+        None => inside.is_some() && (matches(Backend::Cpu) || matches(target.backend())),
     }
 }

@@ -14,7 +14,7 @@ pub struct Entered {
 
 pub fn enter(ready: &Ready, target: &Target, access: Access) -> Result<Entered> {
     let mut environment = open_with_variables(ready, target, access)?;
-    let sdk = Sdk::find(&mut environment, ready, target.backend)?;
+    let sdk = Sdk::find(&mut environment, ready, target.backend())?;
     Ok(Entered { environment, sdk })
 }
 

@@ -43,7 +43,7 @@ use crate::usage;
 #[group(id = "toolchain")]
 #[command(next_help_heading = "Toolchains")]
 pub struct Options {
-    /// What runs the toolchain; `host` uses this machine's SDK instead [default: the first that works]
+    /// What runs the toolchain. With `host`, this machine's own SDK is used [default: the first that works]
     #[arg(long)]
     pub engine: Option<Kind>,
     /// Install missing system packages, with sudo where needed
@@ -156,7 +156,7 @@ pub fn prepare(target: &Target, places: &Places, options: &Options) -> Result<Re
         Toolchain::Pip(wanted) => {
             let sdk = pip::prepare(wanted, target.disk, log, options)?;
             ensure!(
-                sdk.root.is_some() || target.backend != Backend::Hip,
+                sdk.root.is_some() || target.backend() != Backend::Hip,
                 anyhow!("the pip SDK has no `rocm-sdk` program")
                     .hint("add the package `rocm`, or its .tar.gz, to the toolchain")
             );

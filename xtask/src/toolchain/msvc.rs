@@ -75,7 +75,7 @@ fn find_compiler(target: &Target) -> Option<Tool> {
         let usual = toolset_folder(usual.path())?;
         let folders = std::fs::read_dir(usual.parent()?).ok()?.flatten().map(|entry| entry.path());
         let installed = Vec::from_iter(folders.filter(|it| it.join("bin").is_dir()).map(|it| file_name(&it)));
-        find(Some(choose(&installed, &file_name(usual), asked.as_deref(), target.backend == Backend::Hip)?))
+        find(Some(choose(&installed, &file_name(usual), asked.as_deref(), target.backend() == Backend::Hip)?))
     };
     another().or_else(|| find(asked.as_deref()))
 }
@@ -87,7 +87,8 @@ pub fn activate(environment: &mut Environment, target: &Target) {
     let text = |text: &OsString| text.to_string_lossy().into_owned();
     environment.variables.extend(compiler.env().into_iter().map(|(name, value)| (text(name), text(value))));
     // CMake would take a MinGW that is on PATH, as it is on GitHub's runners. HIP builds name their own.
-    if target.backend != Backend::Hip && ["CC", "CXX"].iter().all(|name| environment.variable(name).is_none())
+    if target.backend() != Backend::Hip
+        && ["CC", "CXX"].iter().all(|name| environment.variable(name).is_none())
     {
         environment.variables.extend(["CC", "CXX"].map(|name| (name.to_owned(), "cl".to_owned())));
     }
@@ -95,7 +96,7 @@ pub fn activate(environment: &mut Environment, target: &Target) {
 
 /// Refuses a build that needs Visual Studio where there is none.
 pub fn require(environment: &Environment, target: &Target) -> Result<()> {
-    let names_another = target.backend == Backend::Cpu
+    let names_another = target.backend() == Backend::Cpu
         && (environment.variable("CXX").is_some() || target.cmake.contains_key("CMAKE_CXX_COMPILER"));
     let compiler = environment.find_program("cl");
     let toolset = environment.variable(TOOLSET).map(|version| format!(" of version {version}"));
@@ -111,7 +112,7 @@ pub fn require(environment: &Environment, target: &Target) -> Result<()> {
         )
     );
     let found = compiler.and_then(|path| toolset_folder(Path::new(&path)).map(file_name));
-    if let Some(found) = found.filter(|found| target.backend == Backend::Hip && breaks_hip(found)) {
+    if let Some(found) = found.filter(|found| target.backend() == Backend::Hip && breaks_hip(found)) {
         let fault = Fault::new(format!("HIP's headers may not compile with the MSVC toolset {found}"));
         ui::advise(&fault.hint(
             "add toolset 14.44 in the Visual Studio Installer, and run hipwheel outside a Developer Prompt",

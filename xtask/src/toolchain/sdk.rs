@@ -86,7 +86,7 @@ impl Sdk {
         if cfg!(windows) {
             msvc::require(environment, target)?;
         }
-        let (Some(hip), Some(asked)) = (&self.hip, target.rocm) else { return Ok(()) };
+        let (Some(hip), Some(asked)) = (&self.hip, target.rocm()) else { return Ok(()) };
         match hip.release {
             Some(stated) if !asked.includes(stated) && asked != stated => bail!(
                 anyhow!("the SDK in {} is ROCm {stated}, and the target asks for ROCm {asked}", hip.root)

@@ -32,7 +32,7 @@ impl Identity {
             .values()
             .with("name", Some(fields.get("Name").unwrap_or(&own.name.distribution).to_owned()));
         // A CPU target's wheel has no use for a template about ROCm, and keeps the backend's own name.
-        let is_for_hip = parts.wheel.owner().is_none_or(|owner| owner.backend == Backend::Hip);
+        let is_for_hip = parts.wheel.owner().is_none_or(|owner| owner.backend() == Backend::Hip);
         let fill = |values: &Values, template: &String| {
             let lacking = values.lacking(template);
             ensure!(

@@ -89,7 +89,7 @@ pub fn of_target(plan: &Plan, target: &Target) -> Result<Vec<Found>> {
     let (own, others): (Vec<Record>, Vec<Record>) = collect::records_in(&folder)
         .into_iter()
         .partition(|record| record.target.as_ref() == Some(&target.name));
-    let patterns = plan.project().libraries.of(target.backend);
+    let patterns = plan.project().libraries.of(target.backend());
     let matches = |name: &str| patterns.iter().any(|pattern| pattern.matches(name));
     let stand_ins = others.iter().filter(|record| own.is_empty() && matches(&record.library));
     for record in own.iter().chain(stand_ins) {

@@ -78,7 +78,7 @@ fn of_targets(plan: &Plan, wheel: &WheelPlan) -> Result<Parts> {
 
 fn with_libraries(plan: &Plan, wheel: WheelPlan, found: Vec<Library>) -> Result<Parts> {
     let libraries = libraries::without_repeats(found)?;
-    let is_for_cuda = wheel.owner().is_some_and(|owner| owner.backend == Backend::Cuda);
+    let is_for_cuda = wheel.owner().is_some_and(|owner| owner.backend() == Backend::Cuda);
     ensure!(
         is_for_cuda || libraries.iter().any(|library| library.is_of(Backend::Hip, plan)),
         anyhow!(
@@ -94,11 +94,7 @@ fn with_libraries(plan: &Plan, wheel: WheelPlan, found: Vec<Library>) -> Result<
 /// The matrix's target that built a file, with the GPUs that it then had.
 fn builder_of(plan: &Plan, record: &Record) -> Option<Target> {
     let target = plan.target(record.target.as_ref()?).filter(|target| target.os == record.os)?;
-    Some(Target {
-        architectures: record.architectures.clone(),
-        family: record.family.clone(),
-        ..target.clone()
-    })
+    Some(Target { family: record.family.clone(), ..target.with_architectures(record.architectures.clone()) })
 }
 
 /// The records say which wheels there are. A library that names no target goes into its platform's wheel, and a

@@ -8,7 +8,6 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use crate::audit::subject::{NativeFile, Subject};
 use crate::audit::{Finding, Rule};
 use crate::binary::printable;
-use crate::plan::Target;
 use crate::python::WheelName;
 use crate::rocm::Backend;
 use crate::support::text::{counted, join};
@@ -148,8 +147,7 @@ fn check_library(subject: &Subject<'_>, library: &NativeFile<'_>) -> Option<Find
     };
     match library.record.as_ref().filter(|record| record.target.is_some()) {
         // The architectures have a rule of their own, which lets a library hold more than is planned.
-        Some(record) => match record
-            .departure_from(&Target { architectures: record.architectures.clone(), ..target.clone() })
+        Some(record) => match record.departure_from(&target.with_architectures(record.architectures.clone()))
         {
             Some(departure) => error(departure.to_string()),
             None if !record.changed_settings(target).is_empty() => error(format!(

@@ -27,7 +27,7 @@ fn targets(plan: &Plan) -> Result<()> {
             .hint("add one, or take `release: false` off one");
         return Err(file.error_at("targets", why));
     }
-    let has_hip = |os| targets.iter().any(|target| target.os == os && target.backend == Backend::Hip);
+    let has_hip = |os| targets.iter().any(|target| target.os == os && target.backend() == Backend::Hip);
     if let Some(index) = plan.listed.iter().position(|target| target.release && !has_hip(target.os)) {
         let os = plan.listed[index].os;
         let why = Fault::new(format!("the {os} wheel would hold no ROCm library"))
@@ -59,7 +59,7 @@ fn runners(plan: &Plan) -> Result<()> {
             .hint("write {Windows: RUNNER}");
         return Err(plan.file.error_at(key, why));
     }
-    for target in plan.targets.iter().filter(|target| target.backend != Backend::Cpu) {
+    for target in plan.targets.iter().filter(|target| target.backend() != Backend::Cpu) {
         let is_placed = target.runs_on.is_some() || settings.runs_on.of(target.os).is_some();
         if matches!(target.toolchain, Toolchain::Host) && !is_placed && settings.setup.is_none() {
             ui::advise(
@@ -88,7 +88,7 @@ fn gpus(plan: &Plan) -> Result<()> {
     let tests = testing::tests(plan, Os::Linux);
     let mut toolchains = tests.iter().filter(|it| it.gpu.is_some() && !is_arranged).map(|it| it.toolchain);
     if let Some(target) =
-        toolchains.find(|it| it.runs_on.is_none() && !it.rocm.is_some_and(emulator::comes_with))
+        toolchains.find(|it| it.runs_on.is_none() && !it.rocm().is_some_and(emulator::comes_with))
     {
         let why = format!("the SDK of {} has no emulator, and GitHub's runners have no AMD GPU", target.name);
         ui::advise(&Fault::new(why).hint(format_args!(

@@ -42,7 +42,7 @@ pub fn attaches(plan: &Plan) -> bool {
 
 /// A CPU or CUDA target's wheel passes over a template about ROCm.
 pub fn is_surely_local(wheel: &WheelPlan) -> bool {
-    wheel.settings.local.is_some() && wheel.owner().is_none_or(|owner| owner.backend == Backend::Hip)
+    wheel.settings.local.is_some() && wheel.owner().is_none_or(|owner| owner.backend() == Backend::Hip)
 }
 
 impl Jobs<'_> {

@@ -81,7 +81,7 @@ pub fn fetch_tool(os: Os) -> [Step; 2] {
 
 /// What a hosted Linux runner needs before it can get `target`'s toolchain.
 pub fn prepare_runner(target: &Target) -> Vec<Step> {
-    let gpu_image = target.toolchain.image().is_some() && target.backend != Backend::Cpu;
+    let gpu_image = target.toolchain.image().is_some() && target.backend() != Backend::Cpu;
     let large = target.disk.map_or(gpu_image, |disk| disk.0 > ALWAYS_FITS);
     let free_disk = "sudo rm -rf /usr/local/lib/android /usr/local/.ghcup /usr/share/dotnet /usr/share/swift\n\
                      sudo rm -rf /opt/hostedtoolcache/CodeQL /usr/local/share/powershell /usr/lib/jvm\n\
