@@ -79,7 +79,7 @@ def repairing(hipwheel: Path, folder: Path, copies: int) -> bool:
         f"{sizes[0] / sizes[1]:.3f}x the size | 4x faster, 500 MB |",
         flush=True,
     )
-    return base / seconds >= 4 and memory < 500
+    return bool(base / seconds >= 4 and memory < 500)
 
 
 def cold_wheels(bench: Bench, settings: object, count: int) -> float:

@@ -43,7 +43,11 @@ def keys_of(value, path=""):
     if isinstance(value, list):
         return {key for item in value for key in keys_of(item, f"{path}[]")}
     if isinstance(value, dict):
-        return {key for name, item in value.items() for key in {f"{path}.{name}", *keys_of(item, f"{path}.{name}")}}
+        return {
+            key
+            for name, item in value.items()
+            for key in {f"{path}.{name}", *keys_of(item, f"{path}.{name}")}
+        }
     return set()
 
 
@@ -58,14 +62,20 @@ def within(old, new):
 
 def test_every_command_and_flag_is_still_there(release):
     def flags(program, command):
-        return set(re.findall(r"^ +(?:(-\w), )?(--[\w-]+)", run([program, *command, "-h"]).stdout, re.MULTILINE))
+        return set(
+            re.findall(r"^ +(?:(-\w), )?(--[\w-]+)", run([program, *command, "-h"]).stdout, re.MULTILINE)
+        )
 
     waiting, checked = [[]], 0
     while waiting:
         command = waiting.pop()
         assert flags(release / "hipwheel", command) <= flags(BINARY, command), command
-        listed = run([release / "hipwheel", *command, "-h"]).stdout.partition("Commands:\n")[2].split("\n\n")[0]
-        waiting += [[*command, name] for name in re.findall(r"^  (\S+)", listed, re.MULTILINE) if name != "help"]
+        listed = (
+            run([release / "hipwheel", *command, "-h"]).stdout.partition("Commands:\n")[2].split("\n\n")[0]
+        )
+        waiting += [
+            [*command, name] for name in re.findall(r"^  (\S+)", listed, re.MULTILINE) if name != "help"
+        ]
         checked += 1
     assert checked > 20
 
@@ -86,7 +96,9 @@ def test_every_command_and_flag_is_still_there(release):
     ],
 )
 def test_the_released_matrix_gives_the_same_plan_and_exit_code(release, call):
-    old, new = (run([it, *call.split(), "--json"], cwd=release, code=None) for it in (release / "hipwheel", BINARY))
+    old, new = (
+        run([it, *call.split(), "--json"], cwd=release, code=None) for it in (release / "hipwheel", BINARY)
+    )
     assert old.returncode == new.returncode, new.stderr
     assert within(json.loads(old.stdout or "null"), json.loads(new.stdout or "null"))
 
@@ -131,7 +143,9 @@ def test_a_released_cache_bundle_opens_whole(stored, tmp_path):
     def files(cache):
         return {path.name: sha256(path) for path in cache.glob("v1/*/*.*") if path.suffix != ".json"}
 
-    done = stored("cache", "import", stored.path.with_name("bundle.tar.gz"), env={"HIPWHEEL_CACHE_DIR": tmp_path})
+    done = stored(
+        "cache", "import", stored.path.with_name("bundle.tar.gz"), env={"HIPWHEEL_CACHE_DIR": tmp_path}
+    )
     assert "warning" not in done.stderr
     assert len(files(tmp_path)) >= 5 and files(tmp_path).items() <= files(stored.cache).items()
     assert {path.name for path in stored.entries("unit")} <= set(files(tmp_path))
@@ -166,7 +180,10 @@ def test_every_json_key_and_exit_code_of_a_finished_run_stays(stored, tmp_path):
 
 def test_nibbles_released_c_functions_keep_their_types(release, default_run):
     headers = [(tree / "kernels/csrc/nibble.h").read_text() for tree in (release, REPO)]
-    declared = [{" ".join(it.split()) for it in re.findall(r"^NIBBLE_API .*?;", text, re.M | re.S)} for text in headers]
+    declared = [
+        {" ".join(it.split()) for it in re.findall(r"^NIBBLE_API .*?;", text, re.M | re.S)}
+        for text in headers
+    ]
     assert len(declared[0]) > 10 and declared[0] <= declared[1]
     library = ctypes.CDLL(str(default_run / "output/Linux/X64/libnibble_cpu.so"))
     assert all(hasattr(library, re.search(r"(\w+)\(", declaration)[1]) for declaration in declared[0])

@@ -19,11 +19,15 @@ fn manual() -> String {
     pages().into_iter().map(|(_, text)| text).collect()
 }
 
+fn examples() -> String {
+    manual().split("```").skip(1).step_by(2).collect()
+}
+
 #[test]
 fn every_command_shown_is_one_that_the_tool_takes() {
     let mut shown = 0;
-    let manual = manual();
-    let code = manual.split("```").skip(1).step_by(2).flat_map(str::lines);
+    let examples = examples();
+    let code = examples.lines();
     for line in code.filter(|line| ["$ ", "hipwheel ", "cargo xtask "].iter().any(|it| line.starts_with(it)))
     {
         let line = line.replace("cargo xtask", "hipwheel");
@@ -41,31 +45,31 @@ fn every_command_shown_is_one_that_the_tool_takes() {
 }
 
 #[test]
-fn every_command_and_flag_is_in_the_manual() {
-    fn check(command: &clap::Command, manual: &str) {
+fn every_command_and_flag_has_an_example() {
+    fn check(command: &clap::Command, manual: &str, examples: &str) {
         for flag in command.get_arguments().filter(|flag| !flag.is_hide_set()).filter_map(clap::Arg::get_long)
         {
-            assert!(manual.contains(&format!("--{flag}")), "{} --{flag}", command.get_name());
+            assert!(examples.contains(&format!("--{flag}")), "{} --{flag}", command.get_name());
         }
         for inner in command.get_subcommands().filter(|inner| !inner.is_hide_set()) {
             assert!(manual.contains(&format!("`{}", inner.get_name())), "{}", inner.get_name());
-            check(inner, manual);
+            check(inner, manual, examples);
         }
     }
-    check(&Cli::command(), &manual());
+    check(&Cli::command(), &manual(), &examples());
 }
 
 #[test]
-fn every_matrix_key_is_in_the_manual() {
+fn every_matrix_key_has_an_example() {
     fn keys(schema: &Value) -> Vec<String> {
         let own = schema["properties"].as_object().into_iter().flat_map(|keys| keys.keys().cloned());
         own.chain(schema.as_object().into_iter().flat_map(|all| all.values().flat_map(keys))).collect()
     }
-    let (manual, keys) =
-        (manual(), keys(&serde_json::from_str(&crate::hipwheel(Path::new("."), "schema").stdout).unwrap()));
+    let (examples, keys) =
+        (examples(), keys(&serde_json::from_str(&crate::hipwheel(Path::new("."), "schema").stdout).unwrap()));
     assert!(keys.len() > 50);
     for key in keys {
-        assert!(manual.contains(&format!("{key}`")) || manual.contains(&format!("{key}:")), "{key}");
+        assert!(examples.contains(&format!("{key}:")), "{key}");
     }
 }
 
