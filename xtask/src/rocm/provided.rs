@@ -147,7 +147,13 @@ fn is_of_a_dependency(stem: &str, needer: Needer<'_>) -> bool {
     let stem = letters(stem);
     needer.requires.iter().any(|requirement| {
         let mut name = requirement.trim().split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
-        let name = letters(name.next().unwrap_or_default());
+        let whole = name.next().unwrap_or_default();
+        let name = letters(whole);
+        // `apache-tvm-ffi` installs tvm_ffi/lib/libtvm_ffi.so, and `z3-solver` installs z3/lib/libz3.so.
+        let words: Vec<String> = whole.split(['-', '_', '.']).map(letters).collect();
+        let is_part_of_name = |folder: &str| {
+            (1..words.len()).any(|count| words.windows(count).any(|part| part.concat() == folder))
+        };
         // `librmm` holds librmm.so, and `scipy-openblas32` holds libscipy_openblas.so.
         let core = name.strip_prefix("lib").unwrap_or(&name).trim_end_matches(|c: char| c.is_ascii_digit());
         let named_after_it = stem == core || (core.len() >= 4 && stem.starts_with(core));
@@ -155,7 +161,9 @@ fn is_of_a_dependency(stem: &str, needer: Needer<'_>) -> bool {
             let folder = path.split('/').skip(1).find(|part| !["..", ".", ""].contains(part));
             path.starts_with('$')
                 && path.contains("/..")
-                && folder.is_some_and(|folder| letters(folder.trim_end_matches(".libs")) == name)
+                && folder
+                    .map(|folder| letters(folder.trim_end_matches(".libs")))
+                    .is_some_and(|it| it == name || (stem.starts_with(&it) && is_part_of_name(&it)))
         };
         // The folders of PyTorch and ROCm hold what the lists above name, and no more.
         let is_listed = ["torch", "rocm"].contains(&name.as_str());
@@ -198,6 +206,10 @@ mod tests {
             ("libOpenMMAmoeba.so", "", "", "OpenMM==8.6.1", Some(Provider::Dependency)),
             ("libscipy_openblas.so", "", "", "scipy-openblas32>=0.3", Some(Provider::Dependency)),
             ("libhelper.so", "", "$ORIGIN/../other_pkg/lib", "other-pkg", Some(Provider::Dependency)),
+            ("libtvm_ffi.so", "", "$ORIGIN/../../tvm_ffi/lib", "apache-tvm-ffi<1", Some(Provider::Dependency)),
+            ("libz3.so.4.15", "", "$ORIGIN/../../z3/lib", "z3-solver", Some(Provider::Dependency)),
+            ("libcurl.so.4", "", "$ORIGIN/../../z3/lib", "z3-solver", None),
+            ("libmagic.so.1", "", "", "python-magic", None),
             ("libhelper.so", "", "$ORIGIN/../other_pkg/lib", "numpy", None),
             ("libhelper.so", "", "$ORIGIN/../torch/lib", "torch", None),
             ("libpython3.12.so", "", "", "py", None),
