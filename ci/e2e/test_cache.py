@@ -181,11 +181,14 @@ def test_an_object_that_holds_its_own_name_or_a_precompiled_header_serves_no_oth
         *(f"g++ -fprofile-generate -c SRC/answer.cpp -o {name}.o" for name in ("one", "two")),
         "g++ -x c++-header SRC/value.h -o h.h.gch",
         "g++ -I. -c SRC/user.cpp",
+        "g++ -Winvalid-pch -include ${CMAKE_BINARY_DIR}/h.h -c SRC/forced.cpp",
     )
+    project.write("forced.cpp", "const char* text = VALUE;")
     for value in ("first", "second"):
         project.write("value.h", f'#define VALUE "{value}"\n')
         project.build("--target", "cpu")
-        assert value.encode() in project.made("user.o").read_bytes()
+        for name in ("user.o", "forced.o"):
+            assert value.encode() in project.made(name).read_bytes()
     assert b"two.gcda" in project.made("two.o").read_bytes()
 
 

@@ -154,7 +154,8 @@ fn is_hipcc(compiler: &str) -> bool {
 
 /// Whether the files are a build system's test of the compiler, or nvcc's temporary ones.
 fn is_trial(line: &Line, folder: &str) -> bool {
-    let mut paths = line.items.iter().filter(|it| it.is_file()).map(|it| it.name()).chain([folder]);
+    let folder = format!("{folder}/");
+    let mut paths = line.items.iter().filter(|it| it.is_file()).map(|it| it.name()).chain([&*folder]);
     line.has("-")
         || line.value("-o") == Some("/dev/null")
         || paths.any(|path| TRIAL_FOLDERS.iter().any(|it| path.contains(it)) || path.contains("/tmpxft_"))

@@ -16,7 +16,7 @@ const OBSTACLES: [(&str, &str); 3] = [
         SIDE_FILES,
     ),
     (
-        "-include-pch -emit-pch -Winvalid-pch -fmodules -fmodule-file -fmodule-output -fmodule-mapper \
+        "-include-pch -emit-pch -fmodules -fmodule-file -fmodule-output -fmodule-mapper \
          -fprebuilt-module-path -fprofile-use -fauto-profile -fbranch-probabilities -ivfsoverlay -vfsoverlay \
          -iwithprefix -iwithsysroot -iplugindir -working-directory -fthinlto-index @",
         HIDDEN_INPUTS,
@@ -46,6 +46,6 @@ mod tests {
         let found = |text| find(&line(text).words(), &[]);
         assert_eq!(found("-O2 -ftime-trace=x").unwrap(), "`-ftime-trace=x` writes files beside the object");
         assert!(found("-Xoffload-linker -lmine").unwrap().ends_with(HIDDEN_INPUTS));
-        assert_eq!(found("-fgpu-rdc -g -MMD -Wall -lm --offload-new-driver --offload-compress"), None);
+        assert_eq!(found("-fgpu-rdc -g -MMD -Winvalid-pch -lm --offload-new-driver --offload-compress"), None);
     }
 }
