@@ -56,6 +56,8 @@ fn what_it_embeds_is_the_repositorys_own() {
     let plan = |folder: &Path, selection: &str| {
         let mut targets = hipwheel(folder, &format!("plan --json {selection}")).targets();
         targets.sort_by_key(|target| target["name"].to_string());
+        // nibble's wheel is old enough without a sysroot.
+        targets.iter_mut().for_each(|target| target["glibc"] = Value::Null);
         targets
     };
     for selection in ["", "--all", "--all --os Windows"] {

@@ -48,7 +48,7 @@ fn it_picks_the_driver_and_says_why() {
         let project = &matrix["project"];
         if expected.starts_with("pep517") {
             let keys: Vec<_> = project.as_object().unwrap().keys().collect();
-            assert_eq!(json!(keys), json!(["driver", "hip-flags", "package", "python"]));
+            assert_eq!(json!(keys), json!(["driver", "glibc", "hip-flags", "package", "python"]));
             assert_eq!(json!([project["driver"], packages(&matrix)]), json!(["pep517", []]));
         } else {
             assert!(project["driver"].is_null());
