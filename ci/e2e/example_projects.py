@@ -33,8 +33,10 @@ class Example(Project):
         return json.loads(self("build", "--json", *arguments, **options).stdout)["targets"]
 
     def run_inside(self, root, *arguments):
-        """Runs hipwheel on a machine that is `root`, with this machine's index settings."""
+        """Runs hipwheel on a machine that is `root`, with this machine's index settings and certificates."""
         own = {name: value for name, value in os.environ.items() if name.startswith("PIP_")}
+        trusted = os.environ.get("SSL_CERT_FILE", "/etc/ssl/certs/ca-certificates.crt")
+        own["PIP_CERT"] = own["SSL_CERT_FILE"] = shutil.copy(trusted, self.path.parent)
         return root.run([BINARY, *arguments], cwd=self.path, env=own)
 
     def wheels(self):

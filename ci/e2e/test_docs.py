@@ -63,7 +63,7 @@ def test_each_piece_of_a_matrix_that_the_manual_shows_can_be_planned(hipwheel, t
     matrix["project"] = {"package": "example", **keys.get("project", {})}
     (tmp_path / "matrix.yaml").write_text(json.dumps(matrix))
     first = matrix["targets"][0]
-    chosen = ["--target", first["name"]] if "name" in first else ["--all"]
+    chosen = ["--target", first["name"]] if "name" in first else ["--all", "--os", first["os"]]
     assert json.loads(hipwheel("plan", "--json", *chosen, cwd=tmp_path).stdout)["targets"]
 
 

@@ -21,6 +21,30 @@ def test_a_wheel_reaches_dist_only_after_its_test(project):
     assert project("ci", "--no-isolation", "--offline").stdout.strip() == str(project.wheel())
 
 
+def test_the_installed_package_is_tested_even_where_pytest_finds_the_sources_first(project):
+    (project.path / "src/tiny").rename(project.path / "tiny")
+    project.write("tiny/__init__.py", "from . import forgotten")
+    project.write("tiny/forgotten/__init__.py", "")
+    check = "import os, tiny\ndef test_it():\n    assert 'site-packages' in tiny.__file__\n"
+    check += "    assert os.path.exists(os.environ['DATA'])"
+    for folder in ("tests", "tiny/tests"):
+        project.write(f"{folder}/__init__.py", "")
+        project.write(f"{folder}/test_it.py", check)
+    project.write("tiny/conftest.py", "")
+    test = {"run": "pytest {source}", "requires": ["pytest"], "env": {"DATA": "{source}/answer.cpp"}}
+    project.matrix["project"]["test"] = test
+
+    def ci(packages, code):
+        listed = f'[project]\nname = "tiny"\nversion = "1"\n[tool.setuptools]\npackages = {packages}\n'
+        project.write("pyproject.toml", listed)
+        return project("ci", "--no-isolation", code=code).stderr
+
+    assert "cannot import name 'forgotten'" in ci(["tiny"], 1) and not project.dist.exists()
+    assert "2 passed" in ci(["tiny", "tiny.forgotten"], 0)
+    test["run"] = "pytest {project}"
+    assert "hipwheel calls that folder `{source}`" in project("plan").stderr
+
+
 def test_the_audit_fails_ci_and_each_command_says_how_to_repeat_it(project):
     project.matrix["audit"] = {"max-wheel-size": "1"}
     failed = project("ci", "--no-isolation", env={"ROCM_VERSION": "6.4"}, code=1).stderr

@@ -11,6 +11,7 @@ use super::workspace::Workspace;
 use crate::engine::{Environment, Job, Mount};
 use crate::support::files::{self, fingerprint};
 use crate::toolchain::interpreter::Interpreter;
+use crate::toolchain::python::site_packages;
 
 const MOUNT: &str = "env";
 const PROGRAMS: &str = if cfg!(windows) { "Scripts" } else { "bin" };
@@ -112,12 +113,4 @@ impl Venv {
             environment.prepend_for(job, "PYTHONPATH", environment.path(&folder));
         }
     }
-}
-
-/// `lib/python3.N/site-packages` and its like. Where `lib64` is a link to `lib`, only the latter.
-fn site_packages(prefix: &Path) -> Vec<PathBuf> {
-    let entries = walkdir::WalkDir::new(prefix).max_depth(3).sort_by_file_name().into_iter().flatten();
-    let found =
-        entries.filter(|it| it.file_name() == "site-packages" && !it.path().starts_with(prefix.join("site")));
-    found.map(walkdir::DirEntry::into_path).collect()
 }

@@ -86,6 +86,12 @@ pub fn plan(mut file: MatrixFile, selection: &Selection) -> Result<Plan> {
             warnings.push(doubt);
         }
     }
+    if file.matrix.project.test.run.as_ref().is_some_and(|run| super::placeholders::mentions(run, "project"))
+    {
+        warnings.push(
+            "`test.run` holds cibuildwheel's `{project}`; hipwheel calls that folder `{source}`".to_owned(),
+        );
+    }
     let (places, explicit, all) = (file.places(), selection.is_explicit(), selection.all);
     let (builds, wheels) = (Vec::new(), Vec::new());
     let mut plan =

@@ -11,13 +11,17 @@ pub fn is_name(text: &str) -> bool {
 /// A name, then perhaps extras, versions, a URL and a marker, all on one line.
 pub fn is_requirement(text: &str) -> bool {
     let specifier = text.split(';').next().unwrap_or(text).trim();
-    let end = specifier.find(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
-    let (name, rest) = specifier.split_at(end.unwrap_or(specifier.len()));
+    let (name, rest) = split_name(specifier);
     let rest = rest.trim_start().strip_prefix('[').and_then(|it| Some(it.split_once(']')?.1)).unwrap_or(rest);
     let versions = rest.trim().trim_start_matches('(').trim_end_matches(')');
     is_name(name)
         && !text.contains(char::is_control)
         && (versions.starts_with('@') || versions.parse::<pep440_rs::VersionSpecifiers>().is_ok())
+}
+
+fn split_name(requirement: &str) -> (&str, &str) {
+    let end = requirement.find(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
+    requirement.split_at(end.unwrap_or(requirement.len()))
 }
 
 /// A distribution's name as a wheel's file name spells it.
@@ -66,10 +70,20 @@ impl Metadata {
     }
 
     pub fn requirements(&self) -> Vec<String> {
-        let text = self.text();
-        let header = text.lines().take_while(|line| !line.is_empty()).filter_map(|line| line.split_once(':'));
-        let listed = header.filter(|(key, _)| key.eq_ignore_ascii_case("Requires-Dist"));
-        listed.map(|(_, value)| value.trim().to_owned()).collect()
+        self.headers.iter().filter_map(|it| Self::value(it, "Requires-Dist")).map(str::to_owned).collect()
+    }
+
+    /// An extra may require another extra of the same distribution, so such requirements are renamed too.
+    pub fn rename(&mut self, name: &str) {
+        let old = escaped(self.get("Name").unwrap_or_default());
+        for header in &mut self.headers {
+            if let Some((required, rest)) = Self::value(header, "Requires-Dist").map(split_name)
+                && escaped(required) == old
+            {
+                *header = format!("Requires-Dist: {name}{rest}\n");
+            }
+        }
+        self.set("Name", name);
     }
 
     pub fn set(&mut self, key: &str, value: &str) {
@@ -103,6 +117,16 @@ mod tests {
             "Name: a\r\nLicense: x\n  Version: 0\nVersion: 1+rocm7.2.x\nRequires-Dist: torch\n\nName: in prose\n"
         );
         assert_eq!(with_local("1.dev1+gabc", "rocm7"), "1.dev1+gabc.rocm7");
+    }
+
+    #[test]
+    fn a_new_name_reaches_the_distributions_own_extras() {
+        let mut metadata = Metadata::parse(
+            "Name: my-pk\nRequires-Dist: My_pk[a]; extra == 'b'\nRequires-Dist: my-pk-data\n",
+        );
+        metadata.rename("my-pk-rocm");
+        assert_eq!(metadata.get("Name"), Some("my-pk-rocm"));
+        assert_eq!(metadata.requirements(), ["my-pk-rocm[a]; extra == 'b'", "my-pk-data"]);
     }
 
     #[test]

@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::git::Checkout;
-use crate::binary::is_library_name;
+use crate::binary::{is_library_name, is_module_name};
 use crate::plan::Plan;
 use crate::python::pyproject::Pyproject;
 use crate::rocm::Backend;
@@ -137,6 +137,7 @@ struct Leftovers {
     package: PathBuf,
     /// Where setuptools builds, if that is the project's backend.
     setuptools: Option<PathBuf>,
+    backend_compiles: bool,
     in_git: bool,
 }
 
@@ -149,6 +150,7 @@ impl Leftovers {
             libraries: plan.project().libraries.clone(),
             package: plan.project().package.split('.').collect(),
             setuptools: has_setuptools.then(|| project.join("build")),
+            backend_compiles: plan.project().driver == crate::matrix::Driver::Pep517,
             in_git,
         }
     }
@@ -160,10 +162,15 @@ impl Leftovers {
         }
         if !is_folder {
             // Wheels and cache bundles that were written here.
-            let is_archive = self.in_git && (name.ends_with(".whl") || name.ends_with(".tar.gz"));
+            let is_data =
+                || path.ancestors().any(|it| it.ends_with(&self.package) && it.join("__init__.py").exists());
+            let is_archive =
+                self.in_git && (name.ends_with(".whl") || name.ends_with(".tar.gz")) && !is_data();
             let is_linked_output =
                 ["dist", "output"].contains(&name.as_str()) && self.places.is_generated(path);
-            return is_archive || is_linked_output || self.is_old_library(path, &name);
+            // `build_ext --inplace` leaves these, and Python may import one in place of the new module.
+            let is_old_module = self.backend_compiles && is_module_name(&name);
+            return is_archive || is_linked_output || is_old_module || self.is_old_library(path, &name);
         }
         self.places.is_generated(path)
             || name.ends_with(".egg-info")

@@ -147,8 +147,9 @@ pub fn find_wheels(plan: &Plan) -> Result<Vec<PathBuf>> {
                     String::new()
                 };
                 bail!(
-                    anyhow!("{} holds no {os} wheel{which}", dist.display())
-                        .hint("run `hipwheel wheel` first, or name one")
+                    anyhow!("{} holds no {os} wheel{which}", dist.display()).hint(
+                        "run `hipwheel wheel` first, with the same --arch and --python, or name a wheel"
+                    )
                 )
             }
             ref several => {

@@ -1,13 +1,19 @@
 //! Puts a wheel into a test's environment, with its requirements, the test's own and its PyTorch.
 
-use anyhow::Result;
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::{Context, Result};
 
 use crate::matrix::TestSettings;
 use crate::python::WheelName;
+use crate::python::archive::installed_path;
 use crate::support::process::Log;
+use crate::toolchain::python::site_packages;
 use crate::toolchain::wheelhouse::{Pip, TorchSource};
 
 const WHEEL: &str = "the wheel";
+const PREFER_INSTALLED: &str = include_str!("../../assets/prefer_installed.py");
 
 /// The wheel lies in pip's working folder. With `as_installed`, the environment already sees PyTorch.
 pub fn install(
@@ -32,4 +38,16 @@ pub fn install(
         pip.install_files(WHEEL, &own, &["--no-deps", "--force-reinstall"], log)?;
     }
     Ok(())
+}
+
+/// Makes every Python of `venv` take the packages among a wheel's `members` from there, and never from the sources.
+pub fn prefer_installed(venv: &Path, members: &[String]) -> Result<()> {
+    let site = site_packages(venv).pop().context("the virtual environment has no site-packages")?;
+    let names = members.iter().filter_map(|path| installed_path(path).split(['/', '.']).next());
+    let names = serde_json::to_string(&BTreeSet::from_iter(names.filter(|name| name.is_ascii())))?;
+    fs_err::write(site.join("_hipwheel_test.py"), PREFER_INSTALLED)?;
+    Ok(fs_err::write(
+        site.join("_hipwheel_test.pth"),
+        format!("import _hipwheel_test as it; it.install({names})\n"),
+    )?)
 }

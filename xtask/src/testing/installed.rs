@@ -8,7 +8,7 @@ use tempfile::TempDir;
 use super::choose::{Candidate, Trial};
 use super::{Tester, default, install};
 use crate::engine::{Access, Environment, Job, Kind, Mount, gpu_devices};
-use crate::plan::expand;
+use crate::plan::{Values, expand};
 use crate::support::error::Hint;
 use crate::support::process::{Log, Orphans, TimedOut};
 use crate::support::{files, ui};
@@ -77,6 +77,9 @@ impl<'a> Installed<'a> {
         let pip = Job::new([&venv.python, "-m", "pip"]).within(environment.path(work.path()));
         let (pip, settings) = (house.pip_run_by(environment, pip), &plan.project().test);
         install::install(&pip, &wheel.name, settings, trial.torch.as_ref(), as_installed, log)?;
+        if settings.run.is_some() {
+            install::prefer_installed(&folder, &wheel.members)?;
+        }
         Ok(Self { tester, trial, wheel, ready, access, entered: Some(entered), venv, work })
     }
 
@@ -104,7 +107,8 @@ impl<'a> Installed<'a> {
     pub fn like_a_test(&self, environment: &Environment, job: Job) -> Result<Job> {
         let project = self.tester.plan.project();
         let folder = environment.path(&self.fresh_folder("run")?);
-        let mut job = job.within(folder).passing(project.pass_env.iter()).with(&project.test.env);
+        let own = Values::new([("source", Some(self.source(environment)))]).fill_all(&project.test.env);
+        let mut job = job.within(folder).passing(project.pass_env.iter()).with(&own);
         // comgr 7.0's cache can answer with another library's device code, and so pass a broken one.
         job.variables.insert("AMD_COMGR_CACHE".to_owned(), "0".to_owned());
         Ok(job)
@@ -117,10 +121,13 @@ impl<'a> Installed<'a> {
             let file = self.work.path().join("default-test.json");
             return default::job(plan, self.wheel, self.trial, environment, &self.venv.python, &file);
         };
-        let copy = self.fresh_folder("src")?;
-        snapshot.copy_to(&copy)?;
-        let source = environment.path(&snapshot.within(&copy));
-        Ok(Job::shell(&expand(command, &[("source", quote(&source))])))
+        snapshot.copy_to(&self.fresh_folder("src")?)?;
+        Ok(Job::shell(&expand(command, &[("source", quote(&self.source(environment)))])))
+    }
+
+    /// The copy of the source that the project's command gets.
+    fn source(&self, environment: &Environment) -> String {
+        environment.path(&self.tester.snapshot.within(&self.folder("src")))
     }
 
     /// Runs the test within `test.timeout`, and then ends whatever it has left running.

@@ -89,3 +89,11 @@ pub fn create_venv(environment: &Environment, python: &str, folder: &Path, optio
             .hint("install python3-venv or virtualenv there")
     )
 }
+
+/// `lib/python3.N/site-packages` and its like. Where `lib64` is a link to `lib`, only the latter.
+pub fn site_packages(prefix: &Path) -> Vec<PathBuf> {
+    let entries = walkdir::WalkDir::new(prefix).max_depth(3).sort_by_file_name().into_iter().flatten();
+    let found =
+        entries.filter(|it| it.file_name() == "site-packages" && !it.path().starts_with(prefix.join("site")));
+    found.map(walkdir::DirEntry::into_path).collect()
+}

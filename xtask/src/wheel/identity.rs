@@ -49,7 +49,7 @@ impl Identity {
         let in_digits = values.clone().with("hip", values.get("hip").map(|hip| hip.replace('.', "")));
         if let Some(name) = settings.name.as_ref().map_or(Ok(None), |template| fill(&in_digits, template))? {
             ensure!(metadata::is_name(&name), "`wheel.name` gives `{name}`, which is no distribution name");
-            fields.set("Name", &name);
+            fields.rename(&name);
             own.name.distribution = metadata::escaped(&name);
         }
         if let Some(local) = settings.local.as_ref().map_or(Ok(None), |template| fill(&values, template))? {

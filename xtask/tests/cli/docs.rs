@@ -31,7 +31,9 @@ fn every_command_shown_is_one_that_the_tool_takes() {
     for line in code.filter(|line| ["$ ", "hipwheel ", "cargo xtask "].iter().any(|it| line.starts_with(it)))
     {
         let line = line.replace("cargo xtask", "hipwheel");
-        for (_, call) in line.split(" # ").next().unwrap().split(" && ").filter_map(|it| it.split_once("hipwheel ")) {
+        for (_, call) in
+            line.split(" # ").next().unwrap().split(" && ").filter_map(|it| it.split_once("hipwheel "))
+        {
             let words = shell_words::split(call).unwrap();
             // A file that an example names need not exist.
             let fault = Cli::try_parse_from(["hipwheel".to_owned()].iter().chain(&words))

@@ -46,6 +46,9 @@ mod tests {
         let found = |text| find(&line(text).words(), &[]);
         assert_eq!(found("-O2 -ftime-trace=x").unwrap(), "`-ftime-trace=x` writes files beside the object");
         assert!(found("-Xoffload-linker -lmine").unwrap().ends_with(HIDDEN_INPUTS));
-        assert_eq!(found("-fgpu-rdc -g -MMD -Winvalid-pch -lm --offload-new-driver --offload-compress"), None);
+        assert_eq!(
+            found("-fgpu-rdc -g -MMD -Winvalid-pch -lm --offload-new-driver --offload-compress"),
+            None
+        );
     }
 }

@@ -9,7 +9,7 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 pub use group::{Group, detach};
 pub use orphans::Orphans;
@@ -75,6 +75,7 @@ impl Output {
     /// The trimmed text, or an error that holds its end.
     pub fn success(self, what: &str) -> Result<String> {
         if !self.status.success() {
+            ensure!(!self.text.trim().is_empty(), "{what} failed ({}), and printed nothing", self.status);
             bail!("{what} failed ({}):\n{}", self.status, self.tail());
         }
         Ok(self.text.trim().to_owned())
