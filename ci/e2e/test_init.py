@@ -122,7 +122,7 @@ def test_a_project_that_expects_hipcc_as_its_cxx_compiler(hipwheel, sid, tmp_pat
 
 
 def test_the_cmake_that_the_manual_shows(hipwheel, sid, tmp_path):
-    cmake = (REPO / "docs/adopting.md").read_text().split("```cmake")[1].split("```")[0]
+    cmake = (REPO / "docs/projects.md").read_text().split("```cmake")[1].split("```")[0]
     make(tmp_path, "example", SETUPTOOLS, "example", cmake)
     assert 'Loader("example", "EXAMPLE"' in hipwheel("init", "--loader", cwd=tmp_path).stderr
     assert "libexample_rocm" in hipwheel("build", "--arch", "gfx1100", cwd=tmp_path).stdout
