@@ -17,6 +17,8 @@ pytestmark = pytest.mark.full
 
 # It released version 1 of the matrix, of library records and of cache bundles.
 RELEASE = "d711e55"
+# A unit's file holds a digest, then JSON.
+SEAL_LENGTH = 64
 
 
 @pytest.fixture(scope="module")
@@ -140,15 +142,20 @@ def test_released_records_open_whole(stored, tmp_path):
 
 
 def test_a_released_cache_bundle_opens_whole(stored, tmp_path):
-    def files(cache):
-        return {path.name: sha256(path) for path in cache.glob("v1/*/*.*") if path.suffix != ".json"}
+    def objects(cache):
+        return {path.name: sha256(path) for path in cache.glob("v1/*/*.object")}
+
+    def variants(unit):
+        return json.loads(run(["zstd", "--decompress", "--stdout", unit]).stdout[SEAL_LENGTH:])
 
     done = stored(
         "cache", "import", stored.path.with_name("bundle.tar.gz"), env={"HIPWHEEL_CACHE_DIR": tmp_path}
     )
     assert "warning" not in done.stderr
-    assert len(files(tmp_path)) >= 5 and files(tmp_path).items() <= files(stored.cache).items()
-    assert {path.name for path in stored.entries("unit")} <= set(files(tmp_path))
+    assert len(objects(tmp_path)) >= 4 and objects(tmp_path) == objects(stored.cache)
+    assert len(stored.entries("unit")) >= 4
+    for unit in stored.entries("unit"):
+        assert within(variants(unit), variants(tmp_path / unit.relative_to(stored.cache)))
 
 
 def test_every_json_key_and_exit_code_of_a_finished_run_stays(stored, tmp_path):

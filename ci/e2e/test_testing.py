@@ -41,6 +41,9 @@ def test_the_installed_package_is_tested_even_where_pytest_finds_the_sources_fir
 
     assert "cannot import name 'forgotten'" in ci(["tiny"], 1) and not project.dist.exists()
     assert "2 passed" in ci(["tiny", "tiny.forgotten"], 0)
+    own = "cp -r {source}/tiny . && echo 'print(6 * 7)' >tiny/__init__.py && python -c 'import tiny'"
+    test["run"] = f"test $({own}) = 42"
+    project("test")
     test["run"] = "pytest {project}"
     assert "hipwheel calls that folder `{source}`" in project("plan").stderr
 

@@ -32,10 +32,13 @@ pub(super) fn count_in(isa: Isa, code: &[u8]) -> Option<usize> {
     let mut at_targets: BTreeMap<usize, Registers> = BTreeMap::new();
     for _ in 0..MAX_PASSES {
         let (mut faults, mut settled) = (BTreeSet::new(), true);
-        let (mut at, mut registers) = (0, Registers::default());
+        let (mut at, mut next_target, mut registers) = (0, 0, Registers::default());
         while at < code.len() {
-            if let Some(arriving) = at_targets.get(&at) {
-                registers.merge(arriving);
+            if at >= next_target {
+                if let Some(arriving) = at_targets.get(&at) {
+                    registers.merge(arriving);
+                }
+                next_target = at_targets.range(at + 1..).next().map_or(usize::MAX, |(target, _)| *target);
             }
             let instruction = isa.decode(&code[at..])?;
             if registers.apply(instruction.writes) {
@@ -45,6 +48,7 @@ pub(super) fn count_in(isa: Isa, code: &[u8]) -> Option<usize> {
             if let Flow::Branch(distance) | Flow::Jump(distance) = instruction.flow {
                 let target = at.wrapping_add_signed(distance.into());
                 settled &= !at_targets.entry(target).or_default().merge(&registers) || distance >= 0;
+                next_target = next_target.min(target);
             }
             if matches!(instruction.flow, Flow::Jump(_) | Flow::Leave) {
                 registers = Registers::default();

@@ -40,14 +40,12 @@ pub fn install(
     Ok(())
 }
 
-/// Makes every Python of `venv` take the packages among a wheel's `members` from there, and never from the sources.
-pub fn prefer_installed(venv: &Path, members: &[String]) -> Result<()> {
+/// Makes every Python of `venv` take the packages among a wheel's `members` from there, and never from the folder
+/// that it knows as `sources`.
+pub fn prefer_installed(venv: &Path, members: &[String], sources: &str) -> Result<()> {
     let site = site_packages(venv).pop().context("the virtual environment has no site-packages")?;
     let names = members.iter().filter_map(|path| installed_path(path).split(['/', '.']).next());
-    let names = serde_json::to_string(&BTreeSet::from_iter(names.filter(|name| name.is_ascii())))?;
-    fs_err::write(site.join("_hipwheel_test.py"), PREFER_INSTALLED)?;
-    Ok(fs_err::write(
-        site.join("_hipwheel_test.pth"),
-        format!("import _hipwheel_test as it; it.install({names})\n"),
-    )?)
+    let arguments = serde_json::to_string(&(BTreeSet::from_iter(names), sources))?;
+    fs_err::write(site.join("_hipwheel_test.py"), format!("{PREFER_INSTALLED}\ninstall(*{arguments})\n"))?;
+    Ok(fs_err::write(site.join("_hipwheel_test.pth"), "import _hipwheel_test\n")?)
 }

@@ -78,7 +78,7 @@ impl<'a> Installed<'a> {
         let (pip, settings) = (house.pip_run_by(environment, pip), &plan.project().test);
         install::install(&pip, &wheel.name, settings, trial.torch.as_ref(), as_installed, log)?;
         if settings.run.is_some() {
-            install::prefer_installed(&folder, &wheel.members)?;
+            install::prefer_installed(&folder, &wheel.members, &environment.path(&work.path().join("src")))?;
         }
         Ok(Self { tester, trial, wheel, ready, access, entered: Some(entered), venv, work })
     }

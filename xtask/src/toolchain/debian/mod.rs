@@ -203,9 +203,11 @@ fn run_mmdebstrap(
 ) -> Result<(process::Output, Result<()>)> {
     let mut command = mmdebstrap(options)?;
     let mut arguments = recipe(wanted);
-    // Repair bundles a library with its licence. dpkg obeys the last rule that matches.
+    // Repair bundles a library with its licence, and dpkg obeys the last rule that matches. Its files are only read
+    // once, for the tar stream, so it need not wait for the disk.
+    let dpkg = ["path-include=/usr/share/doc/*/copyright", "force-unsafe-io"];
     let options_end = arguments.iter().position(|it| it == "--").expect("the recipe has one");
-    arguments.insert(options_end, "--dpkgopt=path-include=/usr/share/doc/*/copyright".to_owned());
+    arguments.splice(options_end..options_end, dpkg.map(|option| format!("--dpkgopt={option}")));
     command.arg("--verbose").args(arguments);
     let (tar, writer) = std::io::pipe()?;
     std::thread::scope(|scope| {
