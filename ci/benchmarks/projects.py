@@ -44,8 +44,10 @@ __global__ void tile(const T* a, const T* b, T* c, int n) {
 
 template <class T, int... Shape>
 void launch(int shape, const T* a, const T* b, T* c, int n, std::integer_sequence<int, Shape...>) {
-  ((shape == Shape ? tile<T, 2 + Shape / 2 % 4, 2 + Shape / 8, Shape % 2><<<1, 64>>>(a, b, c, n)
-                   : void()), ...);
+  void (*kernels[])(const T*, const T*, T*, int) = {
+      tile<T, 2 + Shape / 2 % 4, 2 + Shape / 8, Shape % 2>...};
+  auto kernel = kernels[shape];
+  kernel<<<1, 64>>>(a, b, c, n);
 }
 
 using Shapes = std::make_integer_sequence<int, 40>;

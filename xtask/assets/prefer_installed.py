@@ -1,7 +1,7 @@
 """Makes a test import the installed wheel, even when a copy of the sources comes first on `sys.path`.
 
-pytest puts the project's folder there if `tests/` is a package or has a `conftest.py` above it. Each Python of
-the test's environment calls `install` when it starts. A copy that the test itself makes is left alone.
+pytest puts the project's folder there if `tests/` is a package or has a `conftest.py` above it. Each Python
+of the test's environment calls `install` when it starts. A copy that the test itself makes is left alone.
 """
 
 from __future__ import annotations
