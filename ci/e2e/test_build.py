@@ -18,6 +18,7 @@ def build_cpu(project, **options):
         ("printf nonsense", 'printed "nonsense", which is no HIP version'),
         ("true", 'printed "", which is no HIP version'),
         ("printf 7.14.1", "has no clang++"),
+        ("printf 'no device' >&2; printf 7.14.1; echo ' found' >&2", "has no clang++"),
     ],
 )
 def test_a_faulty_sdk_is_named_before_any_work(project, tmp_path, script, message):

@@ -122,7 +122,7 @@ impl<'a> Hipconfig<'a> {
     fn version(&self) -> Result<HipVersion> {
         let call = format!("`{} --version`", self.program);
         let printed = self.environment.capture(&Job::new([&self.program, "--version"]))?.success(&call)?;
-        // Warnings share the stream with the answer.
+        // Some wrappers print a notice first.
         printed
             .lines()
             .rev()

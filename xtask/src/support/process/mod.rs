@@ -3,7 +3,7 @@
 mod group;
 mod orphans;
 
-use std::io::{BufRead, BufReader, PipeWriter, Write};
+use std::io::{BufRead, BufReader, PipeWriter, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -35,12 +35,15 @@ impl std::error::Error for TimedOut {}
 /// Runs `command`, handing `on_line` each line of its stderr and, unless that goes to `data`, its stdout.
 fn stream(
     mut command: Command,
-    data: Option<PipeWriter>,
+    data: Option<Stdio>,
     limit: Option<Duration>,
     mut on_line: impl FnMut(&str) -> Result<()>,
 ) -> Result<ExitStatus> {
     let (reader, writer) = std::io::pipe()?;
-    command.stdin(Stdio::null()).stdout(data.map_or_else(|| writer.try_clone(), Ok)?).stderr(writer);
+    command
+        .stdin(Stdio::null())
+        .stdout(data.map_or_else(|| writer.try_clone().map(Stdio::from), Ok)?)
+        .stderr(writer);
     let mut group = Group::spawn_into(command, Some(reader.try_clone()?))?;
     let (sender, lines) = mpsc::sync_channel(1024);
     std::thread::spawn(move || {
@@ -65,20 +68,23 @@ fn stream(
     }
 }
 
-/// What a finished command printed, on both streams.
+/// What a finished command printed.
 pub struct Output {
     pub status: ExitStatus,
+    /// From both streams.
     pub text: String,
+    /// Where stdout starts in `text`, if it was kept apart.
+    answer_at: usize,
 }
 
 impl Output {
-    /// The trimmed text, or an error that holds its end.
+    /// The trimmed answer, or an error that holds the end of the text.
     pub fn success(self, what: &str) -> Result<String> {
         if !self.status.success() {
             ensure!(!self.text.trim().is_empty(), "{what} failed ({}), and printed nothing", self.status);
             bail!("{what} failed ({}):\n{}", self.status, self.tail());
         }
-        Ok(self.text.trim().to_owned())
+        Ok(self.text[self.answer_at..].trim().to_owned())
     }
 
     /// The last lines, indented.
@@ -88,13 +94,21 @@ impl Output {
     }
 }
 
+/// Keeps stdout apart, so that a warning on stderr never lands in the answer.
 pub fn capture(command: Command) -> Result<Output> {
-    let mut text = String::new();
-    let status = stream(command, None, None, |line| {
+    let (mut text, mut answer) = (String::new(), Vec::new());
+    let mut stdout = tempfile::tempfile().context("cannot make a temporary file")?;
+    let status = stream(command, Some(stdout.try_clone()?.into()), None, |line| {
         text.extend([line, "\n"]);
         Ok(())
     })?;
-    Ok(Output { status, text })
+    stdout.rewind()?;
+    stdout.read_to_end(&mut answer)?;
+    let answer_at = text.len();
+    text.extend(
+        String::from_utf8_lossy(&answer).lines().flat_map(|line| [line.trim_end_matches('\r'), "\n"]),
+    );
+    Ok(Output { status, text, answer_at })
 }
 
 /// The full output of a piece of work, kept in a file and shown as progress.
@@ -135,7 +149,7 @@ impl Log {
         writeln!(self.file, "$ {}", super::secrets::redact(title, &self.secrets))?;
         let mut group = None;
         let mut text = String::new();
-        let status = stream(command, data, limit, |line| {
+        let status = stream(command, data.map(Stdio::from), limit, |line| {
             let line = super::secrets::redact(line, &self.secrets);
             if let Some(progress) = &mut progress {
                 group.get_or_insert_with(|| {
@@ -147,7 +161,7 @@ impl Log {
             Ok(self.file.write_all(format!("{line}\n").as_bytes())?)
         })?;
         progress.iter().filter(|_| !status.success()).for_each(|progress| progress.failed(&text));
-        Ok(Output { status, text })
+        Ok(Output { status, text, answer_at: 0 })
     }
 
     /// Like [`Log::run`], where a failure is an error that points to the log.
