@@ -47,14 +47,10 @@ def start_hipwheel(*arguments, cwd, env=None):
     return subprocess.Popen(argv, cwd=cwd, env=environment(env), **pipes)
 
 
-def peak_megabytes(started):
-    """Waits for what `start_hipwheel` gave, which must succeed."""
-    with started:
-        printed = started.stdout.read()
-        _, status, usage = os.wait4(started.pid, 0)
-        started.returncode = os.waitstatus_to_exitcode(status)
-    assert started.returncode == 0, printed
-    return usage.ru_maxrss * 1024 / 1e6
+def peak_megabytes(*arguments, cwd):
+    """Of a hipwheel command. GNU time starts it, because pytest's child would inherit pytest's peak."""
+    printed = run(["/usr/bin/time", "--format=%M", BINARY, *arguments], cwd=cwd).stderr
+    return int(printed.split()[-1]) * 1024 / 1e6
 
 
 def wait_until(condition, what, seconds=120):

@@ -195,5 +195,6 @@ def build_wheel(folder, config_settings=None, metadata_directory=None):
 def test_many_small_files_take_little_memory(project, libs, count):
     project.write("many.py", MANY_FILES.replace("COUNT", str(count)))
     project.write("pyproject.toml", '[build-system]\nrequires=[]\nbuild-backend="many"\nbackend-path=["."]')
-    assert peak_megabytes(project.start("wheel", "--no-isolation", f"--libs={libs}")) < 150
+    project.save()
+    assert peak_megabytes("wheel", "--no-isolation", f"--libs={libs}", cwd=project.path) < 150
     assert sum(name.endswith(".py") for name in members(project.wheel())) == count + 1
