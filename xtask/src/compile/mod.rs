@@ -11,7 +11,10 @@ pub mod journal;
 pub mod launcher;
 #[cfg(target_os = "linux")]
 mod linked;
-#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only the server schedules compiles"))]
+#[cfg_attr(
+    not(any(target_os = "linux", test)),
+    expect(dead_code, reason = "only the server schedules compiles")
+)]
 mod pool;
 #[cfg(target_os = "linux")]
 mod protocol;

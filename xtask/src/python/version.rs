@@ -89,7 +89,7 @@ impl FromStr for TorchVersion {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        match text.trim().split('.').map(str::parse).collect::<Result<Vec<u16>, _>>() {
+        match text.trim().split('.').map(str::parse::<u16>).collect::<Result<Vec<_>, _>>() {
             Ok(parts) if matches!(parts.len(), 2 | 3) => Ok(Self(parts)),
             _ => Err(format!("`{text}` is not a PyTorch version such as 2.12 or 2.12.1")),
         }
