@@ -125,7 +125,7 @@ def torch(binary: Path, folder: Path) -> Iterator[Row]:
     pip.run(["install", str(next(index.glob("torch/*.whl")))], {}, [index])
 
     def with_ccache(gpus: Sequence[str]) -> float:
-        compilers = {"PYTORCH_NVCC": "ccache hipcc", "CXX": "ccache c++", "ROCM_HOME": "/usr"}
+        compilers = {"PYTORCH_NVCC": "ccache hipcc", "ROCM_HOME": "/usr"}
         return pip.wheel(source, {"PYTORCH_ROCM_ARCH": ";".join(gpus), **compilers}, "--no-build-isolation")
 
     with_ccache(TWELVE)
