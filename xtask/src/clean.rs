@@ -6,17 +6,16 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use hipwheel_support::error::Hint;
+use hipwheel_support::files::{self, file_name};
+use hipwheel_support::places::{self, Places};
+use hipwheel_support::text::{did_you_mean, join};
+use hipwheel_support::usage;
+use hipwheel_support::{process, ui};
+use hipwheel_toolchain::engine::{self, Runtime};
+use hipwheel_toolchain::toolchain::{conda, debian};
 use rayon::prelude::*;
 use serde::Serialize;
-
-use crate::engine::{self, Runtime};
-use crate::support::error::Hint;
-use crate::support::files::{self, file_name};
-use crate::support::places::{self, Places};
-use crate::support::text::{did_you_mean, join};
-use crate::support::{process, ui};
-use crate::toolchain::{conda, debian};
-use crate::usage;
 
 /// What the names of the images that hipwheel derives start with.
 const DERIVED: [&str; 2] = ["localhost/hipwheel-setup:", "localhost/hipwheel-root:"];

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
+use hipwheel_plan::plan::{Given, Selection};
 
 use crate::commands;
-use crate::plan::{Given, Selection};
 
 /// Turns one matrix.yaml into tested Python wheels of HIP (AMD GPU) code.
 #[derive(Debug, Parser)]

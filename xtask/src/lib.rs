@@ -1,40 +1,24 @@
 //! The implementation of the `hipwheel` command. It is a library so that tests and fuzz targets can reach
 //! it; the command line, not this crate's items, is the stable interface.
 
-pub mod artifact;
-pub mod audit;
-pub mod binary;
-pub mod build;
 pub mod clean;
 pub mod cli;
 pub mod commands;
-pub mod compile;
 pub mod doctor;
-pub mod engine;
 pub mod github;
 pub mod init;
-pub mod matrix;
 pub mod pipeline;
-pub mod plan;
-pub mod python;
-pub mod repair;
-pub mod rocm;
-pub mod source;
-pub mod support;
 pub mod testing;
-pub mod toolchain;
-pub mod wheel;
 
 use std::process::ExitCode;
 
 use clap::Parser;
-
-use support::error::Fault;
+use hipwheel_support::error::Fault;
 
 pub fn main() -> ExitCode {
     #[cfg(target_os = "linux")]
-    if std::env::args_os().nth(1).is_some_and(|first| first == compile::LAUNCH) {
-        let result = compile::launcher::main(std::env::args_os().skip(2).collect());
+    if std::env::args_os().nth(1).is_some_and(|first| first == hipwheel_compile::LAUNCH) {
+        let result = hipwheel_compile::launcher::main(std::env::args_os().skip(2).collect());
         return result.unwrap_or_else(|error| Fault::of(&error).report());
     }
     // Windows' shells leave `dist/*.whl` for the program to expand.
@@ -42,26 +26,28 @@ pub fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(wrong) if wrong.use_stderr() => wrong.exit(),
         Err(help) => {
-            support::ui::result(help.render().ansi().to_string().trim_end());
-            return support::ui::check_results_arrived()
+            hipwheel_support::ui::result(help.render().ansi().to_string().trim_end());
+            return hipwheel_support::ui::check_results_arrived()
                 .map_or_else(|error| fail(&error), |()| ExitCode::SUCCESS);
         }
     };
-    support::ui::set_verbose(cli.global.verbose);
-    support::interrupt::install();
+    hipwheel_support::ui::set_verbose(cli.global.verbose);
+    hipwheel_support::interrupt::install();
     let result = commands::run(cli);
-    support::interrupt::exit_if_requested();
+    hipwheel_support::interrupt::exit_if_requested();
     result
-        .and_then(|code| support::ui::check_results_arrived().map(|()| code))
+        .and_then(|code| hipwheel_support::ui::check_results_arrived().map(|()| code))
         .unwrap_or_else(|error| fail(&error))
 }
 
 fn fail(error: &anyhow::Error) -> ExitCode {
     let mut fault = Fault::of(error);
-    fault.hint = fault.hint.or_else(|| Some(error.downcast_ref::<build::Failure>()?.remedy()?.to_owned()));
+    fault.hint = fault
+        .hint
+        .or_else(|| Some(error.downcast_ref::<hipwheel_build::build::Failure>()?.remedy()?.to_owned()));
     let code = fault.report();
-    if let Some(again) = error.downcast_ref::<build::Reproduction>() {
-        support::ui::note(format_args!("reproduce: {}", again.command));
+    if let Some(again) = error.downcast_ref::<hipwheel_build::build::Reproduction>() {
+        hipwheel_support::ui::note(format_args!("reproduce: {}", again.command));
     }
     github::annotate::error(error, &fault);
     github::summary::failed(error, &fault);

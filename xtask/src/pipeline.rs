@@ -3,13 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use hipwheel_audit as audit;
+use hipwheel_build::build;
+use hipwheel_build::build::Repeat;
+use hipwheel_build::source::Snapshot;
+use hipwheel_build::wheel;
+use hipwheel_plan::plan::Plan;
+use hipwheel_support::{files, ui};
 
-use crate::build::Repeat;
-use crate::plan::Plan;
-use crate::source::Snapshot;
-use crate::support::{files, ui};
+use crate::github;
 use crate::testing::{Gpus, Report, Tester};
-use crate::{audit, build, github, wheel};
 
 /// Gives the delivered wheels. `dist/` changes only once every wheel has passed.
 pub fn run(call: &Repeat, gpus: &Gpus) -> Result<(Vec<PathBuf>, Report)> {

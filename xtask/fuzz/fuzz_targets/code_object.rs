@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use hipwheel::binary::{Kind, LooseKind};
+use hipwheel_formats::binary::{Kind, LooseKind};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| hipwheel_fuzz::read_at_each_depth(
     Kind::Loose(LooseKind::CodeObject),

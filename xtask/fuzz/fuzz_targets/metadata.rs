@@ -2,6 +2,6 @@
 
 #![no_main]
 
-use hipwheel::binary::{Depth, Reading, read_kernels};
+use hipwheel_formats::binary::{Depth, Reading, read_kernels};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| drop(read_kernels(bytes, &Reading::new(Depth::Kernels, 0))));

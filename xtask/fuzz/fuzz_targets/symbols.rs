@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use hipwheel::binary::{demangle, short_name};
+use hipwheel_formats::binary::{demangle, short_name};
 
 libfuzzer_sys::fuzz_target!(|symbol: &str| {
     assert!(demangle(symbol).len() <= symbol.len().max(16 << 10));

@@ -1,6 +1,6 @@
 //! Any bytes are read or refused: no panic, no hang and no runaway memory. docs/audit.md says how to run this.
 
-use hipwheel::binary::{Depth, Kind, Reading};
+use hipwheel_formats::binary::{Depth, Kind, Reading};
 
 pub fn read_at_each_depth(kind: Kind, bytes: &[u8]) {
     let read = |depth| kind.read(bytes.into(), &Reading::new(depth, 0)).map(|it| it.code().architectures());

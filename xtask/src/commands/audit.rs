@@ -2,14 +2,15 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use hipwheel_audit::scope::{Overrides, Scope};
+use hipwheel_audit::{self as audit, Finding};
+use hipwheel_build::build::Reproduction;
+use hipwheel_plan::matrix::{MatrixFile, Pattern, Size, Waiver, Words};
+use hipwheel_support::usage;
+use hipwheel_support::{actions, ui};
 
-use crate::audit::scope::{Overrides, Scope};
-use crate::audit::{self, Finding};
-use crate::build::Reproduction;
 use crate::cli::{Global, Select};
-use crate::matrix::{MatrixFile, Pattern, Size, Waiver, Words};
-use crate::support::{actions, ui};
-use crate::{github, usage};
+use crate::github;
 
 #[derive(Debug, clap::Args)]
 #[command(

@@ -1,13 +1,13 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use hipwheel_build::build::{self, Options};
+use hipwheel_build::source::Snapshot;
+use hipwheel_compile::Shard;
+use hipwheel_support::{actions, ui};
 
-use crate::build::{self, Options};
 use crate::cli::{Global, Select};
-use crate::compile::Shard;
 use crate::github::summary;
-use crate::source::Snapshot;
-use crate::support::{actions, ui};
 
 #[derive(Debug, clap::Args)]
 #[command(

@@ -3,13 +3,13 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use bytesize::ByteSize;
+use hipwheel_compile::cache::{Store, bundle, parse_size};
+use hipwheel_compile::used_by_last_build;
+use hipwheel_plan::matrix::MatrixFile;
+use hipwheel_support::text::counted;
+use hipwheel_support::ui;
 
 use crate::cli::Global;
-use crate::compile::cache::{Store, bundle, parse_size};
-use crate::compile::used_by_last_build;
-use crate::matrix::MatrixFile;
-use crate::support::text::counted;
-use crate::support::ui;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:\n  hipwheel cache prune --max-size 1GB\n  \

@@ -2,10 +2,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use hipwheel_plan::plan::Selection;
 
 use crate::cli::Global;
 use crate::github::tag;
-use crate::plan::Selection;
 
 #[derive(Debug, clap::Args)]
 #[command(

@@ -1,10 +1,11 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use hipwheel_build::build;
 
 use crate::cli::{Global, Select};
+use crate::pipeline;
 use crate::testing::{GpuOption, Gpus};
-use crate::{build, pipeline};
 
 #[derive(Debug, clap::Args)]
 #[command(

@@ -2,11 +2,11 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use bytesize::ByteSize;
+use hipwheel_plan::matrix::MatrixFile;
+use hipwheel_support::ui;
 
 use crate::clean::{self, Item};
 use crate::cli::Global;
-use crate::matrix::MatrixFile;
-use crate::support::ui;
 
 #[derive(Debug, clap::Args)]
 #[command(

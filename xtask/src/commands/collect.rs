@@ -2,12 +2,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use hipwheel_build::artifact;
+use hipwheel_plan::matrix::{Libraries, MatrixFile};
+use hipwheel_plan::plan::Selection;
+use hipwheel_support::places::Places;
 
-use crate::artifact;
 use crate::cli::{Global, Select};
-use crate::matrix::{Libraries, MatrixFile};
-use crate::plan::Selection;
-use crate::support::places::Places;
 
 #[derive(Debug, clap::Args)]
 #[command(

@@ -2,9 +2,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::CommandFactory;
+use hipwheel_support::ui;
 
 use crate::cli::Cli;
-use crate::support::ui;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:\n  source <(hipwheel completions bash)\n  \

@@ -2,10 +2,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use hipwheel_audit::diff::Diff;
+use hipwheel_support::ui;
 
-use crate::audit::diff::Diff;
 use crate::cli::Global;
-use crate::support::ui;
 
 #[derive(Debug, clap::Args)]
 #[command(

@@ -1,14 +1,15 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use hipwheel_plan::matrix::MatrixFile;
+use hipwheel_plan::plan;
+use hipwheel_plan::plan::Selection;
+use hipwheel_support::secrets::redact;
+use hipwheel_support::ui;
+use hipwheel_toolchain::engine::Kind;
 
 use crate::cli::{Global, Select};
-use crate::engine::Kind;
-use crate::matrix::MatrixFile;
-use crate::plan::Selection;
-use crate::support::secrets::redact;
-use crate::support::ui;
-use crate::{doctor, plan};
+use crate::doctor;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Exits 1 if something stops a build of the selected targets. It needs no matrix.\n\n\

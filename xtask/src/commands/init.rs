@@ -2,10 +2,11 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use hipwheel_plan::matrix;
+use hipwheel_support::ui;
 
 use crate::cli::Global;
-use crate::support::ui;
-use crate::{init, matrix};
+use crate::init;
 
 #[derive(Debug, clap::Args)]
 #[command(

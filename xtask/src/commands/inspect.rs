@@ -2,16 +2,16 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use hipwheel_audit::inventory::Inventory;
+use hipwheel_audit::kernels::Lister;
+use hipwheel_audit::sizes::Sizes;
+use hipwheel_formats::rocm::GpuTarget;
+use hipwheel_plan::matrix::Words;
+use hipwheel_support::text::join;
+use hipwheel_support::ui;
 use serde::Serialize;
 
-use crate::audit::inventory::Inventory;
-use crate::audit::kernels::Lister;
-use crate::audit::sizes::Sizes;
 use crate::cli::Global;
-use crate::matrix::Words;
-use crate::rocm::GpuTarget;
-use crate::support::text::join;
-use crate::support::ui;
 
 #[derive(Debug, clap::Args)]
 #[command(

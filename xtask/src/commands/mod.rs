@@ -25,11 +25,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use hipwheel_plan::matrix::MatrixFile;
+use hipwheel_plan::plan::{Plan, Selection};
+use hipwheel_support::{actions, secrets, ui};
 
 use crate::cli::{Cli, Command, Global};
-use crate::matrix::MatrixFile;
-use crate::plan::{Plan, Selection};
-use crate::support::{actions, secrets, ui};
 
 pub fn run(Cli { command, global }: Cli) -> Result<ExitCode> {
     match command {
@@ -62,7 +62,7 @@ fn load_plan(global: &Global, selection: &Selection) -> Result<Plan> {
 
 fn plan_of(file: MatrixFile, selection: &Selection) -> Result<Plan> {
     secrets::declare(&file.matrix.project.pass_env);
-    let plan = crate::plan::plan(file, selection)?;
+    let plan = hipwheel_plan::plan::plan(file, selection)?;
     plan.warnings.iter().for_each(ui::warn);
     Ok(plan)
 }

@@ -1,17 +1,17 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use hipwheel_formats::python::pyproject::Pyproject;
+use hipwheel_formats::rocm::Backend;
+use hipwheel_plan::matrix::{Driver, Runner};
+use hipwheel_plan::plan::{Target, WheelPlan};
+use hipwheel_support::secrets::redact;
+use hipwheel_support::text::join;
+use hipwheel_support::{actions, ui};
 use serde::Serialize;
 
 use crate::cli::{Global, Select};
 use crate::github::summary;
-use crate::matrix::{Driver, Runner};
-use crate::plan::{Target, WheelPlan};
-use crate::python::pyproject::Pyproject;
-use crate::rocm::Backend;
-use crate::support::secrets::redact;
-use crate::support::text::join;
-use crate::support::{actions, ui};
 
 #[derive(Debug, clap::Args)]
 #[command(

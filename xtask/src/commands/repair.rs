@@ -2,18 +2,19 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use hipwheel_build::repair::{Editor, Exempt, Finder};
+use hipwheel_build::wheel::repair::{Repair, Repaired};
+use hipwheel_formats::python::WheelName;
+use hipwheel_formats::rocm::Os;
+use hipwheel_plan::matrix::{AuditSettings, Pattern, Waiver, Words};
+use hipwheel_support::error::Hint;
+use hipwheel_support::files::{self, Partial, file_name};
+use hipwheel_support::usage;
+use hipwheel_support::{places, ui};
+use hipwheel_toolchain::engine::{Access, Base, Environment};
+use hipwheel_toolchain::toolchain;
 
 use crate::cli::Global;
-use crate::engine::{Access, Base, Environment};
-use crate::matrix::{AuditSettings, Pattern, Waiver, Words};
-use crate::python::WheelName;
-use crate::repair::{Editor, Exempt, Finder};
-use crate::rocm::Os;
-use crate::support::error::Hint;
-use crate::support::files::{self, Partial, file_name};
-use crate::support::{places, ui};
-use crate::wheel::repair::{Repair, Repaired};
-use crate::{toolchain, usage};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Libraries are looked for as this machine's loader would, with LD_LIBRARY_PATH.\n\n\

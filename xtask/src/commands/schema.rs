@@ -1,9 +1,8 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-
-use crate::matrix;
-use crate::support::ui;
+use hipwheel_plan::matrix;
+use hipwheel_support::ui;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:\n  hipwheel schema > matrix.schema.json")]

@@ -1,11 +1,14 @@
 use std::process::{ExitCode, ExitStatus};
 
 use anyhow::Result;
+use hipwheel_build::build;
+use hipwheel_compile as compile;
+use hipwheel_support::error::Hint;
+use hipwheel_support::text::join;
+use hipwheel_support::usage;
+use hipwheel_toolchain::toolchain;
 
 use crate::cli::{Global, Select};
-use crate::support::error::Hint;
-use crate::support::text::join;
-use crate::{build, compile, toolchain, usage};
 
 #[derive(Debug, clap::Args)]
 #[command(

@@ -2,12 +2,16 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use hipwheel_build::build;
+use hipwheel_build::source::Snapshot;
+use hipwheel_support::usage;
+use hipwheel_support::{actions, ui};
+use hipwheel_toolchain::toolchain;
 
 use crate::cli::{Global, Select};
-use crate::source::Snapshot;
-use crate::support::{actions, ui};
+use crate::pipeline;
+use crate::testing;
 use crate::testing::{GpuOption, Gpus, Report};
-use crate::{build, pipeline, testing, toolchain, usage};
 
 #[derive(Debug, clap::Args)]
 #[command(

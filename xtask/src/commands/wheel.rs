@@ -2,11 +2,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use hipwheel_build::build;
+use hipwheel_build::source::Snapshot;
+use hipwheel_build::wheel;
+use hipwheel_plan::plan::Selection;
+use hipwheel_toolchain::toolchain;
 
 use crate::cli::{Global, Select};
-use crate::plan::Selection;
-use crate::source::Snapshot;
-use crate::{build, toolchain, wheel};
 
 #[derive(Debug, clap::Args)]
 #[command(

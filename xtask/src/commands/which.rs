@@ -3,12 +3,12 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::ArgGroup;
+use hipwheel_audit::which::{Answer, Question};
+use hipwheel_formats::rocm::selection::Machine;
+use hipwheel_formats::rocm::{GpuTarget, HipVersion};
+use hipwheel_support::ui;
 
-use crate::audit::which::{Answer, Question};
 use crate::cli::Global;
-use crate::rocm::selection::Machine;
-use crate::rocm::{GpuTarget, HipVersion};
-use crate::support::ui;
 
 #[derive(Debug, clap::Args)]
 #[command(

@@ -1,11 +1,11 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use hipwheel_plan::matrix::MatrixFile;
+use hipwheel_support::ui;
 
 use crate::cli::Global;
 use crate::github::workflow;
-use crate::matrix::MatrixFile;
-use crate::support::ui;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:\n  hipwheel workflow\n  hipwheel workflow --check")]

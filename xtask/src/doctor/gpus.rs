@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::rocm::GpuTarget;
+use hipwheel_formats::rocm::GpuTarget;
 
 const TOPOLOGY: &str = "/sys/class/kfd/kfd/topology/nodes";
 

@@ -12,11 +12,11 @@ use bytesize::ByteSize;
 pub use report::Report;
 use report::{Disk, Engine, Versions};
 
-use crate::engine::{self, Access, Kind, Runtime};
-use crate::plan::Plan;
-use crate::rocm::Backend;
-use crate::support::{files, places};
-use crate::toolchain::{self, Ready, Sdk, packages, python};
+use hipwheel_formats::rocm::Backend;
+use hipwheel_plan::plan::Plan;
+use hipwheel_support::{files, places};
+use hipwheel_toolchain::engine::{self, Access, Kind, Runtime};
+use hipwheel_toolchain::toolchain::{self, Ready, Sdk, packages, python};
 
 const ENGINES: &[Kind] = if cfg!(windows) { &[] } else { &[Kind::Bwrap, Kind::Docker, Kind::Podman] };
 /// Below this, even a small project's build trees and test environment may not fit.

@@ -3,13 +3,12 @@
 use std::fmt;
 
 use bytesize::ByteSize;
+use hipwheel_formats::rocm::{GpuTarget, HipVersion, RocmRelease};
+use hipwheel_support::error::Fault;
+use hipwheel_support::text::join;
+use hipwheel_toolchain::engine::Kind;
+use hipwheel_toolchain::toolchain::Sdk;
 use serde::Serialize;
-
-use crate::engine::Kind;
-use crate::rocm::{GpuTarget, HipVersion, RocmRelease};
-use crate::support::error::Fault;
-use crate::support::text::join;
-use crate::toolchain::Sdk;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Report {

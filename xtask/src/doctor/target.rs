@@ -1,17 +1,17 @@
 //! Whether one target can be built on this machine.
 
 use anyhow::{Result, anyhow, bail};
+use hipwheel_plan::matrix::Driver;
+use hipwheel_plan::plan::{Target, Toolchain};
+use hipwheel_support::error::Hint;
+use hipwheel_support::files;
+use hipwheel_support::places::Places;
+use hipwheel_support::text::join;
+use hipwheel_toolchain::engine::{Access, Kind};
+use hipwheel_toolchain::toolchain::{self, Entered, debian, pip};
 
 use super::report::{TargetState, Versions};
 use super::{Doctor, install};
-use crate::engine::{Access, Kind};
-use crate::matrix::Driver;
-use crate::plan::{Target, Toolchain};
-use crate::support::error::Hint;
-use crate::support::files;
-use crate::support::places::Places;
-use crate::support::text::join;
-use crate::toolchain::{self, Entered, debian, pip};
 
 impl Doctor {
     pub(super) fn target(&mut self, target: &Target, driver: Driver) {
@@ -67,7 +67,7 @@ impl Doctor {
             bail!(anyhow!("making its Debian root needs {}", missing.join(", ")).hint(install(&missing)));
         }
         let runtime = self.runtimes.iter().find(|it| it.kind == engine && target.toolchain.image().is_some());
-        let folder = runtime.map_or_else(crate::support::places::home, |it| Ok(it.storage.clone()))?;
+        let folder = runtime.map_or_else(hipwheel_support::places::home, |it| Ok(it.storage.clone()))?;
         files::require_space(&folder, toolchain::space_for(target), "its toolchain")
     }
 }

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use crate::audit::{Finding, Severity, causes};
-use crate::build::Failure;
-use crate::support::error::Fault;
-use crate::support::{actions, files, places};
+use hipwheel_audit::{Finding, Severity, causes};
+use hipwheel_build::build::Failure;
+use hipwheel_support::error::Fault;
+use hipwheel_support::{actions, files, places};
 
 /// The runner keeps this many annotations of each level from one step.
 const KEPT: usize = 10;

@@ -4,14 +4,14 @@ use std::fmt::Display;
 use std::path::Path;
 
 use bytesize::ByteSize;
+use hipwheel_audit::inventory::Inventory;
+use hipwheel_audit::{Cause, Finding, Grid, Report, causes};
+use hipwheel_build::build::{Built, Reproduction};
+use hipwheel_plan::plan::Plan;
+use hipwheel_support::error::Fault;
+use hipwheel_support::text::join;
+use hipwheel_support::{actions, files};
 
-use crate::audit::inventory::Inventory;
-use crate::audit::{Cause, Finding, Grid, Report, causes};
-use crate::build::{Built, Reproduction};
-use crate::plan::Plan;
-use crate::support::error::Fault;
-use crate::support::text::join;
-use crate::support::{actions, files};
 use crate::testing;
 
 const MAX_FILES_ACROSS: usize = 6;
@@ -149,7 +149,7 @@ pub fn unchecked(missing: &[Finding]) {
 pub fn tested(report: &testing::Report) {
     actions::summary(|| {
         let columns = Vec::from_iter(["GPU"].into_iter().chain(report.wheels.iter().map(|it| it.0.as_str())));
-        let row = |gpu: &crate::rocm::GpuTarget| {
+        let row = |gpu: &hipwheel_formats::rocm::GpuTarget| {
             let cells =
                 report.wheels.iter().map(|(_, row)| row.get(gpu).map_or("-".to_owned(), ToString::to_string));
             Vec::from_iter([gpu.to_string()].into_iter().chain(cells))

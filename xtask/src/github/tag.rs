@@ -4,15 +4,14 @@ use std::fmt::Display;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use hipwheel_formats::python::WheelName;
+use hipwheel_formats::python::pyproject::{self, Pyproject};
+use hipwheel_plan::plan::Plan;
+use hipwheel_support::error::Hint;
+use hipwheel_support::files::file_name;
+use hipwheel_support::ui;
+use hipwheel_support::usage;
 use pep440_rs::Version;
-
-use crate::plan::Plan;
-use crate::python::WheelName;
-use crate::python::pyproject::{self, Pyproject};
-use crate::support::error::Hint;
-use crate::support::files::file_name;
-use crate::support::ui;
-use crate::usage;
 
 /// The version that a tag ends with: `v1.0`, `1.0`, `nibble-v1.0` and `python/1.0` all name 1.0.
 fn version_in(tag: &str) -> Option<Version> {

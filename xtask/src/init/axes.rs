@@ -1,10 +1,10 @@
 //! The Python and the PyTorch versions that a first matrix names.
 
+use hipwheel_formats::python::PythonVersion;
+use hipwheel_formats::python::pyproject::package_of;
 use pep440_rs::{Version, VersionSpecifiers};
 
 use super::python::PythonProject;
-use crate::python::PythonVersion;
-use crate::python::pyproject::package_of;
 
 /// Minor versions, from the one that most users have.
 const PYTHONS: [u8; 7] = [13, 12, 14, 10, 11, 15, 9];

@@ -3,6 +3,10 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, anyhow};
+use hipwheel_formats::rocm::Backend;
+use hipwheel_plan::matrix::{Driver, Variables};
+use hipwheel_support::error::{Fault, Hint};
+use hipwheel_support::usage;
 
 use super::cmake::{Listfiles, MAX_FILE_BYTES, UNKNOWN};
 use super::layout::Layout;
@@ -10,10 +14,6 @@ use super::packages::Packages;
 use super::python::{Package, PythonProject};
 use super::survey::{self, Trial};
 use super::{axes, driver};
-use crate::matrix::{Driver, Variables};
-use crate::rocm::Backend;
-use crate::support::error::{Fault, Hint};
-use crate::usage;
 
 pub struct Draft {
     pub layout: Layout,

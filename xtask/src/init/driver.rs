@@ -1,8 +1,9 @@
 //! Who should compile a project, and why.
 
+use hipwheel_plan::matrix::Driver;
+
 use super::cmake::Outcome;
 use super::python::PythonProject;
-use crate::matrix::Driver;
 
 /// CMake packages that only an extension module needs.
 const BINDINGS: [&str; 3] = ["pybind11", "nanobind", "cython"];

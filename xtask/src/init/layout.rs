@@ -3,11 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-
-use crate::support::error::Hint;
-use crate::support::files::{file_name, slashed};
-use crate::support::text::join;
-use crate::usage;
+use hipwheel_support::error::Hint;
+use hipwheel_support::files::{file_name, slashed};
+use hipwheel_support::text::join;
+use hipwheel_support::usage;
 
 const CMAKE: &[&str] = &["CMakeLists.txt"];
 const PYTHON: &[&str] = &["pyproject.toml", "setup.py"];

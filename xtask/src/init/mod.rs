@@ -17,17 +17,16 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use hipwheel_plan::matrix::MatrixFile;
+use hipwheel_plan::plan::{self, Selection};
+use hipwheel_support::error::{Fault, Hint};
+use hipwheel_support::files;
+use hipwheel_support::text::join;
+use hipwheel_support::ui;
+use hipwheel_support::usage;
 
 use draft::Draft;
 use layout::{Layout, existing_folder};
-
-use crate::matrix::MatrixFile;
-use crate::plan::{self, Selection};
-use crate::support::error::{Fault, Hint};
-use crate::support::files;
-use crate::support::text::join;
-use crate::support::ui;
-use crate::usage;
 
 const LOADER: &str = include_str!("../../assets/_loader.py");
 const IGNORED: [&str; 3] = [".hipwheel", "output", "dist"];

@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use hipwheel_formats::python::pyproject::{Pyproject, package_of};
+use hipwheel_plan::matrix::Variables;
+use hipwheel_support::error::Hint;
+use hipwheel_support::files::{file_name, slashed};
+use hipwheel_support::text::join;
+use hipwheel_support::usage;
 use toml::Value;
 
 use super::script::Script;
-use crate::matrix::Variables;
-use crate::python::pyproject::{Pyproject, package_of};
-use crate::support::error::Hint;
-use crate::support::files::{file_name, slashed};
-use crate::support::text::join;
-use crate::usage;
 
 const USUAL_ROOTS: [&str; 3] = ["src", "python", ""];
 const NOT_THE_PACKAGE: [&str; 8] =

@@ -2,10 +2,11 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use hipwheel_support::files::slashed;
+
 use super::cmake::{Outcome, SOURCE, UNKNOWN};
 use super::layout::Layout;
 use super::python::{Package, PythonProject, is_identifier};
-use crate::support::files::slashed;
 
 /// As it is imported, such as `example.lib`. It is the package itself where the CMake files name no other.
 pub fn find(layout: &Layout, python: &PythonProject, package: &Package, cmake: &Outcome) -> String {

@@ -3,8 +3,8 @@
 use std::io::Read;
 use std::path::Path;
 
-use crate::matrix::Variables;
-use crate::python::setup_py;
+use hipwheel_formats::python::setup_py;
+use hipwheel_plan::matrix::Variables;
 
 /// The rest of a longer file is not read.
 const MAX_BYTES: u64 = 1_000_000;

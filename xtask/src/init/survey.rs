@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use hipwheel_plan::matrix::Variables;
+
 use super::cmake::{ARCHITECTURES, Listfiles, Outcome, Reached, UNKNOWN, truth};
 use super::python::PythonProject;
-use crate::matrix::Variables;
 
 /// Words in the name of an option that turns HIP on.
 const SWITCHES: [&str; 5] = ["HIP", "ROCM", "HIPBLAS", "AMD", "AMDGPU"];

@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
+use hipwheel_formats::rocm::Backend;
+use hipwheel_plan::matrix::{Driver, FORMAT, Libraries, Variables};
+use hipwheel_support::text::join;
+
 use super::draft::Draft;
 use super::layout::{Layout, way};
 use super::{axes, receiver};
-use crate::matrix::{Driver, FORMAT, Libraries, Variables};
-use crate::rocm::Backend;
-use crate::support::text::join;
 
 /// The HIP targets, a line each.
 const RELEASES: &str = include_str!("../../assets/releases.yaml");

@@ -1,10 +1,11 @@
 //! Each reason why the first `ci` may fail, with its remedy.
 
+use hipwheel_plan::matrix::Driver;
+use hipwheel_support::error::{Fault, Hint};
+use hipwheel_support::text::join;
+
 use super::cmake::Reached;
 use super::draft::Draft;
-use crate::matrix::Driver;
-use crate::support::error::{Fault, Hint};
-use crate::support::text::join;
 
 /// How many names a warning lists.
 const MAX_NAMES: usize = 20;

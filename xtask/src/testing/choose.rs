@@ -5,20 +5,20 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
+use hipwheel_audit::inventory::Inventory;
+use hipwheel_build::artifact::identify::series_of;
+use hipwheel_build::artifact::record::Record;
+use hipwheel_formats::python::archive::Archive;
+use hipwheel_formats::python::{PythonVersion, WheelName};
+use hipwheel_formats::rocm::{Architecture, Backend, GpuTarget, Os};
+use hipwheel_plan::plan::{self, Plan, Target, WheelPlan};
+use hipwheel_support::error::Hint;
+use hipwheel_support::files::file_name;
+use hipwheel_support::text::join;
+use hipwheel_support::usage;
+use hipwheel_toolchain::toolchain::wheelhouse::TorchSource;
 
 use super::has_code_for;
-use crate::artifact::identify::series_of;
-use crate::artifact::record::Record;
-use crate::audit::inventory::Inventory;
-use crate::plan::{self, Plan, Target, WheelPlan};
-use crate::python::archive::Archive;
-use crate::python::{PythonVersion, WheelName};
-use crate::rocm::{Architecture, Backend, GpuTarget, Os};
-use crate::support::error::Hint;
-use crate::support::files::file_name;
-use crate::support::text::join;
-use crate::toolchain::wheelhouse::TorchSource;
-use crate::usage;
 
 /// A wheel that is to be tested.
 pub struct Candidate {

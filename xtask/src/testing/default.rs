@@ -3,16 +3,16 @@
 use std::path::Path;
 
 use anyhow::Result;
+use hipwheel_formats::binary::{is_module_name, is_native_name};
+use hipwheel_formats::python::archive::installed_path;
+use hipwheel_formats::rocm::Backend;
+use hipwheel_plan::plan::{Plan, Target};
+use hipwheel_support::files::file_name;
+use hipwheel_support::text::join;
+use hipwheel_support::ui;
+use hipwheel_toolchain::engine::{Environment, Job};
 
 use super::choose::{Candidate, Trial};
-use crate::binary::{is_module_name, is_native_name};
-use crate::engine::{Environment, Job};
-use crate::plan::{Plan, Target};
-use crate::python::archive::installed_path;
-use crate::rocm::Backend;
-use crate::support::files::file_name;
-use crate::support::text::join;
-use crate::support::ui;
 
 const SCRIPT: &str = include_str!("../../assets/import_and_load.py");
 

@@ -4,13 +4,12 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
+use hipwheel_formats::rocm::{GpuTarget, RocmRelease};
+use hipwheel_support::error::Hint;
+use hipwheel_support::places::from_variable;
+use hipwheel_support::text::join;
+use hipwheel_toolchain::engine::{Environment, Job, Mount};
 use serde_json::Value;
-
-use crate::engine::{Environment, Job, Mount};
-use crate::rocm::{GpuTarget, RocmRelease};
-use crate::support::error::Hint;
-use crate::support::places::from_variable;
-use crate::support::text::join;
 
 pub const VARIABLE: &str = "HIPWHEEL_EMULATOR";
 pub const HOW_TO_GET: &str = "ROCm 10.0 and later have one for Linux, in `rocm[devel]` and in the package \

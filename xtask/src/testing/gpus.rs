@@ -1,14 +1,14 @@
 //! Which GPUs a call asks for.
 
 use anyhow::{Result, anyhow};
+use hipwheel_formats::rocm::GpuTarget;
+use hipwheel_plan::matrix::{Gpu, Words};
+use hipwheel_plan::plan::Plan;
+use hipwheel_support::error::Hint;
+use hipwheel_support::text::join;
+use hipwheel_support::usage;
 
 use super::emulator::Named;
-use crate::matrix::{Gpu, Words};
-use crate::plan::Plan;
-use crate::rocm::GpuTarget;
-use crate::support::error::Hint;
-use crate::support::text::join;
-use crate::usage;
 
 #[derive(Debug, Clone, Default, clap::Args)]
 #[group(id = "testing")]

@@ -4,13 +4,12 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-
-use crate::matrix::TestSettings;
-use crate::python::WheelName;
-use crate::python::archive::installed_path;
-use crate::support::process::Log;
-use crate::toolchain::python::site_packages;
-use crate::toolchain::wheelhouse::{Pip, TorchSource};
+use hipwheel_formats::python::WheelName;
+use hipwheel_formats::python::archive::installed_path;
+use hipwheel_plan::matrix::TestSettings;
+use hipwheel_support::process::Log;
+use hipwheel_toolchain::toolchain::python::site_packages;
+use hipwheel_toolchain::toolchain::wheelhouse::{Pip, TorchSource};
 
 const WHEEL: &str = "the wheel";
 const PREFER_INSTALLED: &str = include_str!("../../assets/prefer_installed.py");

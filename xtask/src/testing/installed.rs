@@ -3,19 +3,19 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
+use hipwheel_plan::plan::{Values, expand};
+use hipwheel_support::error::Hint;
+use hipwheel_support::process::{Log, Orphans, TimedOut};
+use hipwheel_support::{files, ui};
+use hipwheel_toolchain::engine::{Access, Environment, Job, Kind, Mount, gpu_devices};
+use hipwheel_toolchain::toolchain::interpreter::{Interpreter, Wanted};
+use hipwheel_toolchain::toolchain::python::{self, Venv};
+use hipwheel_toolchain::toolchain::wheelhouse::Wheelhouse;
+use hipwheel_toolchain::toolchain::{self, Entered, Ready};
 use tempfile::TempDir;
 
 use super::choose::{Candidate, Trial};
 use super::{Tester, default, install};
-use crate::engine::{Access, Environment, Job, Kind, Mount, gpu_devices};
-use crate::plan::{Values, expand};
-use crate::support::error::Hint;
-use crate::support::process::{Log, Orphans, TimedOut};
-use crate::support::{files, ui};
-use crate::toolchain::interpreter::{Interpreter, Wanted};
-use crate::toolchain::python::{self, Venv};
-use crate::toolchain::wheelhouse::Wheelhouse;
-use crate::toolchain::{self, Entered, Ready};
 
 pub struct Installed<'a> {
     pub tester: Tester<'a>,

@@ -22,15 +22,15 @@ pub use gpus::{GpuOption, Gpus, has_code_for};
 use installed::Installed;
 pub use report::{Report, Verdict};
 
-use crate::build::{Options, Repeat};
-use crate::plan::Plan;
-use crate::rocm::GpuTarget;
-use crate::source::Snapshot;
-use crate::support::error::explain;
-use crate::support::process::Log;
-use crate::support::text::join;
-use crate::support::{interrupt, ui};
-use crate::toolchain;
+use hipwheel_build::build::{Options, Repeat};
+use hipwheel_build::source::Snapshot;
+use hipwheel_formats::rocm::GpuTarget;
+use hipwheel_plan::plan::Plan;
+use hipwheel_support::error::explain;
+use hipwheel_support::process::Log;
+use hipwheel_support::text::join;
+use hipwheel_support::{interrupt, ui};
+use hipwheel_toolchain::toolchain;
 
 /// What all the tests of one call share. The caller holds the checkout's lock.
 #[derive(Clone, Copy)]

@@ -3,18 +3,18 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
+use hipwheel_formats::rocm::GpuTarget;
+use hipwheel_support::error::Hint;
+use hipwheel_support::process::{Log, TimedOut};
+use hipwheel_support::text::join;
+use hipwheel_support::{interrupt, ui};
+use hipwheel_toolchain::engine::{Job, gpu_devices};
+use hipwheel_toolchain::toolchain::Entered;
 
 use super::Verdict;
 use super::emulator::{self, Emulator};
 use super::installed::Installed;
 use super::runtime::{self, Launches, Seen};
-use crate::engine::{Job, gpu_devices};
-use crate::rocm::GpuTarget;
-use crate::support::error::Hint;
-use crate::support::process::{Log, TimedOut};
-use crate::support::text::join;
-use crate::support::{interrupt, ui};
-use crate::toolchain::Entered;
 
 /// How long the HIP runtime may take to start and answer, unless `test.timeout` is shorter.
 const ANSWER_LIMIT: Duration = Duration::from_secs(600);

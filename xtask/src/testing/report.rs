@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use hipwheel_formats::rocm::GpuTarget;
+use hipwheel_support::text::join;
 use serde::Serialize;
-
-use crate::rocm::GpuTarget;
-use crate::support::text::join;
 
 /// From the least that a test can show to the most.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -4,12 +4,11 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use hipwheel_formats::rocm::{GpuTarget, HipVersion};
+use hipwheel_plan::matrix::Variables;
+use hipwheel_support::text::join;
+use hipwheel_toolchain::engine::{Environment, Job};
 use serde::Deserialize;
-
-use crate::engine::{Environment, Job};
-use crate::matrix::Variables;
-use crate::rocm::{GpuTarget, HipVersion};
-use crate::support::text::join;
 
 const ASK: &str = include_str!("../../assets/ask_hip.py");
 /// Everything but the API calls, which are most of a log. The bit for launches differs between releases.

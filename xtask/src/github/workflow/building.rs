@@ -1,5 +1,8 @@
 //! The jobs that make the wheels and the sdist.
 
+use hipwheel_formats::rocm::Os;
+use hipwheel_plan::plan::Target;
+use hipwheel_support::files::slashed;
 use serde_yaml::Value;
 
 use super::jobs::Jobs;
@@ -7,9 +10,6 @@ use super::publishing;
 use super::steps::{A_RELEASE, KeptCache, download_each, slug, temporary, temporary_word, upload};
 use super::syntax::{Job, Step, mapping};
 use super::trust;
-use crate::plan::Target;
-use crate::rocm::Os;
-use crate::support::files::slashed;
 
 /// The work of one job: a target with one PyTorch. Its Pythons stay together, since they share their device code.
 pub struct Part<'a> {

@@ -1,13 +1,13 @@
 //! Refuses now what would otherwise fail on GitHub, perhaps after hours of building.
 
 use anyhow::Result;
+use hipwheel_formats::rocm::{Backend, Os};
+use hipwheel_plan::matrix::archive::parse_url;
+use hipwheel_plan::plan::{Plan, Toolchain};
+use hipwheel_support::error::{Fault, Hint};
+use hipwheel_support::ui;
 
 use super::{publishing, testing};
-use crate::matrix::archive::parse_url;
-use crate::plan::{Plan, Toolchain};
-use crate::rocm::{Backend, Os};
-use crate::support::error::{Fault, Hint};
-use crate::support::ui;
 use crate::testing::{emulator, has_code_for};
 
 const MAX_MATRIX_JOBS: usize = 256;

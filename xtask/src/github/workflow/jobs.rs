@@ -2,16 +2,16 @@
 
 use std::collections::BTreeSet;
 
+use hipwheel_build::source::uses_git;
+use hipwheel_formats::python::pyproject::Pyproject;
+use hipwheel_formats::rocm::Os;
+use hipwheel_plan::matrix::{Runner, WorkflowSettings};
+use hipwheel_plan::plan::{Plan, Target};
 use serde_yaml::Value;
 
 use super::steps::{self, A_RELEASE, slug};
 use super::syntax::{Job, Step, mapping};
 use super::{Location, trust};
-use crate::matrix::{Runner, WorkflowSettings};
-use crate::plan::{Plan, Target};
-use crate::python::pyproject::Pyproject;
-use crate::rocm::Os;
-use crate::source::uses_git;
 
 pub const HOSTED_LINUX: &str = "ubuntu-24.04";
 const HOSTED_WINDOWS: &str = "windows-2022";

@@ -19,12 +19,12 @@ pub use file::Generated;
 use jobs::Jobs;
 use syntax::{Workflow, mapping};
 
-use crate::matrix::{FILE_NAME, Literal, MatrixFile, WorkflowSettings};
-use crate::plan::{self, Selection};
-use crate::support::error::{Fault, Hint};
-use crate::support::files;
-use crate::support::files::{file_name, slashed};
-use crate::usage;
+use hipwheel_plan::matrix::{FILE_NAME, Literal, MatrixFile, WorkflowSettings};
+use hipwheel_plan::plan::{self, Selection};
+use hipwheel_support::error::{Fault, Hint};
+use hipwheel_support::files;
+use hipwheel_support::files::{file_name, slashed};
+use hipwheel_support::usage;
 
 const MAX_FILE_BYTES: usize = 500_000;
 

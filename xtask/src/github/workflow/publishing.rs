@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use hipwheel_formats::rocm::{Backend, Os};
+use hipwheel_plan::matrix::WorkflowSettings;
+use hipwheel_plan::matrix::archive::parse_url;
+use hipwheel_plan::plan::{Plan, WheelPlan};
+
 use super::jobs::{HOSTED_LINUX, Jobs};
 use super::steps::{download, slug};
 use super::syntax::{Job, PUBLISH, Step, mapping};
-use crate::matrix::WorkflowSettings;
-use crate::matrix::archive::parse_url;
-use crate::plan::{Plan, WheelPlan};
-use crate::rocm::{Backend, Os};
 
 /// Only a local version puts a plus into a file's name.
 const SET_ASIDE: &str = r#"rm -f dist/*+*

@@ -4,10 +4,10 @@
 //! it could become part of the source, and change its digest.
 
 use bytesize::ByteSize;
+use hipwheel_formats::rocm::{Backend, Os};
+use hipwheel_plan::plan::{Target, Toolchain};
 
 use super::syntax::{CHECKOUT, DOWNLOAD, RESTORE, SAVE, Step, UPLOAD};
-use crate::plan::{Target, Toolchain};
-use crate::rocm::{Backend, Os};
 
 /// A hosted runner promises 14 GB, and the checkout and the build tree need some of it.
 const ALWAYS_FITS: ByteSize = ByteSize::gb(10);

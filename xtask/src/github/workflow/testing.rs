@@ -1,11 +1,12 @@
 //! The test jobs: one for each toolchain's wheels, PyTorch and GPU.
 
+use hipwheel_formats::rocm::{GpuTarget, Os};
+use hipwheel_plan::plan::{Plan, Target};
+use hipwheel_support::text::join;
+
 use super::building::Part;
 use super::jobs::Jobs;
 use super::steps::download;
-use crate::plan::{Plan, Target};
-use crate::rocm::{GpuTarget, Os};
-use crate::support::text::join;
 use crate::testing::{has_code_for, toolchain_for};
 
 pub struct Test<'a> {

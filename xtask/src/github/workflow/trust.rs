@@ -1,11 +1,11 @@
 //! Which run may use the remote cache. A release reads nothing that a pull request could have written.
 
+use hipwheel_plan::matrix::WorkflowSettings;
+use hipwheel_plan::matrix::archive::parse_url;
 use serde_yaml::Mapping;
 
 use super::steps::{A_RELEASE, NOT_A_RELEASE};
 use super::syntax::{Step, mapping};
-use crate::matrix::WorkflowSettings;
-use crate::matrix::archive::parse_url;
 
 const ADDRESS: &str = "HIPWHEEL_REMOTE_CACHE";
 const TOKEN: &str = "HIPWHEEL_REMOTE_CACHE_TOKEN";

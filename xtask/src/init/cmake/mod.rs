@@ -20,7 +20,7 @@ use budget::{Budget, SYSTEM_CALL, WORD};
 pub use condition::truth;
 use syntax::Call;
 
-use crate::matrix::Variables;
+use hipwheel_plan::matrix::Variables;
 
 /// Stands for any text, as it does in a pattern.
 pub const UNKNOWN: &str = "*";

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use hipwheel_plan::matrix::Variables;
+
 use super::budget::WORD;
 use super::syntax::Argument;
 use super::{ARCHITECTURES, Configure, Listfiles, Outcome, Reached, SOURCE, UNKNOWN};
-use crate::matrix::Variables;
 
 /// Nothing that names a library is longer, and a loop can double a value for ever.
 pub const LONGEST: usize = 4096;

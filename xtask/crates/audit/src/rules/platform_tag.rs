@@ -1,0 +1,165 @@
+//! The wheel loads on every system that its tag invites.
+
+use std::collections::BTreeSet;
+
+use hipwheel_build::wheel::read::Wheel;
+use hipwheel_formats::binary::Format;
+use hipwheel_formats::python::PlatformTag;
+use hipwheel_formats::python::platform::{Floor, first_policy_with};
+use hipwheel_formats::rocm::provided::{Needer, provider};
+use hipwheel_support::text::join;
+
+use crate::subject::{NativeFile, Subject};
+use crate::{Finding, Rule};
+
+const RULE: Rule = Rule::PlatformTag;
+const MACHINES: [&str; 9] =
+    ["x86_64", "i686", "aarch64", "armv7l", "ppc64le", "ppc64", "s390x", "riscv64", "loongarch64"];
+/// They come with Visual Studio and may not be redistributed.
+const DEBUG_RUNTIMES: [&str; 4] =
+    ["ucrtbased.dll", "vcruntime140d.dll", "vcruntime140_1d.dll", "msvcp140d.dll"];
+
+/// What one tag promises.
+struct Promise<'a> {
+    tag: &'a str,
+    /// `None` for `any`, and for systems that hipwheel does not know.
+    system: Option<(Format, &'static str)>,
+    glibc: Option<u16>,
+}
+
+impl<'a> Promise<'a> {
+    fn of(tag: &'a str) -> Self {
+        let linux = MACHINES.iter().find_map(|machine| Some((tag.strip_suffix(machine)?, *machine)));
+        let (system, family) = match (tag, linux) {
+            ("win_amd64", _) => (Some((Format::Pe, "x86_64")), None),
+            ("win_arm64", _) => (Some((Format::Pe, "aarch64")), None),
+            ("win32", _) => (Some((Format::Pe, "i686")), None),
+            (_, Some((family, machine))) if family.contains("linux") => {
+                (Some((Format::Elf, machine)), Some(family))
+            }
+            _ => (None, None),
+        };
+        let glibc = match family.map(|family| family.trim_end_matches('_').parse()) {
+            Some(Ok(PlatformTag::Manylinux(minor))) => Some(minor),
+            _ => None,
+        };
+        Self { tag, system, glibc }
+    }
+}
+
+pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
+    let platforms = subject.wheel.platforms();
+    findings.extend(check_name(subject.wheel, &platforms));
+    // The boldest promise comes first, and a library is blamed only for the first one that it breaks.
+    let mut promises: Vec<Promise> = platforms.iter().map(|tag| Promise::of(tag)).collect();
+    promises.sort_by_key(|promise| promise.glibc.unwrap_or(u16::MAX));
+    let sonames = subject.libraries.iter().filter_map(|library| library.binary.linkage.soname.as_deref());
+    let bundled: BTreeSet<&str> =
+        subject.wheel.members.iter().map(|it| it.file_name()).chain(sonames).collect();
+    for library in &subject.libraries {
+        findings.extend(promises.iter().find_map(|promise| check_promise(library, promise, &bundled)));
+        findings.extend(check_needs(subject, library, &bundled));
+    }
+}
+
+fn check_name(wheel: &Wheel, platforms: &[String]) -> Option<Finding> {
+    let name = &wheel.file_name;
+    if platforms.is_empty() {
+        let message = "its name is not NAME-VERSION-PYTHON-ABI-PLATFORM.whl, so it has no platform tag";
+        return Some(Finding::error(RULE, name, message, "give it back the name that it was built with"));
+    }
+    let text = String::from_utf8_lossy(wheel.metadata("WHEEL")?).to_lowercase();
+    let tags = text.lines().filter_map(|line| line.strip_prefix("tag:")?.trim().rsplit('-').next());
+    let declared: BTreeSet<&str> = tags.flat_map(|tags| tags.split('.')).collect();
+    if declared != platforms.iter().map(String::as_str).collect() {
+        let inside = if declared.is_empty() { "none".to_owned() } else { join(&declared, " ") };
+        let message =
+            format!("its name has the tag {}, and its WHEEL file has {inside}", platforms.join(" "));
+        let fix = "change a tag with `wheel tags`, not by renaming the file";
+        // Installers go by the name. `pip check` and uv read the file later, and accept a tag that holds anywhere.
+        let holds_anywhere = |tag: &&str| {
+            let is_same_system = |named: &String| Promise::of(named).system == Promise::of(tag).system;
+            *tag == "any" || (tag.starts_with("linux_") && platforms.iter().all(is_same_system))
+        };
+        let finding = if declared.iter().any(holds_anywhere) { Finding::warning } else { Finding::error };
+        return Some(finding(RULE, name, message, fix));
+    }
+    let bare = platforms.iter().find(|tag| tag.starts_with("linux_"))?;
+    let message = format!("the tag {bare} promises no glibc version, and the public index refuses it");
+    Some(Finding::warning(RULE, name, message, "give it a manylinux tag before it is published"))
+}
+
+fn check_promise(
+    library: &NativeFile<'_>,
+    promise: &Promise<'_>,
+    bundled: &BTreeSet<&str>,
+) -> Option<Finding> {
+    let (linkage, tag) = (&library.binary.linkage, promise.tag);
+    let broken = |message: String, fix: &str| Some(Finding::error(RULE, library.path(), message, fix));
+    let machine = linkage.machine;
+    if promise.system != Some((linkage.format, machine)) {
+        let os = if linkage.format == Format::Pe { "Windows" } else { "Linux" };
+        let message = format!("it is built for {os} on {machine}, and the wheel's tag is {tag}");
+        return broken(message, "make one wheel for each platform, tagged for it");
+    }
+    if tag.starts_with("musllinux") && linkage.needed.iter().any(|name| name == "libc.so.6") {
+        return broken(
+            format!("it needs glibc, and the wheel's tag is {tag}"),
+            "give the wheel a manylinux tag",
+        );
+    }
+    let promised = promise.glibc?;
+    let Floor { minor, evidence } = Floor::of(linkage, |name| bundled.contains(name));
+    match minor {
+        Some(minor) if minor <= promised => None,
+        Some(minor) => broken(
+            format!("it needs manylinux_2_{minor} ({evidence}), and the wheel's tag is {tag}"),
+            &format!("tag the wheel manylinux_2_{minor}_{machine} or newer, or build on an older system"),
+        ),
+        None => broken(
+            format!("it needs {evidence}, which {tag} does not promise"),
+            "use only glibc's public symbols",
+        ),
+    }
+}
+
+/// The needed libraries that nothing brings.
+fn check_needs(subject: &Subject<'_>, library: &NativeFile<'_>, bundled: &BTreeSet<&str>) -> Option<Finding> {
+    let linkage = &library.binary.linkage;
+    let needer = Needer { needed: &linkage.needed, runpaths: &linkage.runpaths, requires: &subject.requires };
+    let is_met = |name: &str| {
+        let by_platform = match linkage.format {
+            Format::Pe => subject.lowercase_names.contains(&name.to_lowercase()),
+            Format::Elf => {
+                bundled.contains(name) || first_policy_with(name).is_some() || name.starts_with("libc.musl")
+            }
+        };
+        by_platform
+            || provider(name, needer).is_some()
+            || subject.expected.settings.provided.iter().any(|pattern| pattern.matches(name))
+    };
+    let unmet: Vec<&String> = linkage.needed.iter().filter(|name| !is_met(name)).collect();
+    let is_debug = |name: &&String| DEBUG_RUNTIMES.contains(&name.to_lowercase().as_str());
+    let names = join(&unmet, ", ");
+    let bundle = "put it in the wheel (`hipwheel repair` does) or link it statically; if users have it, list it in \
+                  `audit.provided` or --provided";
+    let (message, fix) = match linkage.format {
+        _ if unmet.is_empty() => return None,
+        Format::Pe if unmet.iter().any(is_debug) => {
+            (format!("it needs the debug runtime: {names}"), "build it with a release build type")
+        }
+        Format::Pe => (
+            format!(
+                "it needs a DLL that is not in the wheel, and is not part of Windows, Python or a GPU runtime: {names}"
+            ),
+            "put the DLL in the wheel or link it statically; if users have it, list it in `audit.provided` or --provided",
+        ),
+        Format::Elf => (
+            format!(
+                "it needs a library that is not in the wheel, the manylinux policy, a GPU runtime or a required package: {names}"
+            ),
+            bundle,
+        ),
+    };
+    Some(Finding::error(RULE, library.path(), message, fix))
+}

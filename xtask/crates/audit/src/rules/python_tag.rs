@@ -1,0 +1,67 @@
+//! Every Python that the wheel's tag invites can import its extension modules.
+
+use std::collections::BTreeMap;
+
+use hipwheel_formats::python::tags::{ModuleNeed, installable_pairs};
+use hipwheel_support::text::join;
+
+use crate::subject::{NativeFile, Subject};
+use crate::{Finding, Rule};
+
+const RULE: Rule = Rule::PythonTag;
+
+pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
+    let Some(name) = subject.wheel.name() else { return };
+    // A wheel may carry one module several times, once for each Python.
+    let mut modules: BTreeMap<String, Vec<(&NativeFile, ModuleNeed)>> = BTreeMap::new();
+    for file in &subject.libraries {
+        if let Some(need) = ModuleNeed::of(file.member.file_name(), &file.binary.linkage) {
+            findings.extend(check_link(file, &need));
+            modules.entry(module_of(file, &need)).or_default().push((file, need));
+        }
+    }
+    let pairs = installable_pairs(&name.python, &name.abi);
+    for builds in modules.values() {
+        let unserved = pairs.iter().filter(|(python, abi)| !builds.iter().any(|it| it.1.serves(python, abi)));
+        let unserved = join(unserved.map(|(python, abi)| format!("{python}-{abi}")), ", ");
+        if unserved.is_empty() {
+            continue;
+        }
+        let (file, need) = &builds[0];
+        let built_for = join(builds.iter().map(|(_, need)| need), " and ");
+        let fix = match need.tags() {
+            Some((python, abi)) if builds.len() == 1 => {
+                format!(
+                    "tag the wheel {python}-{abi} and make one for each Python, or build for the stable ABI"
+                )
+            }
+            _ => "tag the wheel for just the Pythons that its modules were built for".to_owned(),
+        };
+        let promise = format!("the wheel's tag {unserved} invites other Pythons");
+        findings.push(if file.binary.linkage.is_extension_module(file.member.file_name()) {
+            let message = format!("it is an extension module for {built_for}, and {promise}");
+            Finding::error(RULE, file.path(), message, fix)
+        } else {
+            let message = format!("it has no init function, but is named for {built_for}, and {promise}");
+            Finding::warning(RULE, file.path(), message, "give it a name without a Python's tag")
+        });
+    }
+}
+
+/// A module that is named for one Python and linked to another is imported by neither.
+fn check_link(file: &NativeFile<'_>, need: &ModuleNeed) -> Option<Finding> {
+    let linked = ModuleNeed::linked(&file.binary.linkage)?;
+    (matches!(linked, ModuleNeed::CPython { .. }) && linked != *need).then(|| {
+        let message = format!("it is named for {need}, and needs the library of {linked}");
+        Finding::error(RULE, file.path(), message, "build it again with one Python, in an empty build folder")
+    })
+}
+
+/// The file's path without its suffix and its Python's version: `pkg/cp312/_core.so` gives `pkg/cp/_core`.
+fn module_of(file: &NativeFile<'_>, need: &ModuleNeed) -> String {
+    let suffix = file.member.file_name().find('.').map_or(0, |dot| file.member.file_name().len() - dot);
+    let path = file.path()[..file.path().len() - suffix].to_owned();
+    let ModuleNeed::CPython { minor, free_threaded } = need else { return path };
+    let flag = if *free_threaded { "t" } else { "" };
+    ["", ".", "_"].iter().fold(path, |path, dot| path.replace(&format!("3{dot}{minor}{flag}"), ""))
+}

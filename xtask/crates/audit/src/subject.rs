@@ -1,0 +1,144 @@
+//! A wheel as the rules see it: each library beside its record and the target that it stands for.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use hipwheel_build::artifact::record::{self, Record};
+use hipwheel_build::wheel::read::{Contents, Member, Wheel, base_name};
+use hipwheel_formats::binary::Binary;
+use hipwheel_formats::rocm::suffix::rocm_digits;
+use hipwheel_formats::rocm::{Backend, Coverage};
+use hipwheel_plan::plan::Target;
+
+use super::Expectations;
+use super::units::Unit;
+
+pub struct Subject<'a> {
+    pub wheel: &'a Wheel,
+    pub expected: &'a Expectations,
+    /// The selected targets of the wheel's OS.
+    pub targets: Vec<&'a Target>,
+    /// By path.
+    pub libraries: Vec<NativeFile<'a>>,
+    pub units: Vec<Unit<'a>>,
+    /// See [`records_of`].
+    pub records: BTreeMap<&'a str, Result<Record>>,
+    /// The wheel's `Requires-Dist` values, and the packages that it is a plugin for.
+    pub requires: Vec<String>,
+    /// Each member's file name, as Windows compares it.
+    pub lowercase_names: BTreeSet<String>,
+}
+
+pub struct NativeFile<'a> {
+    pub member: &'a Member,
+    pub binary: &'a Binary,
+    pub record: Option<Record>,
+    /// The selected target that it stands for.
+    pub target: Option<&'a Target>,
+}
+
+impl<'a> NativeFile<'a> {
+    pub fn path(&self) -> &'a str {
+        &self.member.path
+    }
+
+    pub fn recorded_target(&self) -> Option<&str> {
+        self.record.as_ref()?.target.as_deref()
+    }
+
+    pub fn has_device_code(&self) -> bool {
+        self.binary.kpack || self.binary.code.code_objects().next().is_some()
+    }
+}
+
+/// By the file that each describes: its name or, under pep517, its path.
+pub fn records_of(wheel: &Wheel) -> BTreeMap<&str, Result<Record>> {
+    let parsed = wheel.members.iter().filter_map(|member| match &member.contents {
+        Contents::Metadata(json) => {
+            Some((member.path.strip_suffix(record::SUFFIX)?.splitn(3, '/').last()?, Record::parse(json)))
+        }
+        _ => None,
+    });
+    parsed.collect()
+}
+
+/// A wheel with no Python code that installs into `OpenMM.libs/` is a plugin for OpenMM, whether or not it says so.
+fn extended_packages(wheel: &Wheel) -> impl Iterator<Item = &str> {
+    let has_python = wheel.members.iter().any(|it| it.path.ends_with(".py"))
+        || wheel.libraries().any(|(member, binary)| binary.linkage.is_extension_module(member.file_name()));
+    let own = wheel.dist_info.split('-').next().unwrap_or_default();
+    let folders =
+        wheel.libraries().filter_map(|(member, _)| member.path.split_once('/')?.0.strip_suffix(".libs"));
+    let others = folders.filter(|name| !has_python && !name.eq_ignore_ascii_case(own));
+    others.collect::<BTreeSet<_>>().into_iter().take(8)
+}
+
+impl<'a> Subject<'a> {
+    pub fn new(wheel: &'a Wheel, expected: &'a Expectations) -> Self {
+        let records = records_of(wheel);
+        let os = wheel.os();
+        let targets: Vec<&Target> = expected.targets.iter().filter(|target| target.os == os).collect();
+        let library = |(member, binary): (&'a Member, &'a Binary)| {
+            let readable = |key: &str| records.get(key)?.as_ref().ok();
+            let by_name = || readable(member.file_name()).filter(|record| record.path.is_none());
+            let record = readable(&member.path).or_else(by_name).cloned();
+            let named = record.as_ref().and_then(|record| record.target.as_deref());
+            let target = named.and_then(|name| targets.iter().find(|it| it.name.eq_ignore_ascii_case(name)));
+            NativeFile { member, binary, target: target.copied(), record }
+        };
+        let libraries = wheel.libraries().map(library).collect();
+        let lowercase_names = wheel.members.iter().map(|it| it.file_name().to_lowercase()).collect();
+        let mut requires = wheel.requirements();
+        requires.extend(extended_packages(wheel).map(str::to_owned));
+        let units = Unit::all_of(wheel);
+        let mut subject =
+            Self { wheel, expected, targets, libraries, units, records, requires, lowercase_names };
+        subject.match_unattributed();
+        subject
+    }
+
+    pub fn library(&self, path: &str) -> Option<&NativeFile<'a>> {
+        let found = self.libraries.binary_search_by(|library| library.path().cmp(path));
+        found.ok().map(|index| &self.libraries[index])
+    }
+
+    /// By its record, else by the project's patterns, else by its name.
+    pub fn backend_of(&self, library: &NativeFile<'_>) -> Option<Backend> {
+        let name = base_name(library.path());
+        let by_pattern = || {
+            let patterns = self.expected.patterns.as_ref()?;
+            Backend::ALL.into_iter().find(|backend| patterns.of(*backend).iter().any(|it| it.matches(name)))
+        };
+        let by_record = library.record.as_ref().map(|record| record.backend);
+        by_record.or_else(by_pattern).or_else(|| rocm_digits(name).map(|_| Backend::Hip))
+    }
+
+    pub fn is_served(&self, target: &Target) -> bool {
+        self.libraries.iter().any(|library| library.target.is_some_and(|own| own.name == target.name))
+    }
+
+    /// Libraries that something else built name no target, and their suffix does not give the release. Each
+    /// can still stand for one target: the pairs whose architectures agree best are made first.
+    fn match_unattributed(&mut self) {
+        let mut pairs = Vec::new();
+        for (index, library) in
+            self.libraries.iter().enumerate().filter(|(_, it)| it.recorded_target().is_none())
+        {
+            let held = library.binary.architectures();
+            let release = library.record.as_ref().and_then(|record| record.rocm);
+            for target in self.targets.iter().filter(|it| self.backend_of(library) == Some(it.backend())) {
+                if release.is_none_or(|built| target.rocm().is_some_and(|planned| planned.includes(built))) {
+                    let missing = target.gpus().filter(|gpu| gpu.coverage(&held) != Coverage::Full).count();
+                    let distance = held.len().abs_diff(target.gpus().count());
+                    pairs.push(((release.is_none(), missing, distance), index, *target));
+                }
+            }
+        }
+        pairs.sort_by_key(|(cost, ..)| *cost);
+        for (_, index, target) in pairs {
+            if self.libraries[index].target.is_none() && !self.is_served(target) {
+                self.libraries[index].target = Some(target);
+            }
+        }
+    }
+}

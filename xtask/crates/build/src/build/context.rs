@@ -1,0 +1,205 @@
+//! What both drivers give a build: the placeholders, the GPUs, the flags and the launcher.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use anyhow::Result;
+use hipwheel_compile::{HipWiring, Wired, Wiring};
+use hipwheel_formats::rocm::Backend;
+use hipwheel_plan::matrix::{Project, Variables};
+use hipwheel_plan::plan::{Target, Values, Variant};
+use hipwheel_support::text::join;
+use hipwheel_toolchain::engine::{Environment, Job};
+use hipwheel_toolchain::toolchain::{Entered, Hip};
+
+use super::target::Build;
+
+pub const CMAKE_GPU_LISTS: [&str; 3] = ["CMAKE_HIP_ARCHITECTURES", "AMDGPU_TARGETS", "GPU_TARGETS"];
+/// The variables that projects read their GPUs from, each with its separator. Those with a comma go into a
+/// single `--offload-arch`.
+const GPU_VARIABLES: [(&str, &str); 6] = [
+    ("PYTORCH_ROCM_ARCH", ";"),
+    ("GPU_ARCHS", ";"),
+    ("GPU_TARGETS", ";"),
+    ("AMDGPU_TARGETS", ";"),
+    ("HIP_ARCHITECTURES", ","),
+    ("AMDGPU_TARGET", ","),
+];
+
+/// Its paths are those that the environment sees.
+pub struct Context<'a> {
+    pub environment: &'a Environment,
+    pub project: &'a Project,
+    pub source: String,
+    pub build: String,
+    pub values: Values,
+    /// For CMake, whoever runs it.
+    pub definitions: Variables,
+    /// The names in `definitions` that the matrix gave.
+    pub from_matrix: Vec<String>,
+    pub variables: Variables,
+    pub wired: Wired,
+}
+
+impl<'a> Context<'a> {
+    /// `roots` are further folders that the compilers read, each with the name under which it is mounted.
+    pub fn new(
+        build: &Build<'a>,
+        entered: &'a Entered,
+        variant: &Variant,
+        roots: Vec<(&Path, &str)>,
+    ) -> Result<Self> {
+        let (Entered { environment, sdk }, Build { target, workspace, .. }) = (entered, build);
+        let source = environment.path(&workspace.source);
+        let values = (target.values())
+            .with("source", Some(source.clone()))
+            .with("hip", sdk.hip.as_ref().map(|hip| hip.version.to_string()))
+            .with("sdk", sdk.hip.as_ref().map(|hip| hip.root.clone()))
+            .with("python", variant.python.map(|python| python.to_string()))
+            .with("torch", variant.torch_version().map(ToString::to_string));
+        let hip = sdk.hip.as_ref().map(|hip| HipWiring {
+            clang: hip.clang.clone(),
+            root: hip.root.clone(),
+            gpus: target.gpus().map(ToString::to_string).collect(),
+            flags: target.hip_flags.iter().map(|flag| values.expand(flag)).collect(),
+        });
+        let hip_flags = hip.as_ref().map(|hip| hip.flags.clone());
+        let wiring = Wiring {
+            source: &workspace.source,
+            build: &workspace.build,
+            folder: &workspace.launcher,
+            roots,
+            hip,
+        };
+        let (project, typed) = (build.plan.project(), values.fill_all(&target.cmake));
+        let mut own = own_variables(target, sdk.hip.as_ref());
+        own.retain(|name, _| !project.pass_env.contains(name) || std::env::var_os(name).is_none());
+        let mut context = Self {
+            environment,
+            project,
+            source,
+            build: environment.path(&workspace.build),
+            from_matrix: typed.keys().cloned().collect(),
+            definitions: own_definitions(target, sdk.hip.as_ref()).into_iter().chain(typed).collect(),
+            variables: own.into_iter().chain(values.fill_all(&target.env)).collect(),
+            values,
+            wired: build.session.wire(environment, &wiring)?,
+        };
+        hip_flags.into_iter().for_each(|flags| context.add_flags("HIP", flags));
+        build.ready.sysroot.iter().for_each(|sysroot| sysroot.lead(&mut context.variables));
+        if let Some(shims) = &context.wired.shims {
+            context.definitions.entry("CMAKE_IGNORE_PATH".to_owned()).or_insert(shims.clone());
+        }
+        if cfg!(windows) {
+            // Microsoft's linker and LLVM's both read this, and then write a hash in place of the time.
+            context.variable("_LINK_".to_owned()).push_str(" /Brepro");
+        }
+        if environment.is_host() && cfg!(unix) {
+            // A container has no view of the user's repository either.
+            context
+                .variables
+                .insert("GIT_CEILING_DIRECTORIES".to_owned(), environment.path(&workspace.folder));
+        }
+        Ok(context)
+    }
+
+    /// Through the variable that CMake adds to its defaults, unless the matrix has replaced those.
+    pub fn add_flags(&mut self, language: &str, flags: impl IntoIterator<Item = String>) {
+        let definition = format!("CMAKE_{language}_FLAGS");
+        let value = match self.definitions.contains_key(&definition) {
+            true => self.definitions.entry(definition).or_default(),
+            false => self.variable(format!("{language}FLAGS")),
+        };
+        for flag in flags {
+            // Double quotes are the ones that CMake, sh and cmd all read.
+            let plain = flag.chars().all(|c| c.is_alphanumeric() || "-_=+/.,:@".contains(c));
+            let escaped: String = flag
+                .chars()
+                .flat_map(|c| ("\"\\$`".contains(c) && cfg!(unix)).then_some('\\').into_iter().chain([c]))
+                .collect();
+            *value = format!("{value} {}", if plain { flag } else { format!("\"{escaped}\"") })
+                .trim_start()
+                .to_owned();
+        }
+    }
+
+    /// A variable to add to. It starts as the matrix sets it, or lets it through.
+    pub fn variable(&mut self, name: String) -> &mut String {
+        let passed = std::env::var(&name).ok().filter(|_| self.project.pass_env.contains(&name));
+        self.variables.entry(name).or_insert(passed.unwrap_or_default())
+    }
+
+    /// Any command, in the build folder and with the build's variables.
+    pub fn job<S: AsRef<str>>(&self, arguments: impl IntoIterator<Item = S>) -> Job {
+        let mut job =
+            Job::new(arguments).within(&self.build).passing(passed_names(self.project)).with(&self.variables);
+        self.wired.apply(&mut job.variables);
+        job
+    }
+
+    /// The matrix's options among those that CMake says it never read.
+    pub fn unread_options(&self, output: &str) -> Vec<&str> {
+        let (_, after) = output.split_once("Manually-specified variables were not used").unwrap_or_default();
+        let listed = after.lines().skip(1).take_while(|line| line.is_empty() || line.starts_with(' '));
+        let unread: HashSet<&str> = listed.map(str::trim).collect();
+        let is_unread = |name: &&str| unread.contains(name.split(':').next().unwrap_or(name));
+        self.from_matrix.iter().map(String::as_str).filter(is_unread).collect()
+    }
+}
+
+/// The caller's variables that a build sees.
+pub fn passed_names(project: &Project) -> impl Iterator<Item = &str> {
+    project.pass_env.iter().map(String::as_str).chain(["SOURCE_DATE_EPOCH"])
+}
+
+fn owned<'a>(pairs: impl IntoIterator<Item = (&'a str, String)>) -> Variables {
+    pairs.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+}
+
+fn own_variables(target: &Target, hip: Option<&Hip>) -> Variables {
+    let list = |separator| join(target.architectures(), separator);
+    match (hip, target.backend()) {
+        (Some(hip), _) => {
+            let lists = GPU_VARIABLES.map(|(name, separator)| (name, list(separator)));
+            owned(lists.into_iter().chain([("ROCM_HOME", hip.root.clone())]))
+        }
+        (None, Backend::Cuda) if !target.architectures().is_empty() => {
+            // PyTorch writes 90a as 9.0a.
+            let dotted = |id: String| {
+                let (major, minor) = id.split_at(id.rfind(|c: char| c.is_ascii_digit()).unwrap_or(0));
+                format!("{major}.{}", minor.split('-').next().unwrap_or(minor))
+            };
+            let torch = join(target.architectures().iter().map(|it| dotted(it.to_string())), ";");
+            owned([("CUDAARCHS", list(";")), ("TORCH_CUDA_ARCH_LIST", torch)])
+        }
+        (None, _) => Variables::new(),
+    }
+}
+
+fn own_definitions(target: &Target, hip: Option<&Hip>) -> Variables {
+    let list = join(target.architectures(), ";");
+    let Some(hip) = hip else {
+        let is_cuda = target.backend() == Backend::Cuda && !list.is_empty();
+        return owned(is_cuda.then_some(("CMAKE_CUDA_ARCHITECTURES", list)));
+    };
+    let mut own = vec![
+        ("CMAKE_HIP_COMPILER", hip.clang.clone()),
+        ("CMAKE_HIP_COMPILER_ROCM_ROOT", hip.root.clone()),
+        // Telling which compiler this is needs none of HIP's headers, and reading them is half of a
+        // configure. CMake goes on to its own flags where these fail.
+        ("CMAKE_HIP_COMPILER_ID_TEST_FLAGS_FIRST", "-v -nogpuinc".to_owned()),
+        // Left undefined, it makes pybind11 turn on g++'s link-time optimisation. clang links a target that has
+        // HIP files, and would leave out such objects with only a warning.
+        ("CMAKE_INTERPROCEDURAL_OPTIMIZATION", "OFF".to_owned()),
+    ];
+    own.extend(CMAKE_GPU_LISTS.map(|name| (name, list.clone())));
+    if hip.root != "/usr" {
+        own.push(("CMAKE_SYSTEM_PREFIX_PATH", hip.root.clone()));
+    }
+    if cfg!(windows) {
+        // There CMake refuses to mix clang++ as the HIP compiler with cl or clang-cl for C and C++.
+        let c_compiler = hip.clang.replace("clang++.exe", "clang.exe");
+        own.extend([("CMAKE_C_COMPILER", c_compiler), ("CMAKE_CXX_COMPILER", hip.clang.clone())]);
+    }
+    owned(own)
+}

@@ -1,0 +1,103 @@
+//! Edits and strips ELF files with patchelf and objcopy, and checks what they wrote.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Mutex;
+
+use anyhow::{Context, Result, ensure};
+use hipwheel_formats::binary::Linkage;
+use hipwheel_support::error::Hint;
+use hipwheel_support::process;
+use hipwheel_toolchain::toolchain::{self, patchelf};
+
+use super::{Shape, elf};
+
+/// patchelf holds a file in memory twice, so only one that is larger than this is edited at a time.
+const LARGE: u64 = 48 << 20;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Edit {
+    pub soname: Option<String>,
+    /// Each needed library that gets another name.
+    pub renames: Vec<(String, String)>,
+    pub runpaths: Option<Vec<String>>,
+}
+
+impl Edit {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// Fetches a program only when a file needs it.
+pub struct Editor<'a> {
+    log: PathBuf,
+    options: &'a toolchain::Options,
+    fetching: Mutex<()>,
+    large: Mutex<()>,
+}
+
+impl<'a> Editor<'a> {
+    pub fn new(log: PathBuf, options: &'a toolchain::Options) -> Self {
+        Self { log, options, fetching: Mutex::default(), large: Mutex::default() }
+    }
+
+    /// Writes the edited `input` to `output`.
+    pub fn apply(&self, edit: &Edit, input: &Path, output: &Path) -> Result<()> {
+        let shape = Shape::of(input)?;
+        let program = {
+            let _fetching = self.fetching.lock();
+            let fetch = if shape.is_delicate { patchelf::for_moved_headers } else { patchelf::program };
+            fetch(self.log.clone(), self.options)?
+        };
+        let mut command = Command::new(program);
+        command.args(edit.soname.iter().flat_map(|soname| ["--set-soname", soname]));
+        command.args(edit.renames.iter().flat_map(|(old, new)| ["--replace-needed", old, new]));
+        match edit.runpaths.as_deref() {
+            Some([]) => command.arg("--remove-rpath"),
+            Some(paths) => command
+                .args(shape.uses_rpath.then_some("--force-rpath"))
+                .args(["--set-rpath", &paths.join(":")]),
+            None => &mut command,
+        };
+        command.arg("--output").arg(output).arg(input);
+        let large = (fs_err::metadata(input)?.len() > LARGE).then(|| self.large.lock());
+        process::capture(command)?.success("patchelf")?;
+        drop(large);
+
+        let check = || {
+            elf::cover_program_headers(output)?;
+            shape.check_kept(input, output)?;
+            let Linkage { soname, needed, runpaths, versions, .. } = Linkage::of_file(output)?;
+            let is_renamed = |(old, new): &(String, String)| {
+                needed.contains(new) && !needed.contains(old) && versions.iter().all(|it| it.library != *old)
+            };
+            ensure!(edit.renames.iter().all(is_renamed), "it still needs the old names");
+            ensure!(edit.soname.is_none() || soname == edit.soname, "it has the wrong soname");
+            ensure!(edit.runpaths.as_ref().is_none_or(|it| *it == runpaths), "it has the wrong runpath");
+            Ok(())
+        };
+        check()
+            .context("patchelf would damage it")
+            .hint("link the library that it needs statically, or list that as provided")
+    }
+
+    /// Writes `input` without its symbol table and debug data to `output`, and those to `debug`. The outer
+    /// error is this machine's, and the inner one says why this file cannot be stripped.
+    pub fn strip(&self, input: &Path, output: &Path, debug: &Path) -> Result<Result<()>> {
+        let program = which::which("objcopy")
+            .context("stripping a library needs objcopy, which is not installed")
+            .hint("install binutils, or turn stripping off")?;
+        let objcopy = |flags: &[&str], to: &Path| {
+            let mut command = Command::new(&program);
+            command.args(flags).arg(input).arg(to);
+            anyhow::Ok(process::capture(command)?.success("objcopy").map(drop))
+        };
+        if let Err(error) = objcopy(&["--only-keep-debug"], debug)? {
+            return Ok(Err(error));
+        }
+        let link = format!("--add-gnu-debuglink={}", debug.display());
+        let stripped = objcopy(&["--strip-unneeded", "--remove-section=.gnu_debuglink", &link], output)?;
+        Ok(stripped.and_then(|()| Shape::of(input)?.check_kept(input, output)))
+    }
+}

@@ -1,0 +1,231 @@
+//! What git says of the user's checkout, and a repository in each copy that says the same.
+//!
+//! The user's `.git` is only read. The copy's is whole in itself, so it needs no mount of its own, and holds
+//! none of the user's remotes, hooks or credentials.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use hipwheel_support::error::{Fault, Hint};
+use hipwheel_support::files::{self, fingerprint};
+use xshell::{Cmd, Shell, cmd};
+
+/// Set inside a git hook. They would point every command, a wheel backend's too, at the user's repository.
+pub const LOCATING: [&str; 5] =
+    ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY"];
+const SUBMODULE_MODE: &str = "160000 ";
+
+struct Git {
+    shell: Shell,
+    folder: PathBuf,
+}
+
+impl Git {
+    fn at(folder: &Path) -> Result<Self> {
+        Ok(Self { shell: Shell::new()?, folder: folder.to_owned() })
+    }
+
+    /// Without optional locks, `git status` leaves the index as it is.
+    fn command(&self, arguments: &[&str]) -> Cmd<'_> {
+        let folder = &self.folder;
+        let command = cmd!(self.shell, "git --no-optional-locks -C {folder} {arguments...}");
+        LOCATING.into_iter().fold(command, Cmd::env_remove).quiet().ignore_status()
+    }
+
+    fn ask(&self, arguments: &[&str]) -> Result<String> {
+        answer(self.command(arguments))
+    }
+
+    /// For a repository of our own, which an older git in a toolchain must be able to read.
+    fn tell(&self, arguments: &[&str], input: &str) -> Result<()> {
+        let command = self.command(arguments).stdin(input);
+        answer(command.env("GIT_CONFIG_GLOBAL", "/dev/null").env("GIT_CONFIG_NOSYSTEM", "1")).map(drop)
+    }
+
+    /// Each entry of the index under the folder, as `MODE OBJECT STAGE<tab>PATH<nul>`.
+    fn index(&self) -> Result<String> {
+        self.ask(&["ls-files", "--stage", "-z"])
+    }
+}
+
+fn answer(command: Cmd<'_>) -> Result<String> {
+    let output = command.output()?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
+    Ok(String::from_utf8_lossy(&output.stdout).trim_end_matches('\n').to_owned())
+}
+
+fn paths<'a>(index: &'a str, mode: &'a str) -> impl Iterator<Item = &'a str> {
+    let entries = index.split_terminator('\0').filter(move |entry| entry.starts_with(mode));
+    entries.filter_map(|entry| Some(entry.split_once('\t')?.1))
+}
+
+/// What git makes of the source folder.
+pub enum Checkout {
+    /// The files that it tracks there, those of submodules included, each followed by a zero byte.
+    Tracked(String),
+    /// There is a repository, and git will not read it.
+    Refused(Fault),
+    /// There is no repository, it tracks nothing here, or the machine has no git.
+    None,
+}
+
+impl Checkout {
+    pub fn of(folder: &Path) -> Self {
+        let names = Git::at(folder).and_then(|git| git.ask(&["ls-files", "-z", "--recurse-submodules"]));
+        match (names, files::repository_of(folder)) {
+            (Ok(names), _) if !names.is_empty() => Self::Tracked(names),
+            (Err(error), Some(top)) if which::which("git").is_ok() => {
+                let (said, top) = (error.to_string(), top.to_string_lossy());
+                let fix = match said.contains("safe.directory") {
+                    true => {
+                        format!("run `git config --global --add safe.directory {}`", shell_words::quote(&top))
+                    }
+                    false => "mend the checkout, so that `git status` works there".to_owned(),
+                };
+                let reason = said.lines().next().unwrap_or_default();
+                Self::Refused(Fault::new(format!("git refuses the checkout: {reason}")).hint(fix))
+            }
+            _ => Self::None,
+        }
+    }
+
+    pub fn tracked(&self) -> impl Iterator<Item = &str> {
+        if let Self::Tracked(names) = self { names.as_str() } else { "" }.split_terminator('\0')
+    }
+}
+
+/// The submodules under `folder`, at any depth, that have not been checked out.
+pub fn absent_submodules(folder: &Path) -> Vec<PathBuf> {
+    let index = Git::at(folder).and_then(|git| git.index()).unwrap_or_default();
+    let within = |path: PathBuf| match path.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
+        false => vec![path],
+        true if path.join(".git").exists() => absent_submodules(&path),
+        true => Vec::new(),
+    };
+    paths(&index, SUBMODULE_MODE).flat_map(|name| within(folder.join(name))).collect()
+}
+
+pub struct Repository {
+    /// The path of the source folder from the repository's top.
+    pub prefix: PathBuf,
+    commit: String,
+    /// Such as `refs/heads/main`; none where HEAD is detached.
+    branch: Option<String>,
+    /// In the format of `packed-refs`.
+    tags: String,
+    /// The commits at which a shallow clone's history ends.
+    shallow: Option<String>,
+    /// Its folder of objects, and those that it borrows from.
+    stores: Vec<PathBuf>,
+    index: String,
+    /// The tracked files that differ from the commit, anywhere in the repository.
+    changed: BTreeSet<String>,
+    /// Those in the source folder, by their path from the top.
+    submodules: Vec<(String, Self)>,
+}
+
+impl Repository {
+    /// The repository that tracks `folder`.
+    pub fn read(folder: &Path) -> Result<Self> {
+        let git = Git::at(folder)?;
+        let prefix = git.ask(&["rev-parse", "--show-prefix"])?;
+        let top = folder.ancestors().nth(prefix.matches('/').count()).context("git names no top folder")?;
+        let git = Git::at(top)?;
+        let index = git.index()?;
+        ensure!(paths(&index, "").any(|path| path.starts_with(&prefix)), "git tracks no file there");
+        let commit = git.ask(&["rev-parse", "--verify", "--quiet", "HEAD"]).ok();
+        let common = top.join(git.ask(&["rev-parse", "--git-common-dir"])?);
+        let status = git.ask(&["status", "--porcelain", "-z", "--untracked-files=no", "--no-renames"])?;
+        let submodules = paths(&index, SUBMODULE_MODE)
+            .filter(|path| path.starts_with(&prefix) && top.join(path).join(".git").exists())
+            .map(|path| Ok((path.to_owned(), Self::read(&top.join(path)).context(path.to_owned())?)));
+        Ok(Self {
+            commit: commit.context("the repository has no commit yet")?,
+            branch: git.ask(&["symbolic-ref", "--quiet", "HEAD"]).ok(),
+            tags: git.ask(&["for-each-ref", "--format=%(objectname) %(refname)", "refs/tags"])?,
+            shallow: std::fs::read_to_string(common.join("shallow")).ok(),
+            stores: stores(common.join("objects")),
+            changed: status.split_terminator('\0').filter_map(|line| Some(line.get(3..)?.into())).collect(),
+            submodules: submodules.collect::<Result<_>>()?,
+            prefix: Path::new(&prefix).components().collect(),
+            index,
+        })
+    }
+
+    /// Changes whenever an answer of git in the copy could, such as a version or the list of tracked files.
+    pub fn identity(&self) -> String {
+        let Self { prefix, commit, branch, tags, shallow, index, changed, .. } = self;
+        let submodules: Vec<_> = self.submodules.iter().map(|(path, it)| (path, it.identity())).collect();
+        fingerprint(&(prefix, commit, branch, tags, shallow, index, changed, submodules))
+    }
+
+    /// Whether a shallow clone has cut the commit off from every tag.
+    pub fn is_cut_from_tags(&self, folder: &Path) -> bool {
+        self.shallow.is_some() && Git::at(folder).and_then(|git| git.ask(&["describe", "--tags"])).is_err()
+    }
+
+    /// Makes `top` the work tree of a repository with the same commit, tags, history and changes.
+    pub fn mirror(&self, top: &Path) -> Result<()> {
+        let folder = files::fresh_folder(top.join(".git"))?;
+        fs_err::create_dir_all(folder.join("refs"))?;
+        self.stores.iter().try_for_each(|store| link_objects(store, &folder.join("objects")))?;
+        let write = |name: &str, lines: &[String]| fs_err::write(folder.join(name), lines.join("\n") + "\n");
+        let mut refs: Vec<String> = self.tags.lines().map(str::to_owned).collect();
+        refs.extend(self.branch.iter().map(|branch| format!("{} {branch}", self.commit)));
+        if !refs.is_empty() {
+            write("packed-refs", &refs)?;
+        }
+        write("HEAD", &[self.branch.as_ref().map_or(self.commit.clone(), |name| format!("ref: {name}"))])?;
+        if let Some(ends) = &self.shallow {
+            fs_err::write(folder.join("shallow"), ends)?;
+        }
+        if self.commit.len() == 64 {
+            write(
+                "config",
+                &["[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sha256".into()],
+            )?;
+        }
+
+        // A copy lacks the files outside the source, and the settings for line endings and filters. So the
+        // user's git has decided what is unchanged, and this one takes its word.
+        let git = Git::at(top)?;
+        let own = ["--git-dir=.git", "update-index", "-z"];
+        git.tell(&[&own[..], &["--index-info"]].concat(), &self.index)?;
+        let unchanged = paths(&self.index, "").filter(|path| !self.changed.contains(*path));
+        let unchanged: String = unchanged.flat_map(|path| [path, "\0"]).collect();
+        git.tell(&[&own[..], &["--assume-unchanged", "--stdin"]].concat(), &unchanged)?;
+        self.submodules.iter().try_for_each(|(path, submodule)| submodule.mirror(&top.join(path)))
+    }
+}
+
+/// `objects`, and the folders that `git clone --reference` or `--shared` made it depend on.
+fn stores(objects: PathBuf) -> Vec<PathBuf> {
+    let mut found: Vec<PathBuf> = dunce::canonicalize(objects).into_iter().collect();
+    let mut next = 0;
+    while let Some(store) = found.get(next).cloned() {
+        let listed = std::fs::read_to_string(store.join("info/alternates")).unwrap_or_default();
+        for other in listed.lines().filter_map(|line| dunce::canonicalize(store.join(line)).ok()) {
+            if !found.contains(&other) {
+                found.push(other);
+            }
+        }
+        next += 1;
+    }
+    found
+}
+
+/// Git never rewrites an object or a pack, so links serve as copies, as they do for a local `git clone`.
+fn link_objects(store: &Path, copy: &Path) -> Result<()> {
+    for entry in walkdir::WalkDir::new(store).min_depth(2).max_depth(2) {
+        let from = entry?.into_path();
+        let (name, to) = (files::file_name(&from), copy.join(from.strip_prefix(store)?));
+        let is_object = name.chars().all(|c| c.is_ascii_hexdigit())
+            || !name.starts_with('.') && (name.ends_with(".pack") || name.ends_with(".idx"));
+        if is_object && !to.exists() {
+            fs_err::create_dir_all(to.parent().context("an object has a folder")?)?;
+            fs_err::hard_link(&from, &to).or_else(|_| fs_err::copy(&from, &to).map(drop))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,197 @@
+//! The user's source folder, read once into a snapshot.
+//!
+//! The digest, every build, the wheel and the test all come from that snapshot, so an edit during a run
+//! changes none of them. The folder itself is only read.
+
+mod entry;
+mod git;
+mod list;
+mod store;
+mod versioning;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result};
+use rayon::prelude::*;
+use sha2::{Digest, Sha256};
+
+use entry::Entry;
+pub use git::LOCATING as GIT_LOCATING;
+use git::{Checkout, Repository};
+use list::Listed;
+pub use list::is_setuptools_folder;
+use store::Store;
+pub use versioning::uses_git;
+
+use hipwheel_formats::python::pyproject::{self, Pyproject};
+use hipwheel_plan::matrix::Subfolder;
+use hipwheel_plan::plan::Plan;
+use hipwheel_support::error::{Fault, Hint};
+use hipwheel_support::files::{self, slashed};
+use hipwheel_support::ui;
+
+pub struct Snapshot {
+    folder: PathBuf,
+    store: Store,
+    /// By their paths from the source folder.
+    entries: BTreeMap<String, Entry>,
+    /// Only for a project that reads git.
+    repository: Option<Repository>,
+    identity: String,
+    digest: String,
+}
+
+impl Snapshot {
+    /// The caller holds the checkout's lock, and keeps it while it makes copies.
+    pub fn take(plan: &Plan) -> Result<Self> {
+        let folder = dunce::canonicalize(plan.source()).ok().filter(|folder| folder.is_dir());
+        let folder = folder.ok_or_else(|| {
+            plan.file.error_at("project/source", format!("{} is not a folder", plan.source().display()))
+        })?;
+        let kept = plan.places.state().join("source");
+        let (memo, store) = (kept.join("entries.json"), Store::open(kept.join("files"))?);
+        let checkout = Checkout::of(&folder);
+        let recall = || serde_json::from_slice::<BTreeMap<String, Entry>>(&std::fs::read(&memo).ok()?).ok();
+        let (known, listed) =
+            rayon::join(|| recall().unwrap_or_default(), || list::list(&folder, plan, &checkout));
+        let read = |(name, listed): (String, Listed)| {
+            let entry = match listed {
+                Listed::File => Entry::of_file(&folder.join(&name), known.get(&name), &store).transpose()?,
+                Listed::Link(target) => Ok(Entry::Link(target)),
+                Listed::EmptyFolder => Ok(Entry::EmptyFolder),
+            };
+            Some(entry.map(|entry| (name, entry)))
+        };
+        let entries: BTreeMap<_, _> = listed?.into_par_iter().filter_map(read).collect::<Result<_>>()?;
+        if entries != known {
+            files::write(&memo, serde_json::to_vec(&entries)?)?;
+            store.keep_only(&entries.values().filter_map(Entry::hash).collect())?;
+        }
+        let (identity, digest) = hash_both_ways(&entries);
+        let mut snapshot = Self { folder, store, entries, repository: None, identity, digest };
+        let reads_git = uses_git(plan, snapshot.pyproject(plan).ok().as_ref());
+        snapshot.repository = versioning::repository(plan, &snapshot.folder, &checkout, reads_git)?;
+        snapshot.identity.extend(snapshot.repository.as_ref().map(Repository::identity));
+        Ok(snapshot)
+    }
+
+    /// For messages. Its files may have changed since.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// Changes with anything that a build can see in its copy, git's answers included.
+    pub fn identity(&self) -> &str {
+        &self.identity
+    }
+
+    /// Blind to line endings and permissions, so that every checkout of one commit gives the same.
+    pub fn digest(&self) -> &str {
+        &self.digest
+    }
+
+    /// Whether some file of the source has these bytes.
+    pub fn holds(&self, sha256: &str) -> bool {
+        self.entries.values().any(|entry| entry.hash() == Some(sha256))
+    }
+
+    pub fn has(&self, folder: &Subfolder, name: &str) -> bool {
+        self.file(&folder.under(Path::new("")).join(name)).is_some()
+    }
+
+    pub fn has_anywhere(&self, name: &str) -> bool {
+        self.entries.keys().any(|path| path.rsplit('/').next() == Some(name))
+    }
+
+    /// A file's bytes, or none if there is no such file.
+    pub fn read(&self, folder: &Subfolder, name: &str) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        let hash = self.file(&folder.under(Path::new("")).join(name));
+        hash.map_or(Ok(()), |hash| self.store.write_out(hash, &mut bytes)).map(|()| bytes)
+    }
+
+    pub fn pyproject(&self, plan: &Plan) -> Result<Pyproject> {
+        let folder = &plan.project().wheel.source;
+        Pyproject::parse(
+            &self.read(folder, pyproject::FILE_NAME)?,
+            &folder.under(&self.folder).join(pyproject::FILE_NAME),
+        )
+    }
+
+    /// The hash of the file that `path` leads to, through any links.
+    fn file(&self, path: &Path) -> Option<&str> {
+        const MOST_STEPS: usize = 4096;
+        let (mut place, mut rest) = (PathBuf::new(), Vec::from_iter(path.components().rev()));
+        for _ in 0..MOST_STEPS {
+            match rest.pop() {
+                None => return self.entries.get(&slashed(&place))?.hash(),
+                Some(Component::Normal(name)) => match self.entries.get(&slashed(&place.join(name))) {
+                    Some(Entry::Link(target)) => rest.extend(target.components().rev()),
+                    _ => place.push(name),
+                },
+                Some(Component::ParentDir) if place.pop() => {}
+                Some(Component::CurDir) => {}
+                Some(_) => return None,
+            }
+        }
+        None
+    }
+
+    /// Refuses a matrix whose `key` names a folder with none of `names`, or leaves out one that has it.
+    pub fn require(&self, plan: &Plan, key: &str, folder: &Subfolder, names: &[&str]) -> Result<()> {
+        if names.iter().any(|name| self.has(folder, name)) {
+            return Ok(());
+        }
+        let elsewhere = self.entries.keys().filter_map(|path| path.strip_suffix(names[0])?.strip_suffix('/'));
+        let hint = match elsewhere.min_by_key(|path| path.matches('/').count()) {
+            Some(other) => format!("`{other}` has one; name it in `{}`", key.replace('/', ".")),
+            None => "`project.source` must hold the whole project".to_owned(),
+        };
+        let at = if *folder == Subfolder::default() { "project/source" } else { key };
+        let folder = folder.under(&self.folder);
+        Err(plan
+            .file
+            .error_at(at, Fault::new(format!("{} has no {}", folder.display(), names[0])).hint(hint)))
+    }
+
+    /// Where the source is in `copy`. With a repository, `copy` stands for its top.
+    pub fn within(&self, copy: &Path) -> PathBuf {
+        copy.iter().chain(self.repository.iter().flat_map(|repository| &repository.prefix)).collect()
+    }
+
+    /// Said only after a failure, since many projects have submodules that most builds do without.
+    pub fn warn_of_absent_submodules(&self) {
+        for path in git::absent_submodules(&self.folder) {
+            let absent = Fault::new(format!("the submodule {} is not checked out", path.display()));
+            ui::advise(&absent.hint("run `git submodule update --init --recursive`"));
+        }
+    }
+
+    /// Fills `copy`, which is empty or absent.
+    pub fn copy_to(&self, copy: &Path) -> Result<()> {
+        let source = self.within(copy);
+        let folders: BTreeSet<&Path> =
+            self.entries.keys().filter_map(|name| Path::new(name).parent()).collect();
+        fs_err::create_dir_all(&source)?;
+        folders.iter().try_for_each(|folder| fs_err::create_dir_all(source.join(folder)))?;
+        self.entries
+            .par_iter()
+            .try_for_each(|(name, entry)| entry.create(&source.join(name), &self.store))?;
+        let mirrored = self.repository.iter().try_for_each(|repository| repository.mirror(copy));
+        mirrored.context("cannot give the copy of the source its git repository")
+    }
+}
+
+/// The identity and the digest.
+fn hash_both_ways(entries: &BTreeMap<String, Entry>) -> (String, String) {
+    let (mut exact, mut portable) = (Sha256::new(), Sha256::new());
+    for (name, entry) in entries {
+        let (kind, content) = entry.exact();
+        [name.as_bytes(), kind.as_bytes(), content]
+            .iter()
+            .for_each(|part| [part, &b"\0"[..]].iter().for_each(|it| exact.update(it)));
+        entry.portable().iter().for_each(|hash| portable.update(format!("{hash}  {name}\n")));
+    }
+    (hex::encode(exact.finalize()), format!("sha256:{}", hex::encode(portable.finalize())))
+}

@@ -1,0 +1,145 @@
+//! The compile cache: a folder on this machine, and perhaps a server behind it. No fault in either fails a
+//! build.
+
+pub mod bundle;
+pub mod entry;
+mod remote;
+mod store;
+mod upload;
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, Once};
+
+use anyhow::Result;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use self::entry::{Kind, Name, Variant};
+use self::remote::Remote;
+pub use self::store::{Found, Store, parse_size};
+use self::upload::{Upload, Uploader};
+use hipwheel_support::error::{Fault, Hint};
+use hipwheel_support::ui;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Origin {
+    Local,
+    Remote,
+}
+
+pub struct Cache {
+    store: Store,
+    remote: Option<Arc<Remote>>,
+    uploader: Mutex<Option<Uploader>>,
+    grew: AtomicBool,
+    warning: Once,
+}
+
+impl Cache {
+    pub fn from_environment(offline: bool) -> Result<Self> {
+        Ok(Self {
+            store: Store::from_environment()?,
+            remote: Remote::from_environment()?.filter(|_| !offline).map(Arc::new),
+            uploader: Mutex::default(),
+            grew: AtomicBool::new(false),
+            warning: Once::new(),
+        })
+    }
+
+    pub fn variants(&self, key: &Name, origin: Origin) -> Found<Vec<Variant>> {
+        if origin == Origin::Local {
+            return self.store.read(key, entry::unpack);
+        }
+        let Some((theirs, _)) = self.remote.as_ref().and_then(|it| it.get(key, 0, entry::unpack)) else {
+            return Found::Absent;
+        };
+        // Keeping them all means that a later upload of this key carries them on.
+        let merged = self.store.merged(key, theirs);
+        self.keep(key, &entry::pack(key, &merged));
+        Found::Sound(merged)
+    }
+
+    pub fn object(&self, name: &Name, size: u64) -> Found<(Vec<u8>, Origin)> {
+        let missing = match self.store.read(name, entry::unpack_object) {
+            Found::Sound(content) => return Found::Sound((content, Origin::Local)),
+            Found::Damaged => Found::Damaged,
+            Found::Absent => Found::Absent,
+        };
+        match self.remote.as_ref().and_then(|remote| remote.get(name, size, entry::unpack_object)) {
+            Some((content, packed)) => {
+                self.keep(name, &packed);
+                Found::Sound((content, Origin::Remote))
+            }
+            None => missing,
+        }
+    }
+
+    pub fn insert(&self, key: &Name, variant: Variant, content: &[u8]) {
+        let object = (Name::of(Kind::Object, content), entry::pack_object(content));
+        let unit = (key.clone(), entry::pack(key, &self.store.merged(key, vec![variant])));
+        let files = [object, unit];
+        files.iter().for_each(|(name, packed)| self.keep(name, packed));
+        self.upload(Upload::Compiled(files));
+    }
+
+    /// Gives the server a local hit, unless it has that already.
+    pub fn share(&self, key: &Name, object: &Name) {
+        self.upload(Upload::Reused { key: key.clone(), object: object.clone() });
+    }
+
+    fn upload(&self, upload: Upload) {
+        if let Some(remote) = self.remote.as_ref().filter(|remote| remote.is_writing()) {
+            self.uploader
+                .lock()
+                .unwrap()
+                .get_or_insert_with(|| Uploader::start(remote, &self.store))
+                .add(upload);
+        }
+    }
+
+    pub fn note<T: DeserializeOwned>(&self, subject: &str) -> Option<T> {
+        self.store.value(&Name::of(Kind::Note, subject))
+    }
+
+    pub fn keep_note(&self, subject: &str, value: &impl Serialize) {
+        let name = Name::of(Kind::Note, subject);
+        self.keep(&name, &entry::pack(&name, value));
+    }
+
+    /// Waits for the uploads, and holds the folder to its limit.
+    pub fn settle(&self) {
+        if let Some(uploader) = self.uploader.lock().unwrap().take() {
+            uploader.finish();
+        }
+        if self.grew.swap(false, SeqCst) {
+            self.tolerate(self.store.prune(self.store.limit).map(drop));
+        }
+    }
+
+    fn keep(&self, name: &Name, packed: &[u8]) {
+        self.grew.store(true, SeqCst);
+        self.tolerate(self.store.write(name, packed));
+    }
+
+    fn tolerate(&self, result: Result<()>) {
+        if let Err(error) = result {
+            self.warning.call_once(|| {
+                ui::advise(
+                    &Fault::new(format!(
+                        "cannot write to the compile cache in {}: {}; the build goes on without keeping \
+                     its results",
+                        self.store.root().display(),
+                        error.root_cause()
+                    ))
+                    .hint("free some space there, or set HIPWHEEL_CACHE_DIR to another folder"),
+                );
+            });
+        }
+    }
+}
+
+/// A setting's trimmed text. An empty one counts as unset, as that is how Actions passes a missing secret.
+fn variable(name: &str) -> Option<String> {
+    Some(std::env::var_os(name)?.to_string_lossy().trim().to_owned()).filter(|text| !text.is_empty())
+}

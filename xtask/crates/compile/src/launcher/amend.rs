@@ -1,0 +1,132 @@
+//! What the plan adds to a command: its GPUs, its `hip-flags` and the fixed paths.
+
+use std::path::Path;
+
+use super::line::{Goal, Item, Line};
+use crate::settings::Settings;
+
+const GPU_FLAGS: [&str; 3] = ["--offload-arch=", "--cuda-gpu-arch=", "--amdgpu-target="];
+
+pub fn amend(line: &mut Line, settings: &Settings) {
+    if line.goal() == Goal::Answer {
+        return;
+    }
+    if line.sources().next().is_some() {
+        // First, so that a project's own map wins.
+        let maps: Vec<Item> = settings.prefix_maps().map(Item::flag).collect();
+        line.items.retain(|item| !maps.contains(item));
+        line.items.splice(0..0, maps);
+    }
+    let Some(hip) = settings.hip.as_ref().filter(|_| line.is_hip()) else { return };
+    // Last, so that they win over hipcc's defaults.
+    let mut added = missing(line, &hip.flags);
+    mend_gpus(line, &hip.gpus);
+    if !line.items.iter().chain(&added).any(|item| gpu_list(item).is_some()) {
+        added.extend(hip.gpus.iter().map(gpu_flag));
+    }
+    // CMake's test of the ABI uses nothing from the headers that clang reads before each HIP file, and they
+    // take a third of a configure. This is their include guard, so the search path, which CMake reads, stays.
+    let is_abi_test = line.sources().any(|it| it.name().ends_with("/CMakeHIPCompilerABI.hip"));
+    if is_abi_test && !line.items.iter().chain(&added).any(|it| it.name().contains("-include")) {
+        added.push(Item::flag("-D__CLANG_HIP_RUNTIME_WRAPPER_H__"));
+    }
+    if !added.is_empty() {
+        line.items.extend(quietly(added));
+    }
+}
+
+/// A link has no use for a compile's flags and the reverse, and `-Werror` must not fail on that.
+pub fn quietly(items: Vec<Item>) -> impl Iterator<Item = Item> {
+    let (start, end) = (Item::flag("--start-no-unused-arguments"), Item::flag("--end-no-unused-arguments"));
+    [start].into_iter().chain(items).chain([end])
+}
+
+/// The options among `flags` that `line` lacks. A run of `-Xclang` words is one option.
+fn missing(line: &Line, flags: &[String]) -> Vec<Item> {
+    let wanted = Line::parse(flags.iter().cloned()).items;
+    let is_one = |a: &Item, b: &Item| b.is_file() || (a.name().starts_with("-X") && a.name() == b.name());
+    let is_given = |option: &[Item]| line.items.windows(option.len()).any(|it| it == option);
+    wanted.chunk_by(is_one).filter(|option| !is_given(option)).flatten().cloned().collect()
+}
+
+pub fn gpu_list(item: &Item) -> Option<&str> {
+    GPU_FLAGS.iter().find_map(|flag| item.name().strip_prefix(flag))
+}
+
+fn gpu_flag(gpu: impl std::fmt::Display) -> Item {
+    Item::flag(format!("--offload-arch={gpu}"))
+}
+
+/// Gives each GPU a flag of its own, however the list was joined, and puts `planned` in place of `native`.
+pub fn mend_gpus(line: &mut Line, planned: &[String]) {
+    let (mut mended, mut in_list) = (Vec::new(), false);
+    for item in std::mem::take(&mut line.items) {
+        // A shell has split a list that was joined by spaces.
+        let is_rest = in_list && is_gpu_name(item.name()) && !Path::new(item.name()).exists();
+        let list = gpu_list(&item).or(is_rest.then(|| item.name()));
+        in_list = list.is_some();
+        let Some(list) = list else {
+            mended.push(item);
+            continue;
+        };
+        for name in list.split([',', ';', ' ']).filter(|name| !name.is_empty()) {
+            let flags =
+                if name == "native" { planned.iter().map(gpu_flag).collect() } else { vec![gpu_flag(name)] };
+            for flag in flags {
+                if !mended.contains(&flag) {
+                    mended.push(flag);
+                }
+            }
+        }
+    }
+    line.items = mended;
+}
+
+fn is_gpu_name(word: &str) -> bool {
+    word.strip_prefix("gfx").is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
+        && !word.contains(['.', '/'])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::line::tests::line;
+    use super::*;
+    use crate::HipWiring;
+
+    fn amended(text: &str, flags: &str) -> String {
+        let (gpus, flags) = (vec!["gfx90a".into(), "gfx942".into()], line(flags).words());
+        let hip = Some(HipWiring { clang: String::new(), root: String::new(), gpus, flags });
+        let mut parsed = line(text);
+        amend(&mut parsed, &Settings { hip, ..Settings::default() });
+        let words = parsed.words().into_iter().filter(|it| !it.ends_with("-no-unused-arguments"));
+        words.collect::<Vec<_>>().join(" ").replace("--offload-arch=", "@")
+    }
+
+    #[test]
+    fn a_hip_command_gets_the_planned_gpus_unless_it_names_its_own() {
+        for (given, expected) in [
+            ("-c k.hip", "-c k.hip @gfx90a @gfx942"),
+            ("--offload-arch= -c k.hip", "-c k.hip @gfx90a @gfx942"),
+            ("--offload-arch=native --offload-arch=gfx90a k.hip", "@gfx90a @gfx942 k.hip"),
+            ("'--offload-arch=gfx1100;gfx90a:xnack-' k.hip", "@gfx1100 @gfx90a:xnack- k.hip"),
+            ("--offload-arch=gfx1100 gfx1101 gfx9.hip", "@gfx1100 @gfx1101 gfx9.hip"),
+            ("--hip-link k.o", "--hip-link k.o @gfx90a @gfx942"),
+            ("-c a.cpp", "-c a.cpp"),
+        ] {
+            assert_eq!(amended(given, ""), expected);
+        }
+    }
+
+    #[test]
+    fn each_of_the_flags_is_there_once() {
+        let flags = "-DA -mllvm -b -Xclang -target-feature -Xclang +c";
+        let start = "--offload-arch=gfx90a k.hip";
+        let whole = format!("@gfx90a k.hip {flags}");
+        assert_eq!(amended(start, flags), whole);
+        assert_eq!(amended(&format!("{start} {flags}"), flags), whole);
+        assert_eq!(
+            amended(&format!("{start} -mllvm -b -Xclang -target-feature -Xclang +d"), flags),
+            "@gfx90a k.hip -mllvm -b -Xclang -target-feature -Xclang +d -DA -Xclang -target-feature -Xclang +c"
+        );
+    }
+}

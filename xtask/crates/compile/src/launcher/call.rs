@@ -1,0 +1,165 @@
+//! One compiler command, as the build system gave it.
+
+use std::path::{Component, Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use hipwheel_support::files::fingerprint;
+use hipwheel_toolchain::engine::INSIDE;
+
+use super::line::{Goal, Line};
+use super::roots::Roots;
+use super::varying;
+use crate::pool::UnitId;
+use crate::protocol::{Outcome, Report};
+
+pub struct Call {
+    pub compiler: String,
+    /// With the id that hipwheel adds to a HIP compile.
+    pub arguments: Vec<String>,
+    pub is_hip: bool,
+    pub folder: String,
+    pub roots: Roots,
+    /// The object's name in any checkout and for any Python.
+    pub object: String,
+    line: Line,
+    file: String,
+}
+
+impl Call {
+    pub fn new(compiler: String, line: Line, folder: String, roots: &Roots) -> Self {
+        let path = |name: Option<&str>| {
+            tidy(&roots.fixed(&Path::new(&folder).join(name.unwrap_or("?")).to_string_lossy()))
+        };
+        let object = varying::steady(&path(line.value("-o")));
+        let source = path(line.sources().next().map(|it| it.name()));
+        let is_hip = line.compiles_hip() && line.sources().count() == 1;
+        let mut arguments = line.words();
+        // The driver's own id hashes the checkout's path and the architecture list. Host and device code must
+        // agree on it, and it must differ between objects: the object's name is enough for that.
+        if is_hip && !arguments.iter().any(|it| it.starts_with("-cuid=") || it.starts_with("-fuse-cuid=")) {
+            let id = format!("-cuid={}", fingerprint(&(&object, &source)));
+            let quiet = ["--start-no-unused-arguments", &id, "--end-no-unused-arguments"];
+            arguments.splice(0..0, quiet.map(String::from));
+        }
+        let file = source.strip_prefix(&format!("{INSIDE}/src/")).unwrap_or(&source).to_owned();
+        Self {
+            roots: roots.as_mapped_by(&arguments),
+            compiler,
+            arguments,
+            is_hip,
+            folder,
+            object,
+            line,
+            file,
+        }
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(&self.compiler);
+        command.args(&self.arguments);
+        command
+    }
+
+    pub fn source(&self) -> &str {
+        self.line.sources().next().map_or("", |it| it.name())
+    }
+
+    pub fn output(&self) -> Option<&str> {
+        self.line.value("-o")
+    }
+
+    /// Only a compile of one file into one file can be cached.
+    pub fn check_form(&self) -> Result<()> {
+        let is_file = |name: &str| name != "-" && !name.starts_with("/dev/");
+        ensure!(self.line.goal() == Goal::Object, "the command compiles and links at once");
+        ensure!(
+            self.line.sources().count() == 1 && is_file(self.source()) && self.output().is_some_and(is_file),
+            "the command does not compile one file into one file"
+        );
+        Ok(())
+    }
+
+    /// Where the build system looks for the list of what was read, if it asks for one.
+    pub fn depfile(&self) -> Option<PathBuf> {
+        let beside = || Some(Path::new(self.output()?).with_extension("d"));
+        let is_asked = self.line.has("-MD") || self.line.has("-MMD");
+        is_asked.then(|| self.line.value("-MF").map(Into::into).or_else(beside))?
+    }
+
+    pub fn line(&self) -> &Line {
+        &self.line
+    }
+
+    pub fn unit(&self, architecture: Option<&str>) -> UnitId {
+        UnitId {
+            object: self.object.clone(),
+            file: self.file.clone(),
+            architecture: architecture.map(Into::into),
+        }
+    }
+
+    pub fn report(&self, architecture: Option<&str>, outcome: Outcome) -> Report {
+        Report {
+            unit: self.unit(architecture),
+            outcome,
+            key: None,
+            flags: self.roots.fixed_arguments(self.arguments.iter().filter(|it| !names_gpus(it))),
+            entries: Vec::new(),
+            not_split: None,
+            not_cached: None,
+        }
+    }
+}
+
+/// A name without `.` and `..`. It only labels a file, so links do not matter.
+fn tidy(path: &str) -> String {
+    let mut tidied = PathBuf::new();
+    for part in Path::new(path).components() {
+        match part {
+            Component::ParentDir => drop(tidied.pop()),
+            _ => tidied.push(part),
+        }
+    }
+    tidied.display().to_string()
+}
+
+fn names_gpus(argument: &str) -> bool {
+    ["--offload-arch=gfx", "--cuda-gpu-arch=gfx", "--amdgpu-target="]
+        .iter()
+        .any(|it| argument.starts_with(it))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn call(root: &str, line: &str) -> Call {
+        let arguments = Line::parse(line.replace("ROOT", root).split(' ').map(String::from));
+        let build = format!("{root}/build");
+        Call::new("clang++".into(), arguments, build.clone(), &Roots::new(&format!("{root}/src"), &build))
+    }
+
+    fn id(root: &str, line: &str) -> Vec<String> {
+        call(root, line).arguments.into_iter().filter(|it| it.starts_with("-cuid=")).collect()
+    }
+
+    #[test]
+    fn the_id_follows_the_object_alone() {
+        let first = id("/hipwheel", "--offload-arch=gfx90a -o a.o -x hip -c ROOT/src/a.hip");
+        assert_eq!(first.len(), 1);
+        assert_eq!(first, id("/elsewhere", "-O3 --offload-arch=gfx942 -o a.o -x hip -c ROOT/src/a.hip"));
+        assert_ne!(first, id("/hipwheel", "--offload-arch=gfx90a -o b/a.o -x hip -c ROOT/src/a.hip"));
+        assert_eq!(id("/hipwheel", "-cuid=mine -o a.o -x hip -c a.hip"), ["-cuid=mine"]);
+        assert!(id("/hipwheel", "-o a.o -c a.cpp").is_empty());
+    }
+
+    #[test]
+    fn the_source_and_the_depfile_are_found_in_any_form() {
+        let torch = call("/hipwheel", "-c -c ../src/a.hip -oa.o");
+        assert_eq!((torch.source(), torch.output(), torch.depfile()), ("../src/a.hip", Some("a.o"), None));
+        assert_eq!(torch.unit(None).file, "a.hip");
+        assert_eq!(call("/hipwheel", "-MMD -c a.c -o x/a.o").depfile(), Some("x/a.d".into()));
+        assert!(call("/hipwheel", "-x c -c - -o a.o").check_form().is_err());
+    }
+}

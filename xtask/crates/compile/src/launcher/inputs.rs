@@ -1,0 +1,262 @@
+//! The files that a pass read, and those that could take their place.
+//!
+//! Checking a cached result runs no preprocessor. Its files must have the same contents, and the names that
+//! they mention must lead to the same files as before, in every folder that is searched.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result, bail, ensure};
+use hipwheel_support::files::sha256;
+use hipwheel_toolchain::engine::INSIDE;
+use rustix::fs::{StatVfsMountFlags, statvfs};
+
+use super::mentions::Mentions;
+use super::roots::Roots;
+use crate::cache::entry::Inputs;
+
+/// Where a pass looks for headers.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct Search {
+    pub folders: Vec<String>,
+    /// Names on the command line, which are looked for in the working folder too.
+    pub names: BTreeSet<String>,
+    /// GCC takes `NAME.gch` in place of a header, and does not say so.
+    pub takes_gch: bool,
+}
+
+/// What a pass was told on its command line, as far as the key does not settle its effect.
+#[derive(Debug, Clone, Default)]
+pub struct Given {
+    pub search: Search,
+    /// The definitions of `PYTHON_MACROS` that the key leaves out.
+    pub python_macros: Vec<String>,
+    /// All other arguments. A macro's value is source text like any other.
+    pub text: String,
+    /// Whether the list of what it read may lack the files of `#embed`.
+    pub hides_embeds: bool,
+}
+
+struct File {
+    digest: String,
+    mentions: Mentions,
+}
+
+type Memo<K, V> = Mutex<HashMap<K, V>>;
+
+/// The file system as one launcher first saw it. The passes over a file read much the same headers.
+pub struct Files<'a> {
+    roots: &'a Roots,
+    /// The file system's own time from before anything was read.
+    since: (i64, i64),
+    files: Memo<String, Option<Arc<File>>>,
+    nearby: Memo<(Vec<String>, Search), BTreeSet<String>>,
+}
+
+impl<'a> Files<'a> {
+    /// `new` is something that has just been created.
+    pub fn new(roots: &'a Roots, new: &Path) -> Result<Self> {
+        let metadata = fs_err::metadata(new)?;
+        Ok(Self { roots, since: changed(&metadata), files: Memo::default(), nearby: Memo::default() })
+    }
+
+    fn file(&self, path: &str) -> Option<Arc<File>> {
+        let read = || {
+            let content = Path::new(path).is_file().then(|| std::fs::read(path).ok())??;
+            Some(Arc::new(File { digest: sha256(&content), mentions: Mentions::of(&content) }))
+        };
+        self.files.lock().unwrap().entry(path.to_owned()).or_insert_with(read).clone()
+    }
+
+    /// Whether a file is untouched since the launcher began. Making a Debian root from another one links their
+    /// files, which counts as a change. So in a read-only toolchain, only the time of modification tells.
+    fn is_old(&self, path: &str) -> Result<bool> {
+        let it = fs_err::metadata(path)?;
+        let is_read_only =
+            || statvfs(path).is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::RDONLY));
+        Ok(changed(&it) <= self.since || (it.mtime(), it.mtime_nsec()) <= self.since && is_read_only())
+    }
+
+    pub fn digest(&self, path: &str) -> Option<String> {
+        Some(self.file(path)?.digest.clone())
+    }
+
+    /// The inputs of a pass that has just read `paths`. An error is a reason not to keep its result.
+    /// `date_error` is what the compiler said, if it saw the date being used.
+    pub fn record(&self, paths: &[String], given: &Given, date_error: Option<&str>) -> Result<Inputs> {
+        let (mut inputs, search) = (Inputs::default(), &given.search);
+        let mut note = |name: &dyn Fn() -> String, mentions: &Mentions| {
+            if let Some(word) =
+                mentions.untracked.or((given.hides_embeds && mentions.embeds).then_some("#embed"))
+            {
+                bail!("{} uses {word}", name());
+            }
+            if mentions.uses_date {
+                let why = || format!("{} uses the date, and SOURCE_DATE_EPOCH is not set", name());
+                inputs.epoch = Some(epoch().with_context(why)?);
+            }
+            if mentions.uses_python_macros {
+                inputs.python_macros = Some(given.python_macros.clone());
+            }
+            Ok(())
+        };
+        let mut digests = BTreeMap::new();
+        for path in paths {
+            let name = || shown(&self.roots.fixed(path));
+            let file = self.file(path).with_context(|| format!("{} cannot be read", name()))?;
+            ensure!(self.is_old(path)?, "{} changed during the compile", name());
+            note(&name, &file.mentions)?;
+            digests.insert(self.roots.fixed(path), file.digest.clone());
+        }
+        note(&|| "a flag".to_owned(), &Mentions::of(given.text.as_bytes()))?;
+        if let Some(error) = date_error {
+            note(&|| "a macro".to_owned(), &Mentions { uses_date: true, ..Mentions::of(error.as_bytes()) })?;
+        }
+        inputs.files = digests;
+        ensure!(!inputs.files.is_empty(), "the compiler did not list the files that it read");
+        inputs.nearby = self.nearby(&inputs.files, search);
+        for path in inputs.nearby.iter().map(|path| self.roots.real(path)) {
+            ensure!(!path.ends_with(".gch"), "the precompiled header {} may have been read", shown(&path));
+            ensure!(self.is_old(&path)?, "{path} appeared during the compile");
+        }
+        Ok(inputs)
+    }
+
+    /// What no longer holds of `inputs`, if anything.
+    pub fn change(&self, inputs: &Inputs, given: &Given) -> Option<String> {
+        for (path, digest) in &inputs.files {
+            match self.file(&self.roots.real(path)) {
+                Some(file) if file.digest == *digest => {}
+                Some(_) => return Some(format!("{} changed", shown(path))),
+                None => return Some(format!("{} is gone", shown(path))),
+            }
+        }
+        if inputs.epoch.is_some() && inputs.epoch != epoch() {
+            return Some("it uses the date, and SOURCE_DATE_EPOCH changed".into());
+        }
+        if inputs.python_macros.as_ref().is_some_and(|it| *it != given.python_macros) {
+            return Some("it uses a macro that differs between Pythons".into());
+        }
+        let nearby = self.nearby(&inputs.files, &given.search);
+        let path = nearby.symmetric_difference(&inputs.nearby).next()?;
+        let event = if nearby.contains(path) { "is new" } else { "is gone" };
+        Some(format!("{} {event}, and an #include can find it", shown(path)))
+    }
+
+    fn nearby(&self, read: &BTreeMap<String, String>, search: &Search) -> BTreeSet<String> {
+        let paths: Vec<String> = read.keys().map(|path| self.roots.real(path)).collect();
+        let find = |(paths, search): &(Vec<String>, Search)| {
+            let found = self.candidates(paths, search).into_iter().filter(|path| !paths.contains(path));
+            let exists = |path: &String| {
+                std::fs::metadata(path).is_ok_and(|it| it.is_file() || path.ends_with(".gch"))
+            };
+            found.filter(exists).map(|path| self.roots.fixed(&path)).collect()
+        };
+        self.nearby.lock().unwrap().entry((paths, search.clone())).or_insert_with_key(find).clone()
+    }
+
+    /// The paths that the preprocessor may try, less those that a folder's listing rules out.
+    fn candidates(&self, paths: &[String], search: &Search) -> HashSet<String> {
+        let files: Vec<(&str, Arc<File>)> =
+            paths.iter().filter_map(|path| Some((folder_of(path), self.file(path)?))).collect();
+        let mut candidates: HashSet<String> = search.names.iter().cloned().collect();
+        let mut folders: BTreeSet<&str> = search.folders.iter().map(String::as_str).collect();
+        let mut names: HashSet<&str> = search.names.iter().map(String::as_str).collect();
+        // A name that macros put together is nowhere in the text, but it is the end of the path that it found.
+        for folder in &folders {
+            names.extend(paths.iter().filter_map(|path| path.strip_prefix(folder)?.strip_prefix('/')));
+        }
+        for (folder, file) in &files {
+            let Mentions { angled, quoted, indirect, .. } = &file.mentions;
+            names.extend(angled.iter().chain(quoted).map(String::as_str));
+            candidates.extend(quoted.iter().map(|name| joined(folder, name)));
+            folders.extend(indirect.then_some(folder));
+        }
+        let mut by_start = HashMap::<&str, Vec<&str>>::new();
+        for name in names {
+            by_start.entry(name.split('/').next().unwrap_or(name)).or_default().push(name);
+        }
+        for folder in folders {
+            let Ok(listing) = std::fs::read_dir(folder) else { continue };
+            let listed = listing
+                .flatten()
+                .filter_map(|entry| by_start.get(entry.file_name().to_str()?.trim_end_matches(".gch")));
+            let unlisted = ["", ".", ".."].into_iter().filter_map(|start| by_start.get(start));
+            candidates.extend(listed.chain(unlisted).flatten().map(|name| joined(folder, name)));
+        }
+        if search.takes_gch {
+            candidates.extend(Vec::from_iter(candidates.iter().map(|path| format!("{path}.gch"))));
+        }
+        candidates
+    }
+}
+
+fn folder_of(path: &str) -> &str {
+    path.rsplit_once('/').map_or(".", |(folder, _)| folder)
+}
+
+fn joined(folder: &str, name: &str) -> String {
+    if name.starts_with('/') { name.to_owned() } else { format!("{folder}/{name}") }
+}
+
+/// Unlike the time of modification, this one cannot be set.
+fn changed(metadata: &std::fs::Metadata) -> (i64, i64) {
+    (metadata.ctime(), metadata.ctime_nsec())
+}
+
+fn epoch() -> Option<String> {
+    std::env::var("SOURCE_DATE_EPOCH").ok().filter(|text| !text.is_empty())
+}
+
+fn shown(path: &str) -> String {
+    path.strip_prefix(&format!("{INSIDE}/src/")).unwrap_or(path).to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What changes for a pass that read `src/k.hip` and `late/a/b.h`, once `added` exists.
+    fn after_adding(source: &str, added: &str) -> Option<String> {
+        let folder = tempfile::tempdir().unwrap();
+        let path = |name: &str| format!("{}/{name}", folder.path().display());
+        let write = |name: &str, text| hipwheel_support::files::write(Path::new(&path(name)), text).unwrap();
+        write("src/k.hip", source);
+        write("late/a/b.h", "");
+        write("now", "");
+        let roots = Roots::new(&path("src"), &path("build"));
+        let search =
+            Search { folders: ["early", "late"].map(path).into(), takes_gch: true, ..Search::default() };
+        let search = Given { search, ..Given::default() };
+        let files = || Files::new(&roots, Path::new(&path("now"))).unwrap();
+        let inputs = files().record(&["src/k.hip", "late/a/b.h"].map(path), &search, None).unwrap();
+        assert_eq!(files().change(&inputs, &search), None);
+        write(added, "new");
+        files().change(&inputs, &search).map(|change| change.replace(&path(""), ""))
+    }
+
+    #[test]
+    fn a_header_that_an_include_can_find_is_a_change() {
+        for (source, added) in [
+            ("#include <a/b.h>", "early/a/b.h"),
+            ("#include \"a/b.h\"", "src/a/b.h"),
+            ("#include <a/b.h>", "late/a/b.h.gch"),
+            ("#include PASTED", "early/a/b.h"),
+            ("#include PASTED", "src/a/b.h"),
+            ("#if __has_include(<c.h>)", "late/c.h"),
+            ("#if __has_include(\"../c.h\")", "c.h"),
+        ] {
+            assert!(after_adding(source, added).is_some_and(|change| change.contains("is new")), "{added}");
+        }
+        assert_eq!(after_adding("", "late/a/b.h").unwrap(), "late/a/b.h changed");
+    }
+
+    #[test]
+    fn any_other_new_file_is_none() {
+        for added in ["early/c.h", "early/b.h", "early/a/c.h", "src/a/b.h", "src/other.hip"] {
+            assert_eq!(after_adding("#include <a/b.h>", added), None, "{added}");
+        }
+    }
+}

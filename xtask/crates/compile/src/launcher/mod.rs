@@ -1,0 +1,187 @@
+//! What runs in front of each compiler command, inside the build environment.
+
+mod amend;
+mod beside;
+mod call;
+mod depfile;
+mod diagnostics;
+mod identity;
+mod inputs;
+mod launch;
+mod line;
+mod mentions;
+mod obstacles;
+mod pass;
+mod probe;
+mod roots;
+mod separate;
+mod steps;
+mod template;
+mod unit;
+mod varying;
+mod wrapper;
+
+use std::ffi::{OsStr, OsString};
+use std::io::Read;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result, bail};
+use hipwheel_support::files;
+use hipwheel_toolchain::engine::INSIDE;
+
+use self::call::Call;
+use self::launch::{Launch, run_plainly};
+use self::line::{Goal, Line};
+use self::roots::Roots;
+use self::separate::Separate;
+use super::journal::Note;
+use super::protocol::{self, Connection, Request, Share};
+use super::settings::{BY_CMAKE, Settings};
+
+/// Set for the compilers that a launcher starts, so that no command is handled twice.
+const LAUNCHED: &str = "HIPWHEEL_LAUNCHED";
+
+/// Where CMake and Meson try out the compiler, under names that never repeat.
+const TRIAL_FOLDERS: [&str; 4] = ["/CMakeScratch/", "/CMakeFiles/CMakeTmp", "/CompilerId", "/meson-private/"];
+
+/// `arguments` are the settings file, who runs the launcher, and the compiler's command.
+pub fn main(arguments: Vec<OsString>) -> Result<ExitCode> {
+    let [settings, by, compiler, rest @ ..] = &arguments[..] else {
+        bail!("the compiler launcher is for builds to run");
+    };
+    let mut settings = Settings::read(settings.as_ref())?;
+    let folder = std::env::current_dir()?;
+    let words: Option<Vec<String>> = rest.iter().map(|it| it.to_str().map(Into::into)).collect();
+    let is_first = std::env::var_os(LAUNCHED).is_none();
+    let (Some(folder), Some(compiler), Some(words), true) =
+        (folder.to_str(), compiler.to_str(), words, is_first)
+    else {
+        hide_shims(&settings);
+        return hand_over(compiler, rest);
+    };
+    // These two come back through a shim.
+    if compiler.starts_with(&settings.shims) {
+        return hand_over(compiler, rest);
+    }
+    let mut line = Line::expanded(words);
+    if let Some(hip) = settings.hip.as_ref().filter(|_| is_hipcc(compiler)) {
+        amend::mend_gpus(&mut line, &hip.gpus);
+        return hand_over(compiler, line.words());
+    }
+    hide_shims(&settings);
+    varying::add(&mut settings.roots, &line, folder);
+    amend::amend(&mut line, &settings);
+    if matches!(line.goal(), Goal::Answer | Goal::Text) || is_trial(&line, folder) {
+        return hand_over(compiler, line.words());
+    }
+
+    let roots = Roots::of(&settings.roots);
+    let in_project = |source: &line::Item| {
+        let file = roots.fixed(&Path::new(folder).join(source.name()).to_string_lossy());
+        file.strip_prefix(&format!("{INSIDE}/src/")).unwrap_or(&file).to_owned()
+    };
+    let sources = Vec::from_iter(line.sources().map(in_project));
+    Note::of(folder, &line.words(), &sources).keep(settings.build.as_ref())?;
+
+    // Nobody listens when a person runs Ninja by hand.
+    let Ok(mut server) = Connection::open(settings.build.as_ref()) else {
+        let call = Call::new(compiler.into(), line, folder.into(), &roots);
+        return Ok(exit_code(run_plainly(&call, &std::env::temp_dir())?));
+    };
+    let share = server.ask(&Request::Hello)?;
+    stop_with(server.0.try_clone()?);
+    let success = serve(compiler, line, folder, &settings, &share)?;
+    // Any other build system may go on after a failure, as a configure check does.
+    if !success && by == BY_CMAKE && folder == settings.build {
+        server.send(&Request::Failed, &[])?;
+    }
+    Ok(exit_code(success))
+}
+
+/// Runs the command's compiles and its link, each in the pool. Gives whether all succeeded.
+fn serve(compiler: &str, line: Line, folder: &str, settings: &Settings, share: &Share) -> Result<bool> {
+    let (build, roots) = (Path::new(&settings.build), Roots::of(&settings.roots));
+    let call = |line: &Line| Call::new(compiler.into(), line.clone(), folder.into(), &roots);
+    let compile =
+        |line: &Line, share| Launch { call: &call(line), build, share, plain: settings.plain }.run();
+    let link = |line: &Line| {
+        let mut slot = Connection::open(build)?;
+        slot.ask::<bool>(&Request::Acquire(None))?;
+        run_plainly(&call(line), &protocol::folder(build))
+    };
+    if line.sources().next().is_none() {
+        return link(&line);
+    }
+    let separate = separate::separate(&line, line.compiles_hip() || is_clang(compiler));
+    let compile_all = |lines: &[Line], share| {
+        anyhow::Ok(launch::in_parallel(lines, |line| compile(line, share))?.into_iter().all(|it| it))
+    };
+    // Files beside the object would get other names.
+    let words = line.words();
+    match separate.filter(|_| obstacles::find(&words, &[]).is_none() && beside::flag(&words).is_none()) {
+        None => compile(&line, share),
+        Some(Separate { compiles, link: None }) => compile_all(&compiles, share),
+        Some(Separate { compiles, link: Some(last) }) => {
+            let _objects = files::Partial::new(last.folder.into())?;
+            // A compile that was dropped from a failing build leaves no object.
+            let is_made = |line: &Line| line.value("-o").is_some_and(|it| Path::new(it).exists());
+            Ok(compile_all(&compiles, &Share::Everything)?
+                && compiles.iter().all(is_made)
+                && link(&last.line)?)
+        }
+    }
+}
+
+fn is_clang(compiler: &str) -> bool {
+    let real = which::which(compiler).ok().and_then(|it| it.canonicalize().ok()).unwrap_or_default();
+    [compiler.as_ref(), real.as_path()].iter().any(|it| files::file_name(it).contains("clang"))
+}
+
+fn hand_over<S: AsRef<OsStr>>(
+    program: impl AsRef<OsStr>,
+    words: impl IntoIterator<Item = S>,
+) -> Result<ExitCode> {
+    let error = Command::new(&program).args(words).exec();
+    Err(error).with_context(|| format!("cannot run `{}`", program.as_ref().display()))
+}
+
+fn is_hipcc(compiler: &str) -> bool {
+    let name = files::file_name(compiler.as_ref());
+    name == "hipcc" || name.starts_with("hipcc.")
+}
+
+/// Whether the files are a build system's test of the compiler, or nvcc's temporary ones.
+fn is_trial(line: &Line, folder: &str) -> bool {
+    let folder = format!("{folder}/");
+    let mut paths = line.items.iter().filter(|it| it.is_file()).map(|it| it.name()).chain([&*folder]);
+    line.has("-")
+        || line.value("-o") == Some("/dev/null")
+        || paths.any(|path| TRIAL_FOLDERS.iter().any(|it| path.contains(it)) || path.contains("/tmpxft_"))
+}
+
+/// Gives the compilers that this process starts the variables of a build without shims.
+fn hide_shims(settings: &Settings) {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let real = std::env::split_paths(&path).filter(|folder| !folder.starts_with(&settings.shims));
+    let path = std::env::join_paths(real).ok().map(|path| ("PATH", path));
+    let clang = settings.clang_folder.as_ref().map(|folder| ("HIP_CLANG_PATH", folder.into()));
+    for (name, value) in [path, clang, Some((LAUNCHED, "1".into()))].into_iter().flatten() {
+        // SAFETY: the launcher has started no thread yet.
+        unsafe { std::env::set_var(name, value) };
+    }
+}
+
+fn exit_code(success: bool) -> ExitCode {
+    if success { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// Once hipwheel is gone, however it went, no compiler may go on writing into the tree. Ninja gives each
+/// command a process group of its own.
+fn stop_with(mut server: impl Read + Send + 'static) {
+    std::thread::spawn(move || {
+        let _ = server.read_to_end(&mut Vec::new());
+        let _ = rustix::process::kill_current_process_group(rustix::process::Signal::KILL);
+    });
+}

@@ -1,0 +1,92 @@
+//! The source copy and the build tree, wherever they are, under the names that they have in a container.
+
+use std::cmp::Reverse;
+
+#[derive(Debug, Clone, Default)]
+pub struct Roots {
+    /// Real and fixed name. Empty leaves every path as it is.
+    pairs: Vec<(String, String)>,
+}
+
+impl Roots {
+    pub fn of(pairs: &[(String, String)]) -> Self {
+        Self { pairs: pairs.iter().filter(|(real, fixed)| real != fixed).cloned().collect() }
+    }
+
+    #[cfg(test)]
+    pub fn new(source: &str, build: &str) -> Self {
+        let pairs = [(source, "src"), (build, "build")];
+        Self::of(
+            &pairs.map(|(real, name)| {
+                (real.to_owned(), format!("{}/{name}", hipwheel_toolchain::engine::INSIDE))
+            }),
+        )
+    }
+
+    /// The roots as a key may treat them. Unless the compiler is told to write the fixed names too, the real
+    /// ones stay. A prefix map cannot name a path that holds `=`.
+    pub fn as_mapped_by(&self, arguments: &[String]) -> Self {
+        let is_mapped = |(real, fixed): &(String, String)| {
+            !real.contains('=') && arguments.contains(&format!("-ffile-prefix-map={real}={fixed}"))
+        };
+        if self.pairs.iter().all(is_mapped) { self.clone() } else { Self::default() }
+    }
+
+    pub fn fixed(&self, text: &str) -> String {
+        replace(text, self.pairs.iter().map(|(real, fixed)| (real, fixed)))
+    }
+
+    pub fn real(&self, text: &str) -> String {
+        replace(text, self.pairs.iter().map(|(real, fixed)| (fixed, real)))
+    }
+
+    /// A macro's value is text that ends up in the program, so a path in it stays as it is.
+    pub fn fixed_arguments<'a>(&self, arguments: impl IntoIterator<Item = &'a String>) -> Vec<String> {
+        let mut after_define = false;
+        let fix = |argument: &String| {
+            let is_macro =
+                std::mem::replace(&mut after_define, argument == "-D") || argument.starts_with("-D");
+            if is_macro { argument.clone() } else { self.fixed(argument) }
+        };
+        arguments.into_iter().map(fix).collect()
+    }
+
+    /// Names this checkout, where its path is not the fixed one.
+    pub fn place(&self) -> Option<String> {
+        (!self.pairs.is_empty()).then(|| hipwheel_support::files::fingerprint(&self.pairs))
+    }
+
+    pub fn appear_in(&self, content: &[u8]) -> bool {
+        self.pairs.iter().any(|(real, _)| memchr::memmem::find(content, real.as_bytes()).is_some())
+    }
+}
+
+/// In one pass, so that no replacement is replaced again. Of two that start at one place, the longer wins.
+fn replace<'a>(mut text: &str, pairs: impl Iterator<Item = (&'a String, &'a String)> + Clone) -> String {
+    let mut replaced = String::new();
+    loop {
+        let found = pairs.clone().filter_map(|(from, to)| Some((text.find(from)?, Reverse(from.len()), to)));
+        let Some((at, Reverse(length), to)) = found.min() else { return replaced + text };
+        replaced.extend([&text[..at], to]);
+        text = &text[at + length..];
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_are_fixed_only_where_the_output_cannot_tell() {
+        let roots = Roots::new("/a b/src", "/a b/build");
+        let mut arguments =
+            ["-I/a b/src/x", "-D", "A=/a b/src", "-DB=/a b/src", "/a b/src/k.hip"].map(String::from).to_vec();
+        assert_eq!(roots.as_mapped_by(&arguments).fixed_arguments(&arguments), arguments);
+        arguments
+            .extend(["src", "build"].map(|name| format!("-ffile-prefix-map=/a b/{name}=/hipwheel/{name}")));
+        assert_eq!(
+            roots.as_mapped_by(&arguments).fixed_arguments(&arguments)[..5],
+            ["-I/hipwheel/src/x", "-D", "A=/a b/src", "-DB=/a b/src", "/hipwheel/src/k.hip"]
+        );
+    }
+}

@@ -1,0 +1,84 @@
+//! What earlier builds of a target compiled: the times order the pool, and the keys explain a miss.
+
+use std::collections::BTreeMap;
+
+use hipwheel_support::text::join;
+use serde::{Deserialize, Serialize};
+
+use super::secrets::shown;
+use crate::pool::UnitId;
+use crate::protocol::{KeyParts, Report};
+
+/// By object file.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct History(BTreeMap<String, Object>);
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Object {
+    flags: Vec<String>,
+    passes: Vec<Pass>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Pass {
+    unit: UnitId,
+    key: Option<KeyParts>,
+    milliseconds: u64,
+}
+
+impl History {
+    pub fn times(&self) -> impl Iterator<Item = (&UnitId, u64)> {
+        self.0.values().flat_map(|object| &object.passes).map(|pass| (&pass.unit, pass.milliseconds))
+    }
+
+    pub fn record(&mut self, report: &Report, milliseconds: u64) {
+        let object = self.0.entry(report.unit.object.clone()).or_default();
+        object.flags.clone_from(&report.flags);
+        object.passes.retain(|pass| pass.unit.architecture != report.unit.architecture);
+        object.passes.push(Pass { unit: report.unit.clone(), key: report.key.clone(), milliseconds });
+    }
+
+    /// Why the cache did not have the key of `report`.
+    pub fn explain(&self, report: &Report) -> String {
+        let Some(object) = self.0.get(&report.unit.object) else {
+            return "this cache has not seen the file before".into();
+        };
+        let pass = object.passes.iter().find(|pass| pass.unit.architecture == report.unit.architecture);
+        let (Some(old), Some(new)) = (pass.and_then(|pass| pass.key.as_ref()), &report.key) else {
+            let pass = report.unit.architecture.as_deref().unwrap_or("the host");
+            return format!("this cache has not seen the file compiled for {pass}");
+        };
+        let mut variables = old.environment.keys().chain(new.environment.keys());
+        if old.compiler != new.compiler {
+            "the compiler changed".into()
+        } else if old.source != new.source {
+            format!("{} changed", report.unit.file)
+        } else if old.steps != new.steps && object.flags != report.flags {
+            format!("the flags changed: {}", difference(&object.flags, &report.flags))
+        } else if let Some(name) = variables.find(|it| old.environment.get(*it) != new.environment.get(*it)) {
+            format!("the variable {name} changed")
+        } else if old.device_code != new.device_code {
+            "the device code that it embeds changed".into()
+        } else if old.steps != new.steps {
+            "the compiler reads the same flags differently: its variables or configuration changed".into()
+        } else if old.libraries != new.libraries {
+            "a device library, or another file that a flag names, changed".into()
+        } else {
+            "its entry is no longer in the cache".into()
+        }
+    }
+}
+
+fn difference(old: &[String], new: &[String]) -> String {
+    fn only<'a>(these: &'a [String], those: &[String]) -> Vec<&'a str> {
+        these.iter().filter(|flag| !those.contains(flag)).map(|flag| shown(flag)).collect()
+    }
+    let (added, mut removed) = (only(new, old), only(old, new));
+    // These read the same once their secrets are hidden.
+    let (hidden, added): (Vec<&str>, Vec<&str>) = added.into_iter().partition(|flag| removed.contains(flag));
+    removed.retain(|flag| !hidden.contains(flag));
+    let lists = [("added", added), ("removed", removed), ("a new value in", hidden)];
+    let listed = lists.iter().filter(|(_, flags)| !flags.is_empty());
+    let changes = join(listed.map(|(verb, flags)| format!("{verb} {}", join(flags, " "))), ", ");
+    if changes.is_empty() { "their order differs".into() } else { changes }
+}

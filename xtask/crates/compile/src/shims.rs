@@ -1,0 +1,110 @@
+//! Scripts that stand in for the compilers and run the launcher, for builds that have no launcher setting.
+//!
+//! `bin/` goes first on `PATH`. `llvm/bin/` is `HIP_CLANG_PATH`, where every hipcc looks for clang.
+
+use std::io::Write;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+use fs_err::os::unix::fs::OpenOptionsExt;
+use hipwheel_plan::matrix::Variables;
+use hipwheel_support::files;
+use hipwheel_toolchain::engine::{Environment, Job};
+use tempfile::TempDir;
+
+use super::wiring::HipWiring;
+
+/// Prints one fact on each line. Its first argument is the folder of the HIP compiler, or empty.
+const SURVEY: &str = r#"
+echo "path $PATH"
+for name in cc c++ gcc g++ clang clang++ amdclang amdclang++ "$(uname -m)"-linux-gnu-gcc "$(uname -m)"-linux-gnu-g++; do
+  found=$(command -v "$name") && set -- "$@" "$found"
+done
+if [ -n "$1" ]; then
+  echo "folder ${HIP_CLANG_PATH:-$1}"
+  echo "chosen $HIP_CLANG_PATH"
+  for found in "${HIP_CLANG_PATH:-$1}"/*; do [ -e "$found" ] && echo "tool ${found##*/}"; done
+fi
+shift
+[ $# = 0 ] || stat -L -c 'compiler %Y %n' "$@" || :
+"#;
+
+pub struct Shims {
+    host: PathBuf,
+    /// What commands call the folder.
+    pub inside: String,
+    /// Keeps a plain name for the folder, where its own would not survive hipcc's shell or `PATH`.
+    pub alias: Option<TempDir>,
+    survey: String,
+}
+
+impl Shims {
+    pub fn prepare(environment: &Environment, folder: &Path, hip: Option<&HipWiring>) -> Result<Self> {
+        let host = files::fresh_folder(folder.join("shims"))?;
+        let (mut inside, mut alias) = (environment.path(&host), None);
+        if !inside.chars().all(|c| c.is_ascii_alphanumeric() || "-_+/.".contains(c)) {
+            let temporary = alias.insert(tempfile::Builder::new().prefix("hipwheel-").tempdir_in("/tmp")?);
+            symlink(&host, temporary.path().join("shims"))?;
+            inside = format!("{}/shims", temporary.path().display());
+        }
+        let clang_folder = hip.and_then(|hip| hip.clang.rsplit_once('/')).unwrap_or_default().0;
+        let job = Job::new(["/bin/sh", "-c", SURVEY, "hipwheel", clang_folder]);
+        let survey = environment.capture(&job)?.success("looking for the toolchain's compilers")?;
+        Ok(Self { host, inside, alias, survey })
+    }
+
+    fn facts(&self, kind: &'static str) -> impl Iterator<Item = &str> {
+        self.survey.lines().filter_map(move |line| line.strip_prefix(kind)?.strip_prefix(' '))
+    }
+
+    pub fn clang_folder(&self) -> Option<&str> {
+        self.facts("folder").next()
+    }
+
+    /// Writes the scripts, which run `launcher`. Gives the variables that lead to them.
+    pub fn write(&self, launcher: &[String], hip: Option<&HipWiring>) -> Result<Variables> {
+        let script = |name: &str, compiler: &str| {
+            let path = self.host.join(name);
+            fs_err::create_dir_all(path.parent().context("a shim needs a folder")?)?;
+            let mut file = fs_err::OpenOptions::new().create_new(true).write(true).mode(0o755).open(path)?;
+            let words = shell_words::join(launcher.iter().map(String::as_str).chain([compiler]));
+            write!(file, "#!/bin/sh\nexec {words} \"$@\"\n")?;
+            anyhow::Ok(file)
+        };
+        for (seconds, path) in self.facts("compiler").filter_map(|it| it.split_once(' ')) {
+            let name = files::file_name(path.as_ref());
+            // A project's own ccache tells compilers apart by their date.
+            let date = SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.parse().unwrap_or_default());
+            script(&format!("bin/{name}"), &name)?.file().set_modified(date)?;
+        }
+        let path = self.facts("path").next().unwrap_or_default();
+        let mut variables = Variables::from([("PATH".into(), format!("{}/bin:{path}", self.inside))]);
+        let (Some(hip), Some(folder)) = (hip, self.clang_folder()) else { return Ok(variables) };
+
+        // Unless the user has chosen a folder for hipcc, it runs the target's HIP compiler, whatever its name.
+        let is_chosen = self.facts("chosen").any(|it| !it.is_empty());
+        if !is_chosen {
+            script("llvm/bin/clang++", &hip.clang)?;
+        }
+        fs_err::create_dir_all(self.host.join("llvm/bin"))?;
+        for name in self.facts("tool").filter(|name| is_chosen || *name != "clang++") {
+            let (shim, real) = (format!("llvm/bin/{name}"), format!("{folder}/{name}"));
+            let stem = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '-');
+            match stem.trim_start_matches("amd") {
+                "clang" | "clang++" => drop(script(&shim, &real)?),
+                _ => symlink(real, self.host.join(shim))?,
+            }
+        }
+        // Projects find the rest of LLVM from `hipconfig --hipclangpath`.
+        for name in ["include", "lib"] {
+            symlink(format!("{folder}/../{name}"), self.host.join("llvm").join(name))?;
+        }
+        variables.insert("HIP_CLANG_PATH".into(), format!("{}/llvm/bin", self.inside));
+        // hipcc gives its GPU list to a shell unquoted, so a list with semicolons must be mended before it.
+        script("hipcc", &format!("{}/bin/hipcc", hip.root))?;
+        variables.insert("PYTORCH_NVCC".into(), format!("{}/hipcc", self.inside));
+        Ok(variables)
+    }
+}

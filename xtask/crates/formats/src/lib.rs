@@ -1,0 +1,6 @@
+//! The ROCm vocabulary, and the readers of binaries and wheels.
+
+pub mod binary;
+pub mod python;
+pub mod rocm;
+pub mod schema;

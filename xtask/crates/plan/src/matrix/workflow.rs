@@ -1,0 +1,113 @@
+//! The matrix's `workflow` key. docs/github-actions.md describes it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::num::NonZeroU32;
+use std::ops::Deref;
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::Runners;
+use super::values::{Name, Words};
+
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default, rename_all = "kebab-case", expecting = "the keys of `workflow`")]
+pub struct WorkflowSettings {
+    /// A bash command, run beside the matrix, that leaves `hipwheel` on PATH.
+    pub install: Option<Literal>,
+    /// The workflow's name, and that of its file.
+    pub name: Name,
+    /// The runners of every job that does not name its own.
+    pub runs_on: Runners,
+    /// The runners that build hipwheel itself. On Linux, no other runner may have an older glibc.
+    pub tool_runs_on: Runners,
+    /// A bash command, run beside the matrix before each job builds, packages or tests.
+    pub setup: Option<Literal>,
+    /// How long a job may run, in place of GitHub's 360 minutes.
+    pub timeout_minutes: Option<NonZeroU32>,
+    /// A push to one of these branches starts a run.
+    pub branches: Words<Literal>,
+    /// A push of one of these tags starts a release.
+    pub tags: Words<Literal>,
+    /// Whether a pull request starts a run.
+    pub pull_requests: bool,
+    /// Whether a release ends by uploading its wheels to the index.
+    pub publish: bool,
+    /// Whether wheels with a local version are attached to the tag's GitHub release. Unset: where the matrix
+    /// gives a wheel one.
+    pub github_release: Option<bool>,
+    /// Whether a source distribution is built, and published with the wheels.
+    pub sdist: bool,
+    /// Whether a tag's run may read the remote cache, and the cache on its runner's disk.
+    pub release_cache: bool,
+    /// The GitHub environment that the index trusts.
+    pub environment: Literal,
+    /// The upload address, where it is not PyPI's.
+    pub repository_url: Option<Literal>,
+    /// Variables set for every job.
+    pub env: BTreeMap<String, Literal>,
+    /// Repository secrets that `setup` and the build, wheel and test commands get as variables.
+    pub secrets: Words<String>,
+}
+
+impl Default for WorkflowSettings {
+    fn default() -> Self {
+        let literal = |text: &str| Literal(text.to_owned());
+        Self {
+            install: None,
+            name: "wheels".parse().expect("a fixed name"),
+            runs_on: Runners::default(),
+            tool_runs_on: Runners::default(),
+            setup: None,
+            timeout_minutes: None,
+            branches: Words(vec![literal("main")]),
+            tags: Words(vec![literal("v*")]),
+            pull_requests: true,
+            publish: true,
+            github_release: None,
+            sdist: false,
+            release_cache: false,
+            environment: literal("pypi"),
+            repository_url: None,
+            env: BTreeMap::new(),
+            secrets: Words::default(),
+        }
+    }
+}
+
+/// Text that GitHub takes as it is.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Literal(String);
+
+impl Deref for Literal {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for Literal {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.contains("${{") {
+            let hint = "write the value itself; a secret is named under `workflow.secrets`";
+            return Err(format!("GitHub would evaluate the expression in this text; {hint}"));
+        }
+        match text.trim() {
+            "" => Err("this text is empty".to_owned()),
+            text => Ok(Self(text.to_owned())),
+        }
+    }
+}
+
+impl fmt::Display for Literal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+hipwheel_support::serde_as_text!(Literal, "text");

@@ -1,0 +1,186 @@
+//! Checks of the matrix's names and placeholders.
+
+use anyhow::Result;
+use hipwheel_formats::python::{TorchVersion, metadata};
+use hipwheel_support::error::{Fault, Hint};
+use hipwheel_support::text::{did_you_mean, nearest};
+
+use super::{WheelPlan, expand, families, placeholders};
+use crate::matrix::archive::parse_url;
+use crate::matrix::{Driver, MatrixFile, Per, Project, Subfolder, TargetEntry, Variables, WheelSettings};
+
+const BUILD_PLACEHOLDERS: [&str; 8] =
+    ["backend", "rocm", "hip", "architectures", "source", "sdk", "python", "torch"];
+const WHEEL_PLACEHOLDERS: [&str; 8] =
+    ["name", "target", "backend", "rocm", "hip", "python", "torch", "family"];
+
+pub fn check_project(file: &MatrixFile) -> Result<()> {
+    let project = &file.matrix.project;
+    let is_identifier = |part: &str| {
+        part.starts_with(|c: char| !c.is_ascii_digit())
+            && part.chars().all(|c| c.is_alphanumeric() || c == '_')
+    };
+    if !project.package.split('.').all(is_identifier) {
+        let why = format!(
+            "`{}` is not an import package such as `my_kernels` or `my_kernels.lib`",
+            project.package
+        );
+        return Err(file.error_at("project/package", why));
+    }
+    check_build_values(file, "project", &project.cmake, &project.env, &project.hip_flags)?;
+    check_wheel(file, "project", &project.wheel)?;
+    check_torch(file, "project", &project.torch, &project.torch_index)?;
+    let for_cmake = [
+        ("cmake-source", project.cmake_source != Subfolder::default()),
+        ("cmake-targets", !project.cmake_targets.is_empty()),
+    ];
+    if let Some((key, _)) = for_cmake.iter().find(|(_, given)| *given && project.driver == Driver::Pep517) {
+        let fault = Fault::new(format!("`{key}` is only for `driver: cmake`"));
+        return Err(file
+            .error_at(&format!("project/{key}"), fault.hint("tell the backend in `wheel.config-settings`")));
+    }
+    check_names(file, "project/test/env", project.test.env.keys())?;
+    check_names(file, "workflow/env", file.matrix.workflow.env.keys())?;
+    check_names(file, "workflow/secrets", file.matrix.workflow.secrets.iter())?;
+    check_names(file, "project/pass-env", project.pass_env.iter())
+}
+
+pub fn check_target(file: &MatrixFile, at: &str, entry: &TargetEntry) -> Result<()> {
+    if entry.wheel.source != Subfolder::default() {
+        return Err(file.error_at(&format!("{at}/wheel/source"), "`wheel.source` belongs under `project`"));
+    }
+    check_wheel(file, at, &entry.wheel)?;
+    check_torch(file, at, entry.torch.as_deref().unwrap_or_default(), &entry.torch_index)
+}
+
+/// Only the project's own backend can build against PyTorch.
+pub fn torch_needs_pep517() -> Fault {
+    Fault::new("PyTorch is an axis only where the project's own backend compiles")
+        .hint("set `driver: pep517`")
+}
+
+fn check_torch(file: &MatrixFile, at: &str, versions: &[TorchVersion], index: &Option<String>) -> Result<()> {
+    if !versions.is_empty() && file.matrix.project.driver == Driver::CMake {
+        return Err(file.error_at(&format!("{at}/torch"), torch_needs_pep517()));
+    }
+    let check = |url: &String| {
+        placeholders::check(url, &["rocm"]).and_then(|()| parse_url(&url.replace("{rocm}", "0")).map(drop))
+    };
+    index.iter().try_for_each(check).map_err(|why| file.error_at(&format!("{at}/torch-index"), why))
+}
+
+fn check_wheel(file: &MatrixFile, at: &str, wheel: &WheelSettings) -> Result<()> {
+    let matrix = &file.matrix;
+    let refuse = |key: &str, fault: Fault| Err(file.error_at(&format!("{at}/wheel/{key}"), fault));
+    check_names(file, &format!("{at}/wheel/env"), wheel.env.keys())?;
+    if let Some(Err((name, fault))) = wheel.families.as_ref().map(families::check_names) {
+        return refuse(&format!("families/{name}"), fault);
+    }
+    if matrix.project.driver == Driver::Pep517 {
+        if wheel.per == Some(Per::Platform) {
+            return refuse(
+                "per",
+                Fault::new("under pep517 each target makes its own wheel").hint("remove this key"),
+            );
+        }
+        if wheel.toolchain.is_some() {
+            let why = "under pep517 the backend runs in each target's own toolchain";
+            return refuse("toolchain", Fault::new(why).hint("remove this key"));
+        }
+    }
+    let requires = wheel.requires.iter().flat_map(|list| list.iter()).map(|text| ("requires", text));
+    let names = [("name", &wheel.name), ("local", &wheel.local)];
+    for (key, text) in names.into_iter().filter_map(|(key, text)| Some((key, text.as_ref()?))).chain(requires)
+    {
+        placeholders::check(text, &WHEEL_PLACEHOLDERS).or_else(|fault| refuse(key, fault))?;
+        let sample = expand(text, &WHEEL_PLACEHOLDERS.map(|name| (name, "1".to_owned())));
+        let (is_valid, what) = match key {
+            "name" => (
+                metadata::is_name(&sample),
+                "distribution name: use letters and digits, with `-`, `_` or `.` between them",
+            ),
+            "local" => {
+                (metadata::is_name(&sample), "local version: use letters and digits, with `.` between them")
+            }
+            _ => (metadata::is_requirement(&sample), "requirement such as `torch==2.12.*`"),
+        };
+        if !is_valid {
+            return refuse(key, Fault::new(format!("`{}` is no {what}", text.escape_debug())));
+        }
+    }
+    Ok(())
+}
+
+/// A template that names an axis which the wheel lacks would give every build the same name.
+pub fn check_axes(wheel: &WheelPlan) -> Result<(), Fault> {
+    let WheelSettings { name, local, requires, .. } = &wheel.settings;
+    let templates = || name.iter().chain(local).chain(requires.iter().flat_map(|it| it.iter()));
+    let absent = [("python", wheel.variant.python.is_none()), ("torch", wheel.variant.torch.is_none())];
+    for (axis, _) in absent.into_iter().filter(|(_, is_absent)| *is_absent) {
+        if let Some(text) = templates().find(|text| placeholders::mentions(text, axis)) {
+            let why = format!("`{text}` needs `{{{axis}}}`, and {} has no `{axis}`", wheel.id);
+            return Err(Fault::new(why).hint(format_args!("list the versions under `project.{axis}`")));
+        }
+    }
+    let is_divided = wheel.settings.families.as_ref().is_some_and(|families| !families.is_empty());
+    match templates().find(|text| placeholders::mentions(text, "family")).filter(|_| !is_divided) {
+        Some(text) => {
+            Err(Fault::new(format!("`{text}` needs `{{family}}`, and {} has no families", wheel.id))
+                .hint("list them under `wheel.families`"))
+        }
+        None => Ok(()),
+    }
+}
+
+/// What is allowed, and more likely a slip.
+pub fn doubts(project: &Project) -> Vec<String> {
+    const BUILD_TYPES: [&str; 5] = ["Release", "MinSizeRel", "RelWithDebInfo", "Debug", "None"];
+    let mut doubts = Vec::new();
+    let build_type = &project.build_type;
+    if !BUILD_TYPES.iter().any(|known| known.eq_ignore_ascii_case(build_type)) {
+        let suggestion = did_you_mean(build_type, BUILD_TYPES);
+        doubts.push(format!("CMake has no flags of its own for the build-type `{build_type}`{suggestion}"));
+    }
+    // The command is a shell's, so other braces are its own.
+    let names = project.test.run.iter().flat_map(|command| placeholders::placeholders(command));
+    for (_, name) in names.filter(|(_, name)| *name != "source" && nearest(name, ["source"]).is_some()) {
+        doubts.push(format!("`{{{name}}}` in test.run is no placeholder; did you mean `{{source}}`?"));
+    }
+    doubts
+}
+
+pub fn check_build_values(
+    file: &MatrixFile,
+    at: &str,
+    cmake: &Variables,
+    env: &Variables,
+    flags: &[String],
+) -> Result<()> {
+    check_names(file, &format!("{at}/env"), env.keys())?;
+    if let Some(name) =
+        cmake.keys().find(|name| name.is_empty() || name.starts_with('-') || name.contains(['=', ' ']))
+    {
+        let why = Fault::new(format!("`{name}` is not the name of a CMake variable"))
+            .hint("write NAME: VALUE, with no -D");
+        return Err(file.error_at(&format!("{at}/cmake/{name}"), why));
+    }
+    let named = [("cmake", cmake), ("env", env)].into_iter().flat_map(|(key, variables)| {
+        variables.iter().map(move |(name, value)| (format!("{key}/{name}"), value))
+    });
+    for (path, value) in named.chain(flags.iter().map(|flag| ("hip-flags".to_owned(), flag))) {
+        placeholders::check(value, &BUILD_PLACEHOLDERS)
+            .map_err(|why| file.error_at(&format!("{at}/{path}"), why))?;
+    }
+    Ok(())
+}
+
+fn check_names<'a>(file: &MatrixFile, at: &str, mut names: impl Iterator<Item = &'a String>) -> Result<()> {
+    let is_name =
+        |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    match names.find(|name| !is_name(name)) {
+        Some(name) => {
+            Err(file.error_at(&format!("{at}/{name}"), format!("`{name}` is not the name of a variable")))
+        }
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,224 @@
+//! Matrix and selection in, [`Plan`] out. No I/O: everything that can be wrong with a call or a matrix is
+//! found here, before any work starts.
+
+mod builds;
+mod check;
+mod device;
+mod families;
+mod placeholders;
+mod resolve;
+mod select;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod toolchains;
+mod wheels;
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+pub use builds::{BuildPlan, Driver, Torch, Variant};
+pub use device::Device;
+pub use families::PREFIX as FAMILY_PREFIX;
+pub use placeholders::{Values, expand};
+pub use select::{Given, Selection, plan};
+pub use wheels::{WheelPlan, wheels};
+
+use crate::matrix::{Debian, MatrixFile, Per, Pip, Project, Runner, Size, Variables, WheelSettings};
+use hipwheel_formats::python::pyproject::Pyproject;
+use hipwheel_formats::python::{PythonVersion, TorchVersion};
+use hipwheel_formats::rocm::{Architecture, Backend, GpuTarget, Os, RocmRelease};
+use hipwheel_support::places::Places;
+
+#[derive(Debug, Clone)]
+pub struct Plan {
+    pub file: MatrixFile,
+    pub places: Places,
+    /// The selected targets.
+    pub targets: Vec<Target>,
+    /// What the selected targets compile, in order.
+    pub builds: Vec<BuildPlan>,
+    /// What those builds are packed into.
+    pub wheels: Vec<WheelPlan>,
+    /// Every target of the matrix, in its order, as listed: `--python` and `--torch` apply, `--arch` does not.
+    pub listed: Vec<Target>,
+    /// Whether the call chose the targets, rather than the matrix's defaults.
+    pub explicit: bool,
+    /// Whether it chose them with `--all`.
+    pub all: bool,
+    pub warnings: Vec<String>,
+}
+
+impl Plan {
+    pub fn project(&self) -> &Project {
+        &self.file.matrix.project
+    }
+
+    /// The user's source folder.
+    pub fn source(&self) -> PathBuf {
+        self.places.root.join(self.project().source.replace('\\', "/")).components().collect()
+    }
+
+    /// A target as the call selected it, or else as it is listed.
+    pub fn target(&self, name: &str) -> Option<&Target> {
+        self.targets.iter().find(|it| it.name.eq_ignore_ascii_case(name)).or_else(|| self.listed_target(name))
+    }
+
+    /// Where a target's libraries go. Targets with wheels of their own may use the same names, so each has a
+    /// folder. So has each family.
+    pub fn output_of(&self, target: &Target) -> PathBuf {
+        let is_apart = target.wheel.per == Some(Per::Target) && target.backend() != Backend::Cpu;
+        let folder =
+            if is_apart { self.output_of_build(target, &target.name) } else { self.places.output(target.os) };
+        target.family.iter().fold(folder, |folder, family| folder.join(format!("{FAMILY_PREFIX}{family}")))
+    }
+
+    /// The builds as they would be without families. A shard only fills the cache, which all families share.
+    pub fn undivided_builds(&self) -> Vec<BuildPlan> {
+        builds::builds(self.project(), &self.targets)
+    }
+
+    pub fn output_of_build(&self, target: &Target, id: &str) -> PathBuf {
+        self.places.output(target.os).join(id)
+    }
+
+    /// Refuses a Python that the project's `requires-python` excludes.
+    pub fn check_pythons(&self, pyproject: &Pyproject) -> anyhow::Result<()> {
+        let mut pythons = self.wheels.iter().filter_map(|wheel| wheel.variant.python);
+        pythons.try_for_each(|python| pyproject.admits(python))
+    }
+
+    /// Replaces the selected targets, and with them the builds and the wheels.
+    pub fn select(&mut self, targets: Vec<Target>) {
+        self.builds = builds::builds(self.project(), &Vec::from_iter(targets.iter().flat_map(Target::parts)));
+        self.wheels = wheels(self.project(), &targets, &[]);
+        self.targets = targets;
+    }
+
+    pub fn listed_target(&self, name: &str) -> Option<&Target> {
+        self.listed.iter().find(|target| target.name.eq_ignore_ascii_case(name))
+    }
+}
+
+/// One entry of `targets`, with the rules and the project's settings applied.
+#[derive(Debug, Clone, Serialize)]
+pub struct Target {
+    pub name: String,
+    pub os: Os,
+    #[serde(flatten)]
+    pub device: Device,
+    /// In a build or a wheel: the family whose part of the target this is. It then has only that family's GPUs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub family: Option<String>,
+    pub toolchain: Toolchain,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub glibc: Option<crate::matrix::Glibc>,
+    #[serde(skip)]
+    pub disk: Option<Size>,
+    /// As typed; [`expand`] fills the placeholders once the paths are known. So for `env` and `hip_flags`.
+    pub cmake: Variables,
+    pub env: Variables,
+    pub hip_flags: Vec<String>,
+    /// Skipped, like `shards`, because a build's fingerprint is of this type and must not depend on it.
+    #[serde(skip)]
+    pub runs_on: Option<Runner>,
+    /// 1 where it is not sharded.
+    #[serde(skip)]
+    pub shards: usize,
+    /// Oldest first. These four reach JSON through the plan's wheels.
+    #[serde(skip)]
+    pub python: Vec<PythonVersion>,
+    #[serde(skip)]
+    pub torch: Vec<TorchVersion>,
+    #[serde(skip)]
+    pub torch_index: Option<String>,
+    #[serde(skip)]
+    pub wheel: WheelSettings,
+    /// The flags and options that shape its libraries, as a record holds them.
+    #[serde(skip)]
+    pub settings: Variables,
+    pub default: bool,
+    pub release: bool,
+}
+
+impl Target {
+    pub fn backend(&self) -> Backend {
+        self.device.backend()
+    }
+
+    pub fn rocm(&self) -> Option<RocmRelease> {
+        self.device.release()
+    }
+
+    pub fn architectures(&self) -> &[Architecture] {
+        self.device.gpus()
+    }
+
+    pub fn with_architectures(&self, list: Vec<Architecture>) -> Self {
+        Self { device: self.device.with_gpus(list), ..self.clone() }
+    }
+
+    /// Its AMD GPUs.
+    pub fn gpus(&self) -> impl Iterator<Item = &GpuTarget> {
+        self.architectures().iter().filter_map(Architecture::amd)
+    }
+
+    /// The placeholders, as far as the plan alone can fill them.
+    pub fn values(&self) -> Values {
+        let list = hipwheel_support::text::join(self.architectures(), ";");
+        let known = [
+            ("backend", Some(self.backend().to_string())),
+            ("rocm", self.rocm().map(|rocm| rocm.to_string())),
+            ("architectures", Some(list).filter(|list| !list.is_empty())),
+        ];
+        let family = self.family.clone().map(|family| ("family", Some(family)));
+        Values::new(
+            known
+                .into_iter()
+                .chain(family)
+                .chain(["hip", "sdk", "source", "python", "torch"].map(|name| (name, None))),
+        )
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub enum Toolchain {
+    Image { reference: String, setup: Vec<String> },
+    Debian(Debian),
+    Pip(Pip),
+    Host,
+}
+
+impl Toolchain {
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Image { .. } => "image",
+            Self::Debian(_) => "debian",
+            Self::Pip(_) => "pip",
+            Self::Host => "host",
+        }
+    }
+
+    /// What tells it from others of its kind. Never a URL, which may hold a password.
+    pub fn name(&self) -> String {
+        match self {
+            Self::Image { reference, .. } => reference.clone(),
+            Self::Debian(root) => root.suite.to_string(),
+            Self::Pip(sdk) => {
+                let files =
+                    sdk.files.iter().filter_map(|url| url.split(['?', '#']).next()?.rsplit('/').next());
+                hipwheel_support::text::join(files.chain(sdk.packages.iter().map(String::as_str)), " ")
+            }
+            Self::Host => "SDK".to_owned(),
+        }
+    }
+
+    pub fn image(&self) -> Option<&str> {
+        match self {
+            Self::Image { reference, .. } => Some(reference),
+            _ => None,
+        }
+    }
+}

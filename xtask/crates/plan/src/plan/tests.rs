@@ -1,0 +1,148 @@
+//! Whole plans, from a matrix's text.
+
+use hipwheel_support::error::explain;
+
+use super::*;
+
+const TWO_RELEASES: &str = "
+architectures: [{add: [gfx90a]}]
+toolchains: [{image: 'sdk:{rocm}'}]
+targets:
+  - {name: a, os: Linux, rocm: 7.2.4}
+  - {name: b, os: Linux, rocm: 7.14.0, architectures: gfx1100}
+  - {name: cpu, os: Linux, backend: cpu}
+";
+
+fn planned(project: &str, targets: &str, selection: Selection) -> Result<Plan, String> {
+    let text = format!("version: 1\nproject: {{package: p, {project}}}\n{targets}");
+    let file = MatrixFile::parse("matrix.yaml".into(), &text).map_err(|error| explain(&error))?;
+    let os = Some(Given { text: "Linux".to_owned(), origin: "--os" });
+    plan(file, &Selection { os, all: selection.names.is_empty(), ..selection })
+        .map_err(|error| explain(&error))
+}
+
+fn all(project: &str) -> Result<Plan, String> {
+    planned(project, TWO_RELEASES, Selection::default())
+}
+
+fn wheels_of(plan: &Plan) -> Vec<String> {
+    let names =
+        |wheel: &WheelPlan| hipwheel_support::text::join(wheel.targets.iter().map(|it| &it.name), " ");
+    plan.wheels.iter().map(|wheel| format!("{}: {}", wheel.id, names(wheel))).collect()
+}
+
+#[test]
+fn a_platform_has_one_wheel_unless_the_matrix_says_otherwise() {
+    let plan = all("").unwrap();
+    assert_eq!(wheels_of(&plan), ["linux: a b cpu"]);
+    assert_eq!(plan.builds.iter().map(|it| it.id.as_str()).collect::<Vec<_>>(), ["a", "b", "cpu"]);
+    assert_eq!(plan.wheels[0].architectures().len(), 2);
+}
+
+#[test]
+fn under_cmake_each_targets_wheel_gets_the_cpu_library() {
+    let plan = all("wheel: {per: Target, local: 'rocm{hip}'}").unwrap();
+    assert_eq!(wheels_of(&plan), ["a: a cpu", "b: b cpu"]);
+}
+
+#[test]
+fn under_pep517_each_target_pytorch_and_python_has_a_build_and_a_wheel() {
+    let keys = "driver: pep517, python: [3.14t, 3.10, 3.10], torch: 2.10, wheel: {local: 'rocm{hip}'}";
+    let plan = all(keys).unwrap();
+    assert_eq!(wheels_of(&plan)[..2], ["a+torch2.10+py3.10: a", "a+torch2.10+py3.14t: a"]);
+    assert!(plan.builds.iter().map(|it| &it.id).eq(plan.wheels.iter().map(|it| &it.id)));
+    assert_eq!(plan.wheels.len(), 6);
+    let index = |at: usize| plan.wheels[at].variant.torch.clone().unwrap().index.unwrap();
+    assert!(index(0).ends_with("/rocm7.2") && index(2).ends_with("/rocm7.14") && index(4).ends_with("/cpu"));
+}
+
+#[test]
+fn a_target_replaces_the_projects_axes_and_a_flag_replaces_both() {
+    let targets = "targets:\n- {name: a, os: Linux, rocm: 7.2, architectures: gfx90a, python: &v 3.10}";
+    let pythons = |python: Option<&str>| {
+        let python = python.map(|text| Given { text: text.to_owned(), origin: "--python" });
+        let selection = Selection { python, ..Selection::default() };
+        planned("driver: pep517, python: 3.12", targets, selection).map(|plan| wheels_of(&plan))
+    };
+    assert_eq!(pythons(None).unwrap(), ["a+py3.10: a"]);
+    assert_eq!(pythons(Some("3.13; 3.9")).unwrap(), ["a+py3.9: a", "a+py3.13: a"]);
+    assert!(pythons(Some(" ")).unwrap_err().contains("--python: the list is empty"));
+}
+
+#[test]
+fn two_wheels_of_one_name_are_refused_even_if_only_one_is_selected() {
+    for keys in [
+        "driver: pep517",
+        "wheel: {per: target}",
+        "wheel: {per: target, name: '{name}-rocm'}",
+        "driver: pep517, torch: [2.12, 2.13], wheel: {local: 'rocm{hip}'}",
+    ] {
+        let one = Selection { names: vec!["a".to_owned()], ..Selection::default() };
+        assert!(planned(keys, TWO_RELEASES, one).unwrap_err().contains("the same file name"), "{keys}");
+    }
+}
+
+#[test]
+fn one_toolchain_has_one_hip_version() {
+    let targets = TWO_RELEASES.replace("sdk:{rocm}", "sdk");
+    let with =
+        |wheel: &str| planned(&format!("wheel: {{per: target, {wheel}}}"), &targets, Selection::default());
+    assert!(with("local: 'rocm{hip}'").unwrap_err().contains("rocm{rocm}"));
+    assert!(with("local: 'rocm{rocm}'").is_ok());
+    assert!(with("env: {SUFFIX: '{rocm}'}").is_ok());
+}
+
+#[test]
+fn keys_that_cannot_work_are_refused_with_the_way_out() {
+    for (keys, said) in [
+        ("torch: 2.12", "`driver: pep517`"),
+        ("driver: pep517, wheel: {per: platform}", "its own wheel"),
+        ("driver: pep517, cmake-targets: x", "only for `driver: cmake`"),
+        ("wheel: {local: 'rocm{hip}'}", "`wheel.per: target`"),
+        ("wheel: {per: target, local: 'a b'}", "is no local version"),
+        ("wheel: {per: target, name: '{name}/x'}", "is no distribution name"),
+        ("wheel: {per: target, local: '{hpi}'}", "did you mean `hip`"),
+        ("wheel: {per: target, local: '{hip}.{torch}'}", "no `torch`"),
+        ("wheel: {requires: [\"a\\nName: b\"]}", "is no requirement"),
+    ] {
+        let refusal = all(keys).unwrap_err();
+        assert!(refusal.contains(said), "{keys}: {refusal}");
+    }
+}
+
+#[test]
+fn targets_that_make_one_library_name_get_a_warning() {
+    assert!(all("libraries: {hip: libs.so}").unwrap().warnings[0].contains("a and b all make libs.so"));
+    assert!(all("libraries: {hip: 'libs_rocm72.so libs_rocm714.so'}").unwrap().warnings.is_empty());
+}
+
+const FAMILIES: &str = "families: {cdna: 'gfx9*', rdna: ['GFX1*']}";
+
+#[test]
+fn each_family_has_builds_and_a_wheel_with_its_own_gpus() {
+    let targets = TWO_RELEASES.replace("[gfx90a]", "['gfx90a:xnack-', gfx942, gfx1201]");
+    let with = |keys: &str| planned(&format!("wheel: {{{keys}}}"), &targets, Selection::default()).unwrap();
+    let plan = with(&format!("{FAMILIES}, local: '{{family}}'"));
+    assert_eq!(wheels_of(&plan), ["linux+family-cdna: a cpu", "linux+family-rdna: a b cpu"]);
+    let builds =
+        Vec::from_iter(plan.builds.iter().map(|it| (it.id.as_str(), it.target.architectures().len())));
+    assert_eq!(builds, [("a+family-cdna", 2), ("a+family-rdna", 1), ("b+family-rdna", 1), ("cpu", 0)]);
+
+    let plan = with("per: target, families: {mi200: gfx90a, all: '*'}, local: '{family}.{rocm}'");
+    assert_eq!(wheels_of(&plan), ["a+family-all: a cpu", "a+family-mi200: a cpu", "b+family-all: b cpu"]);
+}
+
+#[test]
+fn families_that_cannot_work_are_refused() {
+    for (keys, said) in [
+        ("families: {cdna: 'gfx9*'}, local: '{family}'", "no family holds gfx1100, which b builds for"),
+        (FAMILIES, "`local: \"{family}\"`"),
+        ("local: '{family}'", "has no families"),
+        ("families: {'../x': '*'}", "cannot name a family"),
+        ("families: {a-b: '*', A_b: '*'}", "the same as another family"),
+        ("families: {a: '*', b: []}", "lists no GPU"),
+    ] {
+        let refusal = all(&format!("wheel: {{{keys}}}")).unwrap_err();
+        assert!(refusal.contains(said), "{keys}: {refusal}");
+    }
+}

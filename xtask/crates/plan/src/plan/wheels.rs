@@ -1,0 +1,220 @@
+//! The wheels of a plan: which targets go into each, for which Python and PyTorch, and under which name.
+
+use std::collections::BTreeSet;
+
+use hipwheel_formats::python::{PythonVersion, WheelName};
+use hipwheel_formats::rocm::suffix::rocm_digits;
+use hipwheel_formats::rocm::{Architecture, Backend, HipVersion, Os};
+use hipwheel_support::error::{Fault, Hint};
+use hipwheel_support::text::join;
+
+use super::placeholders::{Values, mentions};
+use super::{Target, Variant, families};
+use crate::matrix::{Driver, Per, Project, WheelSettings};
+
+#[derive(Debug, Clone)]
+pub struct WheelPlan {
+    /// Such as `linux`, or `linux-rocm-7.2.4+py3.13`. Under pep517 it is also the id of its build.
+    pub id: String,
+    pub os: Os,
+    /// Those whose libraries it holds. In one target's own wheel, that target comes first.
+    pub targets: Vec<Target>,
+    pub per: Per,
+    pub variant: Variant,
+    /// The project's, with those of the wheel's own target on top.
+    pub settings: WheelSettings,
+}
+
+impl WheelPlan {
+    /// The target that the wheel is made for, unless it is a whole platform's.
+    pub fn owner(&self) -> Option<&Target> {
+        self.targets.first().filter(|_| self.per == Per::Target)
+    }
+
+    pub fn family(&self) -> Option<&String> {
+        self.targets.iter().find_map(|target| target.family.as_ref())
+    }
+
+    pub fn holds(&self, target: &str) -> bool {
+        self.targets.iter().any(|it| it.name.eq_ignore_ascii_case(target))
+    }
+
+    /// The GPUs of all its targets, each once.
+    pub fn architectures(&self) -> Vec<Architecture> {
+        let mut seen = BTreeSet::new();
+        self.targets.iter().flat_map(|it| it.architectures()).filter(|it| seen.insert(*it)).cloned().collect()
+    }
+
+    /// Whether the two differ at most in their Python.
+    pub fn is_sibling_of(&self, other: &Self) -> bool {
+        let series = |it: &Self| {
+            (
+                it.os,
+                it.owner().map(|owner| owner.name.clone()),
+                it.family().cloned(),
+                it.variant.torch.clone(),
+            )
+        };
+        series(self) == series(other)
+    }
+
+    /// Whether a wheel that was made for a sibling serves this plan's Python too.
+    pub fn is_served_by(&self, wheel: &WheelName) -> bool {
+        self.variant.python.is_none_or(|python| wheel.installs_on(python))
+    }
+
+    /// What its templates can hold. Only the SDK can tell `hip`, so the caller takes that from the records.
+    pub fn values(&self, hip: Option<HipVersion>) -> Values {
+        let of_hip: Vec<&Target> = self.targets.iter().filter(|it| it.backend() == Backend::Hip).collect();
+        let only = self.owner().or(of_hip.first().copied().filter(|_| of_hip.len() == 1));
+        let architectures = only.map_or_else(|| self.architectures(), |it| it.architectures().to_vec());
+        let values = Values::new([
+            ("target", only.map(|target| target.name.clone())),
+            ("backend", Some(only.map_or(Backend::Hip, |target| target.backend()).to_string())),
+            ("rocm", only.and_then(|target| target.rocm()).map(|rocm| rocm.to_string())),
+            ("hip", hip.map(|hip| hip.to_string())),
+            ("architectures", Some(join(architectures, ";")).filter(|list| !list.is_empty())),
+            ("python", self.variant.python.map(|python| python.to_string())),
+            ("torch", self.variant.torch_version().map(ToString::to_string)),
+        ]);
+        // Without the key, `{family}` is the project's own text.
+        match self.settings.families {
+            Some(_) => values.with("family", self.family().cloned()),
+            None => values,
+        }
+    }
+
+    /// All that can make its file name differ from another's, as far as a plan can know. One toolchain has one
+    /// HIP version, so it stands in for `{hip}`.
+    fn likeness(&self) -> impl PartialEq + use<> {
+        let WheelSettings { name, local, env, config_settings, .. } = &self.settings;
+        let toolchain = self.owner().filter(|it| it.backend() == Backend::Hip).map(|it| &it.toolchain);
+        let values = self.values(None).with("hip", toolchain.map(hipwheel_support::files::fingerprint));
+        let filled = |text: &String| values.fill(text);
+        // The backend may put these into the name or the version, which it would not do with a list of GPUs.
+        let values = values.clone().with("architectures", None);
+        let (env, settings) = (values.fill_all(env), values.fill_all(config_settings));
+        let name = name.as_ref().and_then(filled).filter(|name| name != "{name}");
+        (self.os, name, local.as_ref().and_then(filled), env, settings)
+    }
+}
+
+/// The wheels that `targets` make. A platform in `further` gets one even if no target is for it.
+pub fn wheels(project: &Project, targets: &[Target], further: &[Os]) -> Vec<WheelPlan> {
+    let mut wheels = Vec::new();
+    let mut add = |name: &str, os, per, targets: Vec<&Target>, settings: &WheelSettings| {
+        let owner = targets.first().copied().filter(|_| per == Per::Target);
+        let pythons: BTreeSet<PythonVersion> = match (owner, targets.is_empty()) {
+            (Some(owner), _) => owner.python.iter().copied().collect(),
+            (None, true) => project.python.iter().copied().collect(),
+            (None, false) => targets.iter().flat_map(|it| &it.python).copied().collect(),
+        };
+        let parts: Vec<Target> = targets.iter().flat_map(|target| target.parts()).collect();
+        let families = BTreeSet::from_iter(parts.iter().filter_map(|part| part.family.as_ref()));
+        let whole = families.is_empty().then_some(None);
+        for family in families.into_iter().map(Some).chain(whole) {
+            // What has no family, as a CPU library has none, goes into each family's wheel.
+            let held =
+                || parts.iter().filter(|it| it.family.is_none() || it.family.as_ref() == family).cloned();
+            for variant in Variant::all(&Vec::from_iter(pythons.clone()), owner) {
+                let id = variant.id(&families::id(name, family));
+                wheels.push(WheelPlan {
+                    id,
+                    os,
+                    targets: held().collect(),
+                    per,
+                    variant,
+                    settings: settings.clone(),
+                });
+            }
+        }
+    };
+    // Under cmake a CPU library is the loader's fallback, so it goes into each of its platform's wheels.
+    let is_fallback = |it: &&Target| project.driver == Driver::CMake && it.backend() == Backend::Cpu;
+    let platforms: BTreeSet<Os> = targets.iter().map(|it| it.os).chain(further.iter().copied()).collect();
+    for os in platforms {
+        let of_os = || targets.iter().filter(move |target| target.os == os);
+        let is_apart = |it: &&Target| it.wheel.per == Some(Per::Target) && !is_fallback(it);
+        let shared: Vec<&Target> = of_os().filter(|it| !is_apart(it)).collect();
+        if further.contains(&os) || !shared.iter().all(is_fallback) || !of_os().any(|it| is_apart(&it)) {
+            add(&os.to_string().to_lowercase(), os, Per::Platform, shared, &project.wheel);
+        }
+        for target in of_os().filter(is_apart) {
+            let held = [target].into_iter().chain(of_os().filter(is_fallback)).collect();
+            add(&target.name, os, Per::Target, held, &target.wheel);
+        }
+    }
+    wheels
+}
+
+/// Refuses wheels that would replace each other in `dist/`. Siblings do not: their tags differ, or else one
+/// file serves them all.
+pub fn check_distinct(wheels: &[WheelPlan]) -> Result<(), Fault> {
+    let likenesses: Vec<_> = wheels.iter().map(WheelPlan::likeness).collect();
+    for (index, wheel) in wheels.iter().enumerate() {
+        let clashes = |(other, likeness): &(&WheelPlan, _)| {
+            other.variant.python == wheel.variant.python && *likeness == &likenesses[index]
+        };
+        if let Some((other, _)) = wheels[..index].iter().zip(&likenesses).find(clashes) {
+            let example = match other.variant.torch == wheel.variant.torch {
+                _ if other.family() != wheel.family() => "{family}",
+                false => "rocm{hip}.torch{torch}",
+                true if wheel
+                    .settings
+                    .local
+                    .iter()
+                    .chain(&wheel.settings.name)
+                    .any(|it| mentions(it, "hip")) =>
+                {
+                    "rocm{rocm}"
+                }
+                true => "rocm{hip}",
+            };
+            let why = format!("the wheels of {} and {} would have the same file name", other.id, wheel.id);
+            return Err(Fault::new(why).hint(format_args!(
+                "tell them apart with `wheel.local` or `wheel.name`, such as `local: \"{example}\"`"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Refuses a shared wheel whose name or requirements ask for a value that differs between its targets.
+pub fn check_templates(wheel: &WheelPlan) -> Result<(), Fault> {
+    let WheelSettings { name, local, requires, .. } = &wheel.settings;
+    let mut templates = name.iter().chain(local).chain(requires.iter().flat_map(|it| it.iter()));
+    let of_hip: Vec<_> =
+        wheel.targets.iter().filter(|it| it.backend() == Backend::Hip).map(|it| &it.name).collect();
+    let differs = |text: &&String| ["hip", "rocm", "target"].iter().any(|name| mentions(text, name));
+    match templates.find(differs).filter(|_| wheel.per == Per::Platform && of_hip.len() > 1) {
+        Some(text) => Err(Fault::new(format!(
+            "`{text}` is for one target, and the {} wheel holds {}",
+            wheel.os,
+            join(of_hip, " and ")
+        ))
+        .hint("set `wheel.per: target`")),
+        None => Ok(()),
+    }
+}
+
+/// A warning for targets that share a wheel and would make a library of the same name.
+pub fn doubt(project: &Project, wheel: &WheelPlan) -> Option<String> {
+    let of_hip: Vec<_> =
+        wheel.targets.iter().filter(|it| it.backend() == Backend::Hip).map(|it| &it.name).collect();
+    let is_for_os = |name: &String| name.to_lowercase().ends_with(".dll") == (wheel.os == Os::Windows);
+    let names = project.libraries.hip.iter().map(ToString::to_string).filter(is_for_os);
+    let is_fixed = |name: &String| {
+        !name.contains(['*', '?', '[', '{']) && rocm_digits(name).is_none_or(|digits| digits.is_empty())
+    };
+    let fixed = names.into_iter().find(is_fixed).filter(|_| of_hip.len() > 1)?;
+    let why = format!(
+        "{} all make {fixed}, and the {} wheel can hold only one; built one by one, they replace each other's wheel",
+        join(of_hip, " and "),
+        wheel.os
+    );
+    Some(
+        Fault::new(why)
+            .hint("set `wheel.per: target`, with a `wheel.local` such as \"rocm{rocm}\"")
+            .explained(),
+    )
+}

@@ -1,0 +1,86 @@
+//! Where things are kept.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::files;
+use crate::error::Hint;
+
+/// The absolute path in a variable; an empty one counts as unset.
+pub fn from_variable(name: &str) -> Option<PathBuf> {
+    std::path::absolute(std::env::var_os(name)?).ok()
+}
+
+/// Toolchain roots and downloads, shared by every checkout.
+pub fn home() -> Result<PathBuf> {
+    from_variable("HIPWHEEL_HOME")
+        .or_else(|| Some(dirs::cache_dir()?.join("hipwheel")))
+        .context("this user has no cache folder")
+        .hint("set HIPWHEEL_HOME")
+}
+
+/// The folders beside one `matrix.yaml`.
+#[derive(Debug, Clone)]
+pub struct Places {
+    pub root: PathBuf,
+}
+
+impl Places {
+    pub fn output(&self, os: impl std::fmt::Display) -> PathBuf {
+        self.root.join("output").join(os.to_string()).join("X64")
+    }
+
+    /// What `wheel.strip` takes out of the libraries.
+    pub fn debug(&self) -> PathBuf {
+        self.root.join("output").join("debug")
+    }
+
+    pub fn dist(&self) -> PathBuf {
+        self.root.join("dist")
+    }
+
+    pub fn state(&self) -> PathBuf {
+        self.root.join(".hipwheel")
+    }
+
+    /// Where files wait until they are whole. On the same file system as `output/` and `dist/`.
+    pub fn staging(&self) -> PathBuf {
+        self.state().join("staging")
+    }
+
+    pub fn targets(&self) -> PathBuf {
+        self.state().join("targets")
+    }
+
+    /// One target's source copy and build tree.
+    pub fn target(&self, name: &str) -> PathBuf {
+        self.targets().join(name)
+    }
+
+    /// Held by what uses a target's folder without the checkout's lock. It is taken before that one.
+    pub fn target_lock(&self, name: &str) -> PathBuf {
+        self.state().join("locks").join(name)
+    }
+
+    pub fn lock_file(&self) -> PathBuf {
+        self.state().join("lock")
+    }
+
+    pub fn log(&self, name: &str) -> PathBuf {
+        self.state().join("logs").join(format!("{name}.log"))
+    }
+
+    /// Whether `path` is one of the folders that hipwheel writes.
+    pub fn is_generated(&self, path: &Path) -> bool {
+        path == self.state() || path == self.dist() || path == self.root.join("output")
+    }
+
+    /// Makes this process the only writer in the checkout, and clears what a killed one left.
+    pub fn lock(&self) -> Result<File> {
+        let lock = files::lock(&self.lock_file(), "this checkout")?;
+        files::remove(&self.staging())?;
+        Ok(lock)
+    }
+}

@@ -1,0 +1,154 @@
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Result, anyhow};
+use hipwheel_plan::matrix::Variables;
+use hipwheel_support::error::Hint;
+use hipwheel_support::files::slashed;
+use hipwheel_support::process::{self, Output};
+
+use super::{Access, Base, Container, Engine, INSIDE, Job, Kind, Mount, bwrap, gpus, host};
+
+/// An open toolchain. Dropping it removes whatever the engine started.
+pub struct Environment {
+    engine: Box<dyn Engine>,
+    kind: Kind,
+    mounts: Vec<Mount>,
+    /// Set for every job that does not set them itself.
+    pub variables: Variables,
+}
+
+impl Environment {
+    pub fn open(base: &Base, mut access: Access) -> Result<Self> {
+        let bridge = if access.gpu { gpus::wsl_bridge() } else { Vec::new() };
+        access.mounts.extend_from_slice(&bridge);
+        let engine: Box<dyn Engine> = match base {
+            Base::Image(runtime, image) => Box::new(Container::start(runtime, image, &access)?),
+            Base::ContainedRoot(runtime, root) => Box::new(Container::start_in_root(runtime, root, &access)?),
+            Base::Root(root) => Box::new(bwrap::Bwrap::new(root, &access)?),
+            Base::Host => Box::new(host::Host),
+        };
+        let mut variables = Variables::from([("TZ".to_owned(), "UTC".to_owned())]);
+        if cfg!(unix) {
+            variables.insert("LC_ALL".to_owned(), "C.UTF-8".to_owned());
+        }
+        if base.kind() != Kind::Host {
+            variables.insert("HOME".to_owned(), "/tmp".to_owned());
+        }
+        let mut environment = Self { engine, kind: base.kind(), mounts: access.mounts, variables };
+        if !bridge.is_empty() {
+            environment.variables.insert("HSA_ENABLE_DXG_DETECTION".to_owned(), "1".to_owned());
+            if !environment.is_host() {
+                environment.prepend("LD_LIBRARY_PATH", &[format!("{INSIDE}/{}", gpus::BRIDGE_MOUNT)]);
+            }
+        }
+        Ok(environment)
+    }
+
+    pub fn is_host(&self) -> bool {
+        self.kind == Kind::Host
+    }
+
+    /// What commands call `host`, a path in one of the mounts.
+    pub fn path(&self, host: &Path) -> String {
+        let mounted = self.mounts.iter().filter(|_| !self.is_host()).find_map(|mount| {
+            let inside = Path::new(&mount.inside).join(host.strip_prefix(&mount.host).ok()?);
+            Some(inside.components().collect::<PathBuf>())
+        });
+        slashed(mounted.as_deref().unwrap_or(host))
+    }
+
+    /// The reverse of [`Environment::path`].
+    pub fn host_path(&self, inside: &Path) -> PathBuf {
+        let mut mounts = self.mounts.iter().filter(|_| !self.is_host());
+        let mounted =
+            mounts.find_map(|mount| Some(mount.host.join(inside.strip_prefix(&mount.inside).ok()?)));
+        mounted.unwrap_or_else(|| inside.to_owned())
+    }
+
+    pub fn command(&self, job: &Job) -> Command {
+        let mut job = job.clone();
+        for (name, value) in self.variables.iter().filter(|(name, _)| !job.passed.contains(name)) {
+            job.variables.entry(name.clone()).or_insert_with(|| value.clone());
+        }
+        self.engine.command(&job)
+    }
+
+    pub fn capture(&self, job: &Job) -> Result<Output> {
+        process::capture(self.command(job))
+    }
+
+    /// What a short command prints, if it runs and succeeds.
+    pub fn ask<S: AsRef<str>>(&self, arguments: impl IntoIterator<Item = S>) -> Option<String> {
+        self.capture(&Job::new(arguments)).ok()?.success("").ok()
+    }
+
+    /// Tells a command that failed from one whose container was taken away.
+    pub fn check_running(&self) -> Result<()> {
+        let running = !matches!(self.kind, Kind::Docker | Kind::Podman) || self.ask(["true"]).is_some();
+        anyhow::ensure!(
+            running,
+            anyhow!("the container stopped")
+                .hint(format!("check that {} is running, and try again", self.kind))
+        );
+        Ok(())
+    }
+
+    /// The value that commands see for a variable.
+    pub fn variable(&self, name: &str) -> Option<String> {
+        let ambient = || match self.kind {
+            Kind::Host => {
+                host::inherited().remove(name).or_else(|| std::env::var(name).ok().filter(|_| cfg!(windows)))
+            }
+            _ => self.ask(["printenv", name]),
+        };
+        self.variables.get(name).cloned().or_else(ambient).filter(|value| !value.is_empty())
+    }
+
+    /// Puts `folders` in front of a search path such as `PATH`.
+    pub fn prepend(&mut self, name: &str, folders: &[String]) {
+        let all: Vec<String> = folders.iter().cloned().chain(self.variable(name)).collect();
+        self.variables.insert(name.to_owned(), all.join(if cfg!(windows) { ";" } else { ":" }));
+    }
+
+    /// Like [`Environment::prepend`], for one job.
+    pub fn prepend_for(&self, job: &mut Job, name: &str, folder: String) {
+        let passed = || std::env::var(name).ok().filter(|_| job.passed.iter().any(|it| it == name));
+        let rest = job.variables.get(name).cloned().or_else(passed).or_else(|| self.variable(name));
+        let all = Vec::from_iter([folder].into_iter().chain(rest));
+        job.variables.insert(name.to_owned(), all.join(if cfg!(windows) { ";" } else { ":" }));
+    }
+
+    /// The full path of a program on `PATH`.
+    pub fn find_program(&self, name: &str) -> Option<String> {
+        match self.kind {
+            Kind::Host => which::which_in(name, self.variable("PATH"), ".").ok().map(|path| slashed(&path)),
+            _ => self.ask(["sh", "-c", r#"command -v "$0""#, name]),
+        }
+    }
+
+    /// The names in a folder, sorted; none where there is no such folder.
+    pub fn list(&self, folder: &str) -> Vec<String> {
+        let mut names: Vec<String> = match self.kind {
+            Kind::Host => {
+                let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+                entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect()
+            }
+            _ => self
+                .ask(["ls", "-A", &format!("{folder}/")])
+                .unwrap_or_default()
+                .lines()
+                .map(Into::into)
+                .collect(),
+        };
+        names.sort();
+        names
+    }
+
+    pub fn read(&self, file: &str) -> Option<String> {
+        match self.kind {
+            Kind::Host => std::fs::read_to_string(file).ok(),
+            _ => self.ask(["cat", file]),
+        }
+    }
+}

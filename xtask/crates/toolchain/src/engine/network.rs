@@ -1,0 +1,98 @@
+//! The caller's proxy, index and CA settings. Only steps that download get them.
+
+use std::path::PathBuf;
+
+use hipwheel_support::files;
+use hipwheel_support::places::from_variable;
+
+use super::{Environment, Job, Mount};
+
+const PLAIN: [&str; 16] = [
+    "http_proxy",
+    "https_proxy",
+    "no_proxy",
+    "all_proxy",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "NO_PROXY",
+    "ALL_PROXY",
+    "PIP_INDEX_URL",
+    "PIP_EXTRA_INDEX_URL",
+    "PIP_NO_INDEX",
+    "PIP_TRUSTED_HOST",
+    "PIP_PROXY",
+    "PIP_RETRIES",
+    "PIP_TIMEOUT",
+    "PIP_DEFAULT_TIMEOUT",
+];
+/// These name a file or a folder, which has to be mounted.
+const PATHS: [&str; 8] = [
+    "PIP_CERT",
+    "PIP_CLIENT_CERT",
+    "PIP_CONFIG_FILE",
+    "PIP_CONSTRAINT",
+    "PIP_FIND_LINKS",
+    "SSL_CERT_FILE",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+];
+
+pub struct Downloads {
+    paths: Vec<(&'static str, PathBuf)>,
+}
+
+impl Downloads {
+    pub fn of_caller() -> Self {
+        let usual = |name: &str| -> Vec<PathBuf> {
+            let own = [
+                dirs::config_dir().map(|it| it.join("pip/pip.conf")),
+                dirs::home_dir().map(|it| it.join(".pip/pip.conf")),
+            ];
+            match name {
+                "PIP_CONFIG_FILE" => own.into_iter().flatten().chain(["/etc/pip.conf".into()]).collect(),
+                // The machine's own store holds its organisation's CA, which a toolchain's does not.
+                "PIP_CERT" => ["REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"]
+                    .into_iter()
+                    .filter_map(from_variable)
+                    .chain(["/etc/ssl/certs/ca-certificates.crt".into()])
+                    .collect(),
+                _ => Vec::new(),
+            }
+        };
+        let locate = |name: &'static str| {
+            let candidates = from_variable(name).map_or_else(|| usual(name), |named| vec![named]);
+            Some((name, candidates.into_iter().find(|path| path.is_file() || path.is_dir())?))
+        };
+        Self { paths: PATHS.into_iter().filter_map(locate).collect() }
+    }
+
+    /// Changes with whatever can make one name stand for another file: the index and the local folders.
+    pub fn identity(&self) -> String {
+        let indexes = ["PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS"].map(std::env::var_os);
+        let local =
+            self.paths.iter().filter(|(name, _)| ["PIP_FIND_LINKS", "PIP_CONFIG_FILE"].contains(name));
+        files::fingerprint(&(indexes, Vec::from_iter(local.map(|(_, path)| files::stamp_of_tree(path)))))
+    }
+
+    pub fn mounts(&self) -> Vec<Mount> {
+        self.paths.iter().map(|(name, path)| Mount::read_only(path, &format!("downloads/{name}"))).collect()
+    }
+
+    /// Lets `job` download, in an environment that has [`Downloads::mounts`].
+    pub fn allow(&self, environment: &Environment, job: Job) -> Job {
+        match environment.is_host() {
+            // A netrc file holds the passwords of other servers too, so no container gets it.
+            true => job.passing(PLAIN).passing(PATHS).passing(["NETRC"]),
+            false => self.allow_contained(job),
+        }
+    }
+
+    pub fn allow_contained(&self, job: Job) -> Job {
+        let is_url = |name: &&str| std::env::var(name).is_ok_and(|value| value.contains("://"));
+        let mut job = job.passing(PLAIN).passing(PATHS.into_iter().filter(is_url));
+        for ((name, _), mount) in self.paths.iter().zip(self.mounts()) {
+            job.variables.insert((*name).to_owned(), mount.inside);
+        }
+        job
+    }
+}

@@ -1,0 +1,4 @@
+//! Gets toolchains and runs commands in them.
+
+pub mod engine;
+pub mod toolchain;

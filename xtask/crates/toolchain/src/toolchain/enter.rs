@@ -1,0 +1,66 @@
+//! The one way into a target's toolchain.
+
+use anyhow::Result;
+use hipwheel_plan::plan::Target;
+
+use super::{Ready, Sdk};
+use crate::engine::{Access, Environment};
+
+/// An open toolchain that has its SDK's variables and the target's own.
+pub struct Entered {
+    pub environment: Environment,
+    pub sdk: Sdk,
+}
+
+pub fn enter(ready: &Ready, target: &Target, access: Access) -> Result<Entered> {
+    let mut environment = open_with_variables(ready, target, access)?;
+    let sdk = Sdk::find(&mut environment, ready, target.backend())?;
+    Ok(Entered { environment, sdk })
+}
+
+/// For looking into a toolchain in which [`enter`] has found no SDK.
+pub fn enter_without_sdk(ready: &Ready, target: &Target, access: Access) -> Result<Entered> {
+    Ok(Entered { environment: open_with_variables(ready, target, access)?, sdk: Sdk::default() })
+}
+
+/// The target's `env` may say where the SDK is, so it comes before the probe, as far as it can be filled in.
+fn open_with_variables(ready: &Ready, target: &Target, mut access: Access) -> Result<Environment> {
+    access.mounts.extend(ready.sysroot.iter().flat_map(|sysroot| sysroot.mounts()));
+    let mut environment = ready.open(access)?;
+    environment.variables.extend(target.values().with("architectures", None).fill_all(&target.env));
+    ready.sysroot.iter().for_each(|sysroot| sysroot.activate(&mut environment));
+    Ok(environment)
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+    use crate::toolchain::{Options, check, engines};
+    use hipwheel_plan::matrix::MatrixFile;
+    use hipwheel_plan::plan::{Selection, plan};
+
+    fn target(keys: &str) -> Target {
+        let text = format!("version: 1\nproject: {{package: p}}\ntargets: [{{name: t, {keys}}}]");
+        let selection = Selection { names: vec!["t".to_owned()], ..Selection::default() };
+        plan(MatrixFile::parse("matrix.yaml".into(), &text).unwrap(), &selection).unwrap().targets.remove(0)
+    }
+
+    #[test]
+    fn the_targets_variables_reach_the_probe_and_every_command() {
+        let target = target("os: Linux, backend: cpu, env: {CXX: 'echo {backend} 1.2', LATER: '{sdk}'}");
+        let entered = enter(&Ready::host(&Options::default()), &target, Access::default()).unwrap();
+        assert_eq!(entered.sdk.compiler.as_deref(), Some("cpu 1.2 --version"));
+        assert_eq!(entered.environment.ask(["printenv", "CXX"]).as_deref(), Some("echo cpu 1.2"));
+        assert_eq!(entered.environment.ask(["printenv", "LATER"]), None);
+    }
+
+    #[test]
+    fn a_toolchain_is_refused_an_engine_or_a_system_that_cannot_run_it() {
+        use crate::engine::Kind;
+        let image = target("os: Linux, backend: cpu, image: x");
+        let with = |engine| check(&image, &Options { engine: Some(engine), ..Options::default() });
+        assert_eq!(engines(&image.toolchain), [Kind::Docker, Kind::Podman]);
+        assert!(with(Kind::Podman).is_ok() && with(Kind::Host).is_ok() && with(Kind::Bwrap).is_err());
+        assert!(check(&target("os: Windows, backend: cpu"), &Options::default()).is_err());
+    }
+}
