@@ -6,7 +6,7 @@ import sys
 
 import pytest
 from portable import DRIVERS, bundled, glibc_floor, use_driver, use_openmp
-from support import assert_auditwheel_agrees, members, run
+from support import assert_auditwheel_agrees, members, run, shared_library
 
 # No HIP runtime for Debian 11 is in a registry, so one that does nothing stands in for it.
 RUNTIME = """
@@ -25,14 +25,25 @@ NEWER_CXX = """
 #include <charconv>
 #include <condition_variable>
 #include <filesystem>
+#include <format>
 #include <fstream>
 #include <iostream>
 #include <memory_resource>
 #include <random>
 #include <regex>
 #include <sstream>
+#include <thread>
 #include <vector>
+std::error_code missing();
+std::string describe();
+void greet(std::ostream&);
+std::terminate_handler handler();
 extern "C" void tiny_answer() {
+    std::error_code absent;
+    (void)std::filesystem::file_size("absent", absent);
+    std::set_terminate(std::abort);
+    std::cout << std::format("{} {} ", missing() == absent, handler() == std::abort);
+    std::jthread(greet, std::ref(std::cout)).join();
     char digits[9] = {};
     std::to_chars(digits, digits + 8, 1.5);
     std::ofstream(std::filesystem::current_path() / "a.txt") << std::random_device()();
@@ -46,9 +57,29 @@ extern "C" void tiny_answer() {
     std::condition_variable().wait(lock, [] { return true; });
     try {
         std::rethrow_exception(std::make_exception_ptr(std::runtime_error("thrown")));
-    } catch (const std::exception& error) {
-        std::cout << text.str() << ' ' << error.what() << std::endl;
+    } catch (...) {
+        std::cout << text.str() << ' ' << describe() << std::endl;
     }
+}
+"""
+# A second library. Each answer is right only if the two share the C++ library's state.
+OTHER_CXX = """
+#include <iostream>
+#include <sstream>
+#include <system_error>
+std::error_code missing() { return std::make_error_code(std::errc::no_such_file_or_directory); }
+std::string describe() { try { throw; } catch (const std::exception& error) { return error.what(); } }
+void greet(std::ostream& to) { to << 2.5 << ' '; }
+std::terminate_handler handler() { return std::get_terminate(); }
+"""
+ONLY_STREAMS = """
+#include <iostream>
+#include <sstream>
+#include <thread>
+extern "C" void tiny_answer() {
+    std::stringstream text;
+    std::thread([&] { text << 1.5 << std::to_string(2); }).join();
+    try { throw std::runtime_error(text.str()); } catch (const std::exception& it) { std::cout << it.what(); }
 }
 """
 
@@ -99,16 +130,46 @@ def test_a_function_that_the_old_glibc_lacks_fails_the_build(project):
     assert "libtiny_cpu.so uses gettid, which a system with glibc 2.17 lacks" in refused
 
 
+def printed_by(library):
+    script = f"import ctypes; ctypes.CDLL('{library}').tiny_answer()"
+    return run([sys.executable, "-c", script], cwd=library.parent).stdout
+
+
 @pytest.mark.full
-def test_a_project_that_builds_with_pytorch_keeps_the_shared_cxx_library(project):
-    project.matrix["project"]["glibc"] = "2.28"
-    project.write("setup.py", "from torch.utils.cpp_extension import CUDAExtension")
+@pytest.mark.parametrize(("compiler", "glibc"), [("g++", "2.28"), ("HIP", "2.28"), ("g++", "2.17")])
+def test_two_libraries_share_one_cxx_library(project, compiler, glibc):
+    project.matrix["project"]["glibc"] = glibc
+    if compiler == "HIP":
+        project.matrix["project"]["env"] = {"CXX": project("shell", "--", "printenv", "HIPCXX").stdout.strip()}
     project.write("answer.cpp", NEWER_CXX)
+    project.write("other.cpp", OTHER_CXX)
+    project.append("CMakeLists.txt", "add_library(other SHARED other.cpp)\ntarget_link_libraries(tiny other)")
+    project.append("CMakeLists.txt", "target_compile_features(tiny PRIVATE cxx_std_20)")
+    printed = project("build", "--target=cpu").stderr
+    assert "needs manylinux_2_24" in printed if glibc == "2.17" else "warning" not in printed
+    assert printed_by(project.library("*_cpu.so")) == "true true 2.5 1.5 a.txt 3 b thrown\n"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("flag", ["", "-static-libstdc++"])
+def test_strings_streams_and_threads_need_nothing_newer_than_the_oldest_glibc(project, flag):
+    project.matrix["project"] |= {"glibc": "2.17", "env": {"LDFLAGS": flag}}
+    project.write("answer.cpp", ONLY_STREAMS)
     assert "warning" not in project("build", "--target=cpu", "--engine=host").stderr
     library = project.library("*_cpu.so")
-    assert "libstdc++.so.6" in run(["readelf", "--dynamic", library]).stdout
-    script = f"import ctypes; ctypes.CDLL('{library}').tiny_answer()"
-    assert run([sys.executable, "-c", script], cwd=project.path).stdout == "1.5 a.txt 3 b thrown\n"
+    assert ("libstdc++.so.6" in run(["readelf", "--dynamic", library]).stdout) == (not flag)
+    assert printed_by(library) == "1.52"
+
+
+@pytest.mark.full
+def test_a_newer_function_may_come_from_a_library_that_users_have(project):
+    theirs = 'extern "C" int gettid() { return 1; }'
+    shared_library(project.path / "theirs/libc10.so", theirs, "-nostdlib", "-Wl,-soname,libc10.so")
+    project.matrix["project"] |= {"glibc": "2.17", "env": {"LD_LIBRARY_PATH": "{source}/theirs"}}
+    project.append("answer.cpp", 'extern "C" int gettid(); int own_id() { return gettid(); }')
+    project.append("CMakeLists.txt", "target_link_libraries(tiny ${CMAKE_SOURCE_DIR}/theirs/libc10.so)")
+    project("build", "--target=cpu")
+    assert "U gettid\n" in run(["nm", "--dynamic", project.library("*_cpu.so")]).stdout
 
 
 def test_glibc_is_checked_and_only_for_linux(project):

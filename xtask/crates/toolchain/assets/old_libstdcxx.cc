@@ -3,7 +3,7 @@
 #include <locale>
 
 namespace std {
-#if _GLIBCXX_USE_CXX11_ABI
+#if !_GLIBCXX_USE_CXX11_ABI
 // <iostream> names this function, and leaves it to the library to set up the streams.
 void ios_base_library_init() {}
 __attribute__((init_priority(101))) static ios_base::Init streams;

@@ -108,7 +108,7 @@ impl Base<'_> {
         beside: Vec<String>,
     ) -> Result<BaseWheel> {
         let Self { plan, snapshot, options, wheel, .. } = self;
-        let ready = &portable::toolchain(plan, snapshot, maker, options)?;
+        let ready = &portable::toolchain(plan, maker, options)?;
         let session = &Session::start(&options.compile, options.toolchain.offline)?;
         let build =
             Build { plan, id, target: maker, snapshot, options, session, shard: None, ready, workspace };

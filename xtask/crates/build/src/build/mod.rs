@@ -13,6 +13,7 @@ mod portable;
 mod prebuilt;
 mod reproduce;
 mod shell;
+mod symbols;
 mod target;
 mod venv;
 mod workspace;
@@ -135,7 +136,7 @@ pub fn build(
             continue;
         }
         let again = |ready| Reproduction::new(plan, planned, options, ready);
-        let ready = portable::toolchain(plan, snapshot, target, options);
+        let ready = portable::toolchain(plan, target, options);
         // At a terminal, the same command would only bury the hint on how to get the toolchain.
         let ready = &if actions::active() {
             ready.with_context(|| again(None))

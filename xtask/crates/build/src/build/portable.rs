@@ -4,57 +4,37 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::Result;
 use hipwheel_compile::journal::{Journal, NativeCpu};
 use hipwheel_formats::binary::{Format, Linkage};
 use hipwheel_formats::python::PlatformTag;
-use hipwheel_formats::python::pyproject::package_of;
 use hipwheel_plan::plan::{Plan, Target};
 use hipwheel_support::error::{Fault, Hint};
 use hipwheel_support::files::{self, file_name};
 use hipwheel_support::text::{counted, join};
 use hipwheel_support::ui;
-use hipwheel_toolchain::engine::{Environment, Job};
-use hipwheel_toolchain::toolchain::sysroot::{Cxx, Sysroot};
-use hipwheel_toolchain::toolchain::{self, Entered, Ready, python};
+use hipwheel_toolchain::toolchain::sysroot::Sysroot;
+use hipwheel_toolchain::toolchain::{self, Entered, Ready};
 
 use super::Options;
+use super::symbols::check_symbols;
 use super::target::Build;
 use crate::artifact::collect::Found;
 use crate::artifact::record::Record;
-use crate::repair::{Dependency, Exempt, Finder, Shape};
-use crate::source::Snapshot;
+use crate::repair::{Dependency, Exempt, Finder};
 
 const MISSING: &str = "install it in the toolchain, or add its folder to LD_LIBRARY_PATH in the target's `env`; \
                        if users have it, list it in `audit.provided`";
-/// Prints those of its arguments that the toolchain's own C and C++ libraries define.
-const DEFINED_BY_THE_TOOLCHAIN: &str = r#"
-import ctypes, sys
-libraries = [ctypes.CDLL(name) for name in ("libm.so.6", "libstdc++.so.6")]
-print(*(name for name in sys.argv[1:] if any(hasattr(library, name) for library in libraries)))
-"#;
 
 /// The target's toolchain, with the sysroot for its `glibc`.
-pub fn toolchain(plan: &Plan, snapshot: &Snapshot, target: &Target, options: &Options) -> Result<Ready> {
+pub fn toolchain(plan: &Plan, target: &Target, options: &Options) -> Result<Ready> {
     let ready = toolchain::prepare(target, &plan.places, &options.toolchain)?;
-    with_sysroot(ready, plan, snapshot, target, options)
+    with_sysroot(ready, plan, target, options)
 }
 
-pub fn with_sysroot(
-    ready: Ready,
-    plan: &Plan,
-    snapshot: &Snapshot,
-    target: &Target,
-    options: &Options,
-) -> Result<Ready> {
+pub fn with_sysroot(ready: Ready, plan: &Plan, target: &Target, options: &Options) -> Result<Ready> {
     let Some(glibc) = target.glibc else { return Ok(ready) };
-    let is_declared = snapshot
-        .pyproject(plan)
-        .is_ok_and(|it| it.build_requirements().into_iter().any(|it| package_of(it) == "torch"));
-    let setup = snapshot.read(&plan.project().wheel.source, "setup.py").unwrap_or_default();
-    let is_imported = String::from_utf8_lossy(&setup).contains("cpp_extension");
-    let cxx = if !target.torch.is_empty() || is_declared || is_imported { Cxx::Shared } else { Cxx::Static };
-    ready.with_glibc(glibc, cxx, &plan.places.log("glibc.toolchain"), &options.toolchain)
+    ready.with_glibc(glibc, &plan.places.log("glibc.toolchain"), &options.toolchain)
 }
 
 /// What was found out about one library.
@@ -110,9 +90,11 @@ impl Survey<'_> {
                 finder.further = [self.journal.folders_of(&needer), self.sdk_folders()].concat();
                 found.bundle = finder.closure(&library.name, &library.path, &skip)?;
             }
-            if let (Some(sysroot), Some(linkage)) = (&ready.sysroot, linkage) {
-                check_cxx(sysroot, &library.name, linkage)?;
-                check_symbols(&self.entered.environment, sysroot, library, libraries, &found.bundle)?;
+            if let (Some(sysroot), Some(_)) = (&ready.sysroot, linkage) {
+                let bundled = found.bundle.iter().map(|it| &*it.file);
+                let siblings = Vec::from_iter(libraries.iter().map(|it| &*it.path).chain(bundled));
+                let (environment, folders) = (&self.entered.environment, self.journal.folders_of(&needer));
+                check_symbols(environment, sysroot, &library.name, &library.path, &siblings, &folders)?;
                 warn_of_a_newer_floor(sysroot, &library.name, &library.path)?;
                 found
                     .bundle
@@ -168,50 +150,6 @@ pub fn warn_of_native_cpu(library: &str, files: &[NativeCpu]) {
         let why = format!("{library} may crash on other CPUs: {causes} [native-cpu]");
         ui::advise(&Fault::new(why).hint(NativeCpu::FIX));
     }
-}
-
-/// A function that the old glibc lacks stays in the library without a version. The toolchain's own glibc still
-/// loads that, and the tag cannot show it.
-fn check_symbols(
-    environment: &Environment,
-    sysroot: &Sysroot,
-    library: &Found,
-    all: &[Found],
-    bundled: &[Dependency],
-) -> Result<()> {
-    let mut names = Shape::of(&library.path)?.unversioned;
-    names.retain(|name| !name.starts_with("Py") && !name.starts_with("_Py"));
-    for other in all.iter().map(|it| &it.path).chain(bundled.iter().map(|it| &it.file)) {
-        if !names.is_empty() {
-            let defined = Shape::of(other).map(|shape| shape.defined).unwrap_or_default();
-            names.retain(|name| !defined.contains(name));
-        }
-    }
-    let mut newer = Vec::new();
-    for names in names.chunks(500) {
-        let job = Job::new([&python::find(environment)?, "-I", "-S", "-c", DEFINED_BY_THE_TOOLCHAIN]);
-        let printed = environment.capture(&job.args(names))?.success("looking up symbols")?;
-        newer.extend(printed.split_whitespace().map(str::to_owned));
-    }
-    let (name, glibc, shown) = (&library.name, sysroot.glibc, join(newer.iter().take(5), ", "));
-    ensure!(
-        newer.is_empty(),
-        anyhow!("{name} uses {shown}, which a system with glibc {glibc} lacks").hint(
-            "if that comes from a static library of the toolchain, build that library with the project; or remove `glibc`"
-        )
-    );
-    Ok(())
-}
-
-fn check_cxx(sysroot: &Sysroot, name: &str, linkage: &Linkage) -> Result<()> {
-    let uses_pytorch = linkage.needed.iter().any(|it| it.starts_with("libtorch") || it.starts_with("libc10"));
-    if uses_pytorch && sysroot.cxx == Cxx::Static {
-        bail!(
-            anyhow!("{name} shares C++ objects with PyTorch, and `glibc` gave it a C++ library of its own")
-                .hint("list PyTorch under `project.torch`, or in `build-system.requires` of pyproject.toml")
-        );
-    }
-    Ok(())
 }
 
 /// The wheel's tag stays true, so this is no error.

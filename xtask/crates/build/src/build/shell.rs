@@ -33,7 +33,7 @@ pub fn shell(plan: &Plan, planned: &BuildPlan, options: &Options, command: &[Str
     let session = &Session::start(&options.compile, options.toolchain.offline)?;
     let checkout = plan.places.lock()?;
     let snapshot = &Snapshot::take(plan)?;
-    let ready = &super::portable::with_sysroot(ready, plan, snapshot, target, options)?;
+    let ready = &super::portable::with_sysroot(ready, plan, target, options)?;
     let workspace = Workspace::new(&plan.places, &name, snapshot)?;
     let build =
         Build { plan, id: &planned.id, target, snapshot, options, session, shard: None, ready, workspace };

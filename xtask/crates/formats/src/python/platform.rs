@@ -124,7 +124,8 @@ pub fn first_policy_with(library: &str) -> Option<u16> {
     }
 }
 
-fn first_policy_allowing(version: &str) -> Option<u16> {
+/// The first manylinux that allows a symbol version, such as `GLIBCXX_3.4.21`.
+pub fn first_policy_allowing(version: &str) -> Option<u16> {
     let (family, rest) = version.split_once('_').unwrap_or((version, ""));
     let ceilings = CEILINGS.iter().find(|(name, _)| *name == family).map(|(_, ceilings)| *ceilings);
     Some(match (version, numbers(rest).as_deref(), ceilings) {

@@ -78,8 +78,8 @@ impl Ready {
         Ok(environment)
     }
 
-    pub fn with_glibc(self, glibc: Glibc, cxx: sysroot::Cxx, log: &Path, options: &Options) -> Result<Self> {
-        let sysroot = sysroot::Sysroot::prepare(glibc, cxx, self.base.kind() == Kind::Host, log, options)?;
+    pub fn with_glibc(self, glibc: Glibc, log: &Path, options: &Options) -> Result<Self> {
+        let sysroot = sysroot::Sysroot::prepare(glibc, self.base.kind() == Kind::Host, log, options)?;
         let provenance =
             Provenance { sysroot: Some(format!("{glibc}@{}", sysroot.digest)), ..self.provenance };
         Ok(Self { provenance, sysroot: Some(sysroot), ..self })

@@ -5,16 +5,16 @@
 //! is searched first for the runtime libraries. Every clang reads its flags from a variable, so they arrive
 //! whichever build system runs it.
 
-use std::collections::BTreeSet;
+mod libstdcxx;
+
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use hipwheel_plan::matrix::{Glibc, Variables};
 use hipwheel_support::error::Hint;
 use hipwheel_support::files::{self, Partial, fingerprint, slashed};
+use hipwheel_support::places;
 use hipwheel_support::text::join;
-use hipwheel_support::{places, process};
 
 use super::{Options, conda};
 use crate::engine::{Environment, INSIDE, Mount};
@@ -23,31 +23,18 @@ const TRIPLE: &str = "x86_64-conda-linux-gnu";
 /// The C++ headers of a newer GCC do not compile with the clang of ROCm 6.
 const GCC: &str = "13.4.0";
 const OPENMP: [&str; 2] = ["libgomp=15.2.0", "llvm-openmp=21.1.8"];
-/// It has exactly the symbol versions that manylinux_2_28 allows.
-const OLD_LIBSTDCXX: &str = "libstdcxx-ng=7.5.0";
 /// Raised whenever a view's contents change.
-const LAYOUT: u32 = 4;
+const LAYOUT: u32 = 5;
 /// A toolchain's own headers and libraries, such as HIP's on Debian, stay within reach behind the sysroot's.
 const OWN_HEADERS: [&str; 3] = ["/usr/local/include", "/usr/include", "/usr/include/x86_64-linux-gnu"];
 const OWN_LIBRARIES: [&str; 4] = ["/usr/local/lib", "/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib"];
 /// The C++ library's symbols stay private. The HIP runtime needs a newer glibc, which is not the linker's concern.
-const LINKER_FLAGS: [&str; 3] = ["--exclude-libs", "libstdc++.a", "--allow-shlib-undefined"];
-
-const FOR_OLD_LIBSTDCXX: &str = include_str!("../../assets/old_libstdcxx.cc");
-
-/// How the C++ library is linked.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
-pub enum Cxx {
-    Static,
-    /// For code that shares C++ objects with libraries outside the wheel, as PyTorch's extensions do. Only the
-    /// functions that an old `libstdc++.so.6` lacks are linked statically.
-    Shared,
-}
+const LINKER_FLAGS: [&str; 5] =
+    ["--exclude-libs", libstdcxx::WHOLE, "--exclude-libs", libstdcxx::NEWER, "--allow-shlib-undefined"];
 
 #[derive(Debug, Clone)]
 pub struct Sysroot {
     pub glibc: Glibc,
-    pub cxx: Cxx,
     /// Of all its packages, and of the way they are used.
     pub digest: String,
     /// On the host.
@@ -65,12 +52,11 @@ struct Paths {
 
 impl Sysroot {
     /// Fetches the packages and makes the view, unless that is already done.
-    pub fn prepare(glibc: Glibc, cxx: Cxx, on_host: bool, log: &Path, options: &Options) -> Result<Self> {
-        let install = |specs: &[String]| conda::install(specs, None, log.to_owned(), options);
+    pub fn prepare(glibc: Glibc, on_host: bool, log: &Path, options: &Options) -> Result<Self> {
         let specs = [format!("sysroot_linux-64={glibc}"), format!("gxx_impl_linux-64={GCC}")];
-        let packages = install(&[&specs[..], &OPENMP.map(str::to_owned)].concat())?;
-        let old = (cxx == Cxx::Shared).then(|| install(&[OLD_LIBSTDCXX.to_owned()])).transpose()?;
-        let contents = (LAYOUT, &packages.digest, old.as_ref().map(|old| &old.digest));
+        let specs = [&specs[..], &OPENMP.map(str::to_owned)].concat();
+        let packages = conda::install(&specs, None, log.to_owned(), options)?;
+        let contents = (LAYOUT, &packages.digest);
         let digest = format!("sha256:{}", files::sha256(serde_json::to_vec(&contents)?));
 
         let name = format!("glibc-{}", fingerprint(&(&digest, on_host.then_some(&packages.path))));
@@ -84,11 +70,11 @@ impl Sysroot {
             anyhow!("under the host engine, `glibc` needs a plain path, and {} is not one", view.display())
                 .hint("set HIPWHEEL_HOME to a folder without spaces or punctuation in its path")
         );
-        let sysroot = Self { glibc, cxx, digest, prefix, view, inside };
+        let sysroot = Self { glibc, digest, prefix, view, inside };
         let _lock = files::lock(&places::home()?.join("locks").join(&name), "the sysroot")?;
         if !sysroot.view.exists() {
             let partial = Partial::new(sysroot.view.with_file_name(format!(".partial-{name}")))?;
-            sysroot.make_view(&partial.folder, old.as_ref().map(|old| &*old.path))?;
+            sysroot.make_view(&partial.folder)?;
             fs_err::rename(&partial.folder, &sysroot.view)?;
         }
         Ok(sysroot)
@@ -101,6 +87,11 @@ impl Sysroot {
     /// The folder with the OpenMP runtimes, as commands see it.
     pub fn runtimes(&self) -> String {
         format!("{}/lib", self.inside.view)
+    }
+
+    /// The path of the sysroot's `nm`, as commands see it.
+    pub fn nm(&self) -> String {
+        format!("{}/bin/{TRIPLE}-nm", self.inside.prefix)
     }
 
     /// What goes in front of each search path.
@@ -139,19 +130,18 @@ impl Sysroot {
         environment.variables.insert("CCC_OVERRIDE_OPTIONS".to_owned(), self.inside.clang_edits());
     }
 
-    fn make_view(&self, folder: &Path, old: Option<&Path>) -> Result<()> {
+    fn make_view(&self, folder: &Path) -> Result<()> {
         let Paths { prefix, view } = &self.inside;
         let (gcc, libraries) = (self.inside.gcc(), self.inside.libraries());
         let write = |name: &str, text: String| files::write(&folder.join(name), text + "\n");
         let copy = |from: PathBuf, name: &str| files::publish_copy(folder, &from, &folder.join(name));
 
-        self.prepare_archive(&folder.join("link/libstdc++.a"), old)?;
-        old.map(|old| copy(old.join("lib/libstdc++.so.6"), "link/old/libstdc++.so.6")).transpose()?;
-        let shared = old.map(|_| format!("{view}/link/old/libstdc++.so.6 ")).unwrap_or_default();
+        libstdcxx::divide(&self.prefix, self.glibc, &files::fresh_folder(folder.join("link"))?)?;
+        let cxx = join([libstdcxx::STUB, libstdcxx::NEWER].map(|it| format!("{view}/link/{it}")), " ");
         // Code that was written for a newer glibc expects threads, `dlopen` and clocks in libc itself.
         let parts = join(["pthread", "dl", "rt", "util"].map(|it| format!("{libraries}/lib{it}.so")), " ");
         for (name, inputs) in [
-            ("stdc++", format!("{shared}{view}/link/libstdc++.a {libraries}/libpthread.so")),
+            ("stdc++", format!("{cxx} {libraries}/libpthread.so")),
             // Arithmetic comes from the archive. The unwinder has to be the process's one.
             ("gcc_s", format!("{gcc}/libgcc.a {gcc}/libgcc_s.so.1")),
             ("atomic", format!("{gcc}/libatomic.a")),
@@ -197,55 +187,6 @@ impl Sysroot {
             write(&name, format!("#!/bin/sh\nexec {command}"))?;
             #[cfg(unix)]
             fs_err::set_permissions(folder.join(name), std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
-        }
-        Ok(())
-    }
-
-    /// Copies the static C++ library to `archive`.
-    fn prepare_archive(&self, archive: &Path, old: Option<&Path>) -> Result<()> {
-        let run = |tool: &str, arguments: &[&str]| {
-            let mut command = Command::new(self.prefix.join(format!("bin/{TRIPLE}-{tool}")));
-            command.args(arguments);
-            process::capture(command)?.success(tool)
-        };
-        fs_err::create_dir_all(archive.parent().context("a file needs a folder")?)?;
-        let (whole, archive) =
-            (slashed(&self.prefix.join(format!("lib/gcc/{TRIPLE}/{GCC}/libstdc++.a"))), slashed(archive));
-        // Nine tenths of it are debug data, which would end up in every library.
-        run("objcopy", &["-D", "--strip-debug", &whole, &archive])?;
-        let Some(old) = old else { return Ok(()) };
-
-        // No part may bring a second copy of a variable of the shared library, such as `cout` or a facet's id.
-        // A string's `npos` is only a constant.
-        let shared = run(
-            "nm",
-            &[
-                "--dynamic",
-                "--just-symbols",
-                "--without-symbol-versions",
-                &slashed(&old.join("lib/libstdc++.so.6")),
-            ],
-        )?;
-        let shared: BTreeSet<&str> = shared.lines().filter(|name| !name.ends_with("4nposE")).collect();
-        let listed =
-            run("nm", &["--defined-only", "--print-file-name", "--portability", "--quiet", &archive])?;
-        let stateful: BTreeSet<&str> = listed
-            .lines()
-            .filter_map(|line| {
-                let (file, symbol) = line.rsplit_once("]: ")?;
-                let mut fields = symbol.split(' ');
-                let is_state = shared.contains(fields.next()?) && ["B", "D", "u"].contains(&fields.next()?);
-                Some(file.rsplit_once('[')?.1).filter(|_| is_state)
-            })
-            .collect();
-        run("ar", &[vec!["dsD", &archive, "ios_init.o"], Vec::from_iter(stateful)].concat())?;
-
-        let source = format!("{archive}.cc");
-        fs_err::write(&source, FOR_OLD_LIBSTDCXX)?;
-        for abi in [0, 1] {
-            let (object, abi) = (format!("{archive}.{abi}.o"), format!("-D_GLIBCXX_USE_CXX11_ABI={abi}"));
-            run("g++", &["-O2", "-fPIC", &abi, "-c", &source, "-o", &object])?;
-            run("ar", &["rsD", &archive, &object])?;
         }
         Ok(())
     }
