@@ -23,8 +23,6 @@ impl Session {
         Ok(Vec::new())
     }
 
-    pub fn configuration(&self, _on_host: bool) -> impl serde::Serialize {}
-
     /// With no launcher, only hipcc can be told of the flags.
     pub fn wire(&self, _environment: &Environment, wiring: &Wiring) -> Result<Wired> {
         let mut variables = wiring::common_variables(wiring, self.jobs);

@@ -47,11 +47,6 @@ impl Session {
         Ok(vec![self.installation.mount(folder)?])
     }
 
-    /// What [`Session::wire`] depends on, for a build tree to be kept only while that stays the same.
-    pub fn configuration(&self, on_host: bool) -> impl serde::Serialize {
-        (self.cache.is_some(), self.installation.command(on_host))
-    }
-
     /// Prepares the launcher for one build. `environment` must already have the SDK's variables.
     pub fn wire(&self, environment: &Environment, wiring: &Wiring) -> Result<Wired> {
         let hip = wiring.hip.as_ref();

@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use hipwheel_support::text::join;
 use hipwheel_support::ui;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::cache::entry::Name;
 
 const SLOWEST: usize = 3;
 const FILES_NAMED: usize = 3;
-const BYPASSED: &str = "no HIP file is split by GPU, cached or shared by shards: none went through hipwheel's \
-    launcher, as happens when the project sets its own `CMAKE_HIP_COMPILER_LAUNCHER`";
+const BYPASSED: &str =
+    "no HIP file is split by GPU, cached or shared by shards: none went through hipwheel's launcher";
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize)]
 pub struct Summary {
     /// Units that ran a compiler, unsplit ones included.
     pub compiled: usize,
@@ -31,17 +31,16 @@ pub struct Summary {
     pub slowest: Vec<FileTime>,
     pub units: Vec<Unit>,
     /// What was not split, cached or shared, and why.
-    #[serde(default)]
     pub warnings: Vec<String>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize)]
 pub struct FileTime {
     pub file: String,
     pub seconds: f64,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Unit {
     pub file: String,
     /// `None` for the host pass, and for a file that is compiled in one piece.
@@ -61,7 +60,7 @@ pub struct Unit {
     pub entries: Vec<Name>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
     Compiled,

@@ -7,14 +7,20 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use hipwheel_support::files;
 
-use super::call::Call;
-use super::identity::Identity;
+use super::command::call::Call;
+use super::command::depfile;
+use super::command::line::Language;
+use super::driver::beside;
+use super::driver::identity::Identity;
+use super::driver::obstacles;
+use super::driver::probe;
+use super::driver::steps::{Split, Steps};
+use super::driver::template;
+use super::driver::wrapper;
 use super::inputs::Files;
-use super::line::Language;
-use super::pass::Pass;
-use super::steps::{Split, Steps};
+use super::unit::diagnostics;
+use super::unit::pass::Pass;
 use super::unit::{Finished, Unit};
-use super::{beside, depfile, diagnostics, obstacles, probe, template, wrapper};
 use crate::protocol::{self, Connection, Outcome, Report, Request, Share};
 
 pub struct Launch<'a> {

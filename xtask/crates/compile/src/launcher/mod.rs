@@ -1,25 +1,11 @@
 //! What runs in front of each compiler command, inside the build environment.
 
-mod amend;
-mod beside;
-mod call;
-mod depfile;
-mod diagnostics;
-mod identity;
+mod command;
+mod driver;
 mod inputs;
 mod launch;
-mod line;
-mod mentions;
-mod obstacles;
-mod pass;
-mod probe;
-mod roots;
-mod separate;
-mod steps;
-mod template;
+mod paths;
 mod unit;
-mod varying;
-mod wrapper;
 
 use std::ffi::{OsStr, OsString};
 use std::io::Read;
@@ -31,11 +17,14 @@ use anyhow::{Context, Result, bail};
 use hipwheel_support::files;
 use hipwheel_toolchain::engine::INSIDE;
 
-use self::call::Call;
+use self::command::call::Call;
+use self::command::line::{Goal, Item, Line};
+use self::command::separate::Separate;
+use self::command::{amend, cuid, separate};
+use self::driver::{beside, obstacles};
 use self::launch::{Launch, run_plainly};
-use self::line::{Goal, Line};
-use self::roots::Roots;
-use self::separate::Separate;
+use self::paths::roots::Roots;
+use self::paths::varying;
 use super::journal::Note;
 use super::protocol::{self, Connection, Request, Share};
 use super::settings::{BY_CMAKE, Settings};
@@ -71,14 +60,16 @@ pub fn main(arguments: Vec<OsString>) -> Result<ExitCode> {
         return hand_over(compiler, line.words());
     }
     hide_shims(&settings);
-    varying::add(&mut settings.roots, &line, folder);
+    let temporary = std::env::temp_dir();
+    let temporary = Some(&*temporary).filter(|it| it.starts_with(&settings.build));
+    varying::add(&mut settings.roots, &line, folder, temporary);
     amend::amend(&mut line, &settings);
     if matches!(line.goal(), Goal::Answer | Goal::Text) || is_trial(&line, folder) {
         return hand_over(compiler, line.words());
     }
 
     let roots = Roots::of(&settings.roots);
-    let in_project = |source: &line::Item| {
+    let in_project = |source: &Item| {
         let file = roots.fixed(&Path::new(folder).join(source.name()).to_string_lossy());
         file.strip_prefix(&format!("{INSIDE}/src/")).unwrap_or(&file).to_owned()
     };
@@ -88,6 +79,7 @@ pub fn main(arguments: Vec<OsString>) -> Result<ExitCode> {
     // Nobody listens when a person runs Ninja by hand.
     let Ok(mut server) = Connection::open(settings.build.as_ref()) else {
         let call = Call::new(compiler.into(), line, folder.into(), &roots);
+        let call = cuid::add(call, &roots, settings.build.as_ref());
         return Ok(exit_code(run_plainly(&call, &std::env::temp_dir())?));
     };
     let share = server.ask(&Request::Hello)?;
@@ -103,7 +95,9 @@ pub fn main(arguments: Vec<OsString>) -> Result<ExitCode> {
 /// Runs the command's compiles and its link, each in the pool. Gives whether all succeeded.
 fn serve(compiler: &str, line: Line, folder: &str, settings: &Settings, share: &Share) -> Result<bool> {
     let (build, roots) = (Path::new(&settings.build), Roots::of(&settings.roots));
-    let call = |line: &Line| Call::new(compiler.into(), line.clone(), folder.into(), &roots);
+    let call = |line: &Line| {
+        cuid::add(Call::new(compiler.into(), line.clone(), folder.into(), &roots), &roots, build)
+    };
     let compile =
         |line: &Line, share| Launch { call: &call(line), build, share, plain: settings.plain }.run();
     let link = |line: &Line| {

@@ -9,8 +9,8 @@ use anyhow::Result;
 use hipwheel_support::files::{file_name, fingerprint};
 use serde::{Deserialize, Serialize};
 
-use super::call::Call;
 use super::steps::{self, Steps};
+use crate::launcher::command::call::Call;
 use crate::protocol::Connection;
 
 /// Stands for the launcher's temporary folder. No argument holds a NUL.

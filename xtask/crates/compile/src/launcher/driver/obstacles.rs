@@ -38,8 +38,8 @@ pub fn find(arguments: &[String], steps: &[Step]) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::line::tests::line;
     use super::*;
+    use crate::launcher::command::line::tests::line;
 
     #[test]
     fn obstacles_are_named_and_other_flags_pass() {

@@ -3,8 +3,8 @@
 
 use hipwheel_support::text::join;
 
-use super::steps;
-use super::unit::Finished;
+use super::Finished;
+use crate::launcher::driver::steps;
 
 struct Message<'a> {
     text: String,

@@ -4,12 +4,12 @@ use std::path::{Component, Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use hipwheel_support::files::fingerprint;
 use hipwheel_toolchain::engine::INSIDE;
 
+use super::amend;
 use super::line::{Goal, Line};
-use super::roots::Roots;
-use super::varying;
+use crate::launcher::paths::roots::Roots;
+use crate::launcher::paths::varying;
 use crate::pool::UnitId;
 use crate::protocol::{Outcome, Report};
 
@@ -23,7 +23,8 @@ pub struct Call {
     /// The object's name in any checkout and for any Python.
     pub object: String,
     line: Line,
-    file: String,
+    /// The source, relative to the project where it is in it.
+    pub file: String,
 }
 
 impl Call {
@@ -34,14 +35,7 @@ impl Call {
         let object = varying::steady(&path(line.value("-o")));
         let source = path(line.sources().next().map(|it| it.name()));
         let is_hip = line.compiles_hip() && line.sources().count() == 1;
-        let mut arguments = line.words();
-        // The driver's own id hashes the checkout's path and the architecture list. Host and device code must
-        // agree on it, and it must differ between objects: the object's name is enough for that.
-        if is_hip && !arguments.iter().any(|it| it.starts_with("-cuid=") || it.starts_with("-fuse-cuid=")) {
-            let id = format!("-cuid={}", fingerprint(&(&object, &source)));
-            let quiet = ["--start-no-unused-arguments", &id, "--end-no-unused-arguments"];
-            arguments.splice(0..0, quiet.map(String::from));
-        }
+        let arguments = line.words();
         let file = source.strip_prefix(&format!("{INSIDE}/src/")).unwrap_or(&source).to_owned();
         Self {
             roots: roots.as_mapped_by(&arguments),
@@ -104,7 +98,9 @@ impl Call {
             unit: self.unit(architecture),
             outcome,
             key: None,
-            flags: self.roots.fixed_arguments(self.arguments.iter().filter(|it| !names_gpus(it))),
+            flags: self
+                .roots
+                .fixed_arguments(self.arguments.iter().filter(|it| amend::gpu_list(it).is_none())),
             entries: Vec::new(),
             not_split: None,
             not_cached: None,
@@ -124,12 +120,6 @@ fn tidy(path: &str) -> String {
     tidied.display().to_string()
 }
 
-fn names_gpus(argument: &str) -> bool {
-    ["--offload-arch=gfx", "--cuda-gpu-arch=gfx", "--amdgpu-target="]
-        .iter()
-        .any(|it| argument.starts_with(it))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -138,20 +128,6 @@ mod tests {
         let arguments = Line::parse(line.replace("ROOT", root).split(' ').map(String::from));
         let build = format!("{root}/build");
         Call::new("clang++".into(), arguments, build.clone(), &Roots::new(&format!("{root}/src"), &build))
-    }
-
-    fn id(root: &str, line: &str) -> Vec<String> {
-        call(root, line).arguments.into_iter().filter(|it| it.starts_with("-cuid=")).collect()
-    }
-
-    #[test]
-    fn the_id_follows_the_object_alone() {
-        let first = id("/hipwheel", "--offload-arch=gfx90a -o a.o -x hip -c ROOT/src/a.hip");
-        assert_eq!(first.len(), 1);
-        assert_eq!(first, id("/elsewhere", "-O3 --offload-arch=gfx942 -o a.o -x hip -c ROOT/src/a.hip"));
-        assert_ne!(first, id("/hipwheel", "--offload-arch=gfx90a -o b/a.o -x hip -c ROOT/src/a.hip"));
-        assert_eq!(id("/hipwheel", "-cuid=mine -o a.o -x hip -c a.hip"), ["-cuid=mine"]);
-        assert!(id("/hipwheel", "-o a.o -c a.cpp").is_empty());
     }
 
     #[test]

@@ -7,8 +7,11 @@ use std::sync::LazyLock;
 use hipwheel_toolchain::engine::INSIDE;
 use regex_automata::meta::Regex;
 
-use super::line::Line;
 use super::roots::Roots;
+use crate::launcher::command::line::Line;
+
+/// This stands for the random part of a name.
+pub const RANDOM: &str = "XXXXXXXX";
 
 /// What varies in a name, and what stands in its place: Python's temporary folders, then its tags.
 const PARTS: [(&str, &str); 4] = [
@@ -32,43 +35,54 @@ pub fn steady(path: &str) -> String {
     path.split('/').map(name).collect::<Vec<_>>().join("/")
 }
 
-/// Adds those of one command to `pairs`, each with its real and fixed path, an outer one first.
-pub fn add(pairs: &mut Vec<(String, String)>, line: &Line, folder: &str) {
-    let (known, roots) = (pairs.clone(), Roots::of(pairs));
-    let mut add = |real: &str, fixed: String| {
-        if pairs.iter().all(|it| it.0 != real && it.1 != fixed) {
-            pairs.push((real.to_owned(), fixed));
-        }
-    };
-    let output = Path::new(line.value("-o").unwrap_or_default()).parent().unwrap_or(Path::new(""));
+/// Adds those of one command to `pairs`, each with its real and fixed path, an outer one first. Every folder
+/// directly in `temporary` counts as randomly named.
+pub fn add(pairs: &mut Vec<(String, String)>, line: &Line, folder: &str, temporary: Option<&Path>) {
+    let parent = |file| Path::new(file).parent().unwrap_or(Path::new(""));
+    let whole = |path: &Path| PathBuf::from_iter(Path::new(folder).join(path).components());
+    let output = parent(line.value("-o").unwrap_or_default());
+    let mut folders = vec![PathBuf::from(folder), whole(output)];
     // Meson puts the object's folder on the search path by its relative name.
-    let is_searched = |path: &&Path| line.items.iter().any(|it| it.value("-I") == path.to_str());
-    let relative = Some(output).filter(is_searched);
-    let whole: PathBuf = Path::new(folder).join(output).components().collect();
-    for path in [Path::new(folder), &whole].into_iter().chain(relative) {
-        for inner in Vec::from_iter(path.ancestors()).into_iter().rev() {
-            let name = inner.file_name().unwrap_or_default().to_string_lossy();
-            if steady(&name) != name && !known.iter().any(|(root, _)| Path::new(root).starts_with(inner)) {
-                let real = inner.to_string_lossy();
-                add(&real, steady(&roots.fixed(&real)));
-            }
-        }
+    if line.items.iter().any(|it| it.value("-I") == output.to_str()) {
+        folders.push(output.into());
     }
-    let mut searched = line.items.iter().filter_map(|it| it.value("-I").or_else(|| it.value("-isystem")));
-    if let Some(headers) = searched.find(|it| it.starts_with('/') && Path::new(it).join("Python.h").is_file())
-    {
-        add(headers.trim_end_matches('/'), format!("{INSIDE}/python/include/python3.XX"));
+    for item in &line.items {
+        let searched = ["-I", "-isystem", "-iquote"].into_iter().find_map(|flag| item.value(flag));
+        let file = item.value("-include").or(item.language.map(|_| item.name()));
+        let read = searched.map(Path::new).or(file.map(parent));
+        folders.extend(read.filter(|it| temporary.is_some_and(|outer| it.starts_with(outer))).map(whole));
+    }
+    for inner in folders.iter().flat_map(|it| Vec::from_iter(it.ancestors()).into_iter().rev()) {
+        let name = inner.file_name().unwrap_or_default().to_string_lossy();
+        let is_temporary = temporary.is_some() && inner.parent() == temporary;
+        let fixed_name = if is_temporary { format!("tmp{RANDOM}") } else { steady(&name) };
+        if fixed_name == name || pairs.iter().any(|(root, _)| Path::new(root).starts_with(inner)) {
+            continue;
+        }
+        let mut fixed = Roots::of(pairs).fixed(&inner.with_file_name(fixed_name).to_string_lossy());
+        while pairs.iter().any(|it| it.1 == fixed) {
+            fixed.push('X');
+        }
+        pairs.push((inner.display().to_string(), fixed));
+    }
+    let searched = line.items.iter().filter_map(|it| it.value("-I").or_else(|| it.value("-isystem")));
+    let is_pythons = |it: &&str| it.starts_with('/') && Path::new(it).join("Python.h").is_file();
+    if let Some(headers) = searched.map(|it| it.trim_end_matches('/')).find(is_pythons) {
+        let fixed = format!("{INSIDE}/python/include/python3.XX");
+        if pairs.iter().all(|it| it.0 != headers && it.1 != fixed) {
+            pairs.push((headers.into(), fixed));
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::line::tests::line;
     use super::*;
+    use crate::launcher::command::line::tests::line;
 
     fn added(folder: &str, text: &str) -> Vec<String> {
         let mut pairs = vec![("/tmpabcdefgh/src".to_owned(), "/hipwheel/src".to_owned())];
-        add(&mut pairs, &line(text), &format!("/tmpabcdefgh/src{folder}"));
+        add(&mut pairs, &line(text), &format!("/tmpabcdefgh/src{folder}"), Some("/t".as_ref()));
         pairs[1..]
             .iter()
             .map(|(real, fixed)| format!("{real} {fixed}").replace("/tmpabcdefgh/src", ""))
@@ -99,6 +113,9 @@ mod tests {
     #[test]
     fn other_folders_keep_their_names_and_no_two_share_one() {
         assert!(added("/tmp/build", "-Icp312 -o k.o").is_empty());
-        assert_eq!(added("/cp310", "-o /tmpabcdefgh/src/cp312/k.o").len(), 1);
+        assert_eq!(
+            added("", "-I/t/headers-x1/a -I/tmp_storage -c /t/tmp.Ab3/k.hip"),
+            ["/t/headers-x1 /t/tmpXXXXXXXX", "/t/tmp.Ab3 /t/tmpXXXXXXXXX"]
+        );
     }
 }

@@ -3,6 +3,8 @@
 //! Checking a cached result runs no preprocessor. Its files must have the same contents, and the names that
 //! they mention must lead to the same files as before, in every folder that is searched.
 
+pub mod mentions;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -13,9 +15,9 @@ use hipwheel_support::files::sha256;
 use hipwheel_toolchain::engine::INSIDE;
 use rustix::fs::{StatVfsMountFlags, statvfs};
 
-use super::mentions::Mentions;
-use super::roots::Roots;
+use self::mentions::Mentions;
 use crate::cache::entry::Inputs;
+use crate::launcher::paths::roots::Roots;
 
 /// Where a pass looks for headers.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]

@@ -3,6 +3,8 @@
 use std::path::Path;
 
 use super::line::{Goal, Item, Line};
+use crate::HipWiring;
+use crate::launcher::paths::roots::Roots;
 use crate::settings::Settings;
 
 const GPU_FLAGS: [&str; 3] = ["--offload-arch=", "--cuda-gpu-arch=", "--amdgpu-target="];
@@ -11,17 +13,28 @@ pub fn amend(line: &mut Line, settings: &Settings) {
     if line.goal() == Goal::Answer {
         return;
     }
-    if line.sources().next().is_some() {
-        // First, so that a project's own map wins.
-        let maps: Vec<Item> = settings.prefix_maps().map(Item::flag).collect();
-        line.items.retain(|item| !maps.contains(item));
-        line.items.splice(0..0, maps);
+    if let Some(hip) = settings.hip.as_ref().filter(|_| line.is_hip()) {
+        add_hip_flags(line, hip);
     }
-    let Some(hip) = settings.hip.as_ref().filter(|_| line.is_hip()) else { return };
-    // Last, so that they win over hipcc's defaults.
-    let mut added = missing(line, &hip.flags);
+    if line.sources().next().is_some() {
+        // Ours go first, so that a project's own map wins.
+        let (maps, roots) =
+            (Vec::from_iter(settings.prefix_maps().map(Item::flag)), Roots::of(&settings.roots));
+        for item in std::mem::replace(&mut line.items, maps.clone()) {
+            if !maps.contains(&item) {
+                let after =
+                    if item.name().starts_with("-f") { roots.maps_after(item.name()) } else { Vec::new() };
+                line.items.push(item);
+                line.items.extend(after.into_iter().map(Item::flag));
+            }
+        }
+    }
+}
+
+fn add_hip_flags(line: &mut Line, hip: &HipWiring) {
+    let mut added = take_out(line, &hip.flags);
     mend_gpus(line, &hip.gpus);
-    if !line.items.iter().chain(&added).any(|item| gpu_list(item).is_some()) {
+    if !line.items.iter().chain(&added).any(|item| gpu_list(item.name()).is_some()) {
         added.extend(hip.gpus.iter().map(gpu_flag));
     }
     // CMake's test of the ABI uses nothing from the headers that clang reads before each HIP file, and they
@@ -41,16 +54,27 @@ pub fn quietly(items: Vec<Item>) -> impl Iterator<Item = Item> {
     [start].into_iter().chain(items).chain([end])
 }
 
-/// The options among `flags` that `line` lacks. A run of `-Xclang` words is one option.
-fn missing(line: &Line, flags: &[String]) -> Vec<Item> {
+/// Removes the options among `flags` from `line`, and gives them to be put last, where they win. Among folders and
+/// forced headers the first wins, so one that `line` has stays in its place. A run of `-Xclang` words is one option.
+fn take_out(line: &mut Line, flags: &[String]) -> Vec<Item> {
     let wanted = Line::parse(flags.iter().cloned()).items;
     let is_one = |a: &Item, b: &Item| b.is_file() || (a.name().starts_with("-X") && a.name() == b.name());
-    let is_given = |option: &[Item]| line.items.windows(option.len()).any(|it| it == option);
-    wanted.chunk_by(is_one).filter(|option| !is_given(option)).flatten().cloned().collect()
+    let mut last = Vec::new();
+    for option in wanted.chunk_by(is_one) {
+        let find = |line: &Line| line.items.windows(option.len()).position(|it| it == option);
+        if ["-I", "-i", "-L"].iter().any(|it| option[0].name().starts_with(it)) && find(line).is_some() {
+            continue;
+        }
+        while let Some(at) = find(line) {
+            line.items.drain(at..at + option.len());
+        }
+        last.extend_from_slice(option);
+    }
+    last
 }
 
-pub fn gpu_list(item: &Item) -> Option<&str> {
-    GPU_FLAGS.iter().find_map(|flag| item.name().strip_prefix(flag))
+pub fn gpu_list(word: &str) -> Option<&str> {
+    GPU_FLAGS.iter().find_map(|flag| word.strip_prefix(flag))
 }
 
 fn gpu_flag(gpu: impl std::fmt::Display) -> Item {
@@ -63,7 +87,7 @@ pub fn mend_gpus(line: &mut Line, planned: &[String]) {
     for item in std::mem::take(&mut line.items) {
         // A shell has split a list that was joined by spaces.
         let is_rest = in_list && is_gpu_name(item.name()) && !Path::new(item.name()).exists();
-        let list = gpu_list(&item).or(is_rest.then(|| item.name()));
+        let list = gpu_list(item.name()).or(is_rest.then(|| item.name()));
         in_list = list.is_some();
         let Some(list) = list else {
             mended.push(item);
@@ -89,9 +113,8 @@ fn is_gpu_name(word: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::super::line::tests::line;
     use super::*;
-    use crate::HipWiring;
+    use crate::launcher::command::line::tests::line;
 
     fn amended(text: &str, flags: &str) -> String {
         let (gpus, flags) = (vec!["gfx90a".into(), "gfx942".into()], line(flags).words());
@@ -118,15 +141,18 @@ mod tests {
     }
 
     #[test]
-    fn each_of_the_flags_is_there_once() {
+    fn each_of_the_flags_is_there_once_and_last() {
         let flags = "-DA -mllvm -b -Xclang -target-feature -Xclang +c";
         let start = "--offload-arch=gfx90a k.hip";
         let whole = format!("@gfx90a k.hip {flags}");
         assert_eq!(amended(start, flags), whole);
-        assert_eq!(amended(&format!("{start} {flags}"), flags), whole);
+        assert_eq!(amended(&format!("{flags} {start} {flags}"), flags), whole);
         assert_eq!(
-            amended(&format!("{start} -mllvm -b -Xclang -target-feature -Xclang +d"), flags),
-            "@gfx90a k.hip -mllvm -b -Xclang -target-feature -Xclang +d -DA -Xclang -target-feature -Xclang +c"
+            amended(
+                &format!("-Ia -O0 -Ib -O3 {start} -Xclang -target-feature -Xclang +d"),
+                &format!("-O0 -Ia {flags}")
+            ),
+            format!("-Ia -Ib -O3 @gfx90a k.hip -Xclang -target-feature -Xclang +d -O0 {flags}")
         );
     }
 }

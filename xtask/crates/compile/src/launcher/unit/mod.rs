@@ -1,15 +1,18 @@
 //! One pass, from the cache or from the compiler.
 
+pub mod diagnostics;
+pub mod pass;
+
 use std::path::Path;
 
 use anyhow::Result;
 use hipwheel_support::files::sha256;
 
-use super::call::Call;
-use super::inputs::Files;
-use super::pass::Pass;
+use self::pass::Pass;
 use crate::cache::Origin;
 use crate::cache::entry::{FORMAT, Kind, Name, Variant};
+use crate::launcher::command::call::Call;
+use crate::launcher::inputs::Files;
 use crate::protocol::{Connection, KeyParts, Lack, Outcome, Report, Request};
 
 /// What the passes over one file share.
@@ -93,7 +96,7 @@ impl Unit<'_> {
                     Ok(inputs) => {
                         let variant = Variant {
                             inputs,
-                            place: call.roots.place().filter(|_| call.roots.appear_in(&content)),
+                            place: call.roots.place().filter(|_| pass.may_hold_paths(call, &content)),
                             object: object.clone(),
                             beside: beside.into_iter().flatten().collect(),
                             size: content.len() as u64,

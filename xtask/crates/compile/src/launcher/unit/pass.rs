@@ -9,12 +9,13 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use hipwheel_support::files::sha256;
 
-use super::call::Call;
-use super::inputs::{Files, Given, Search};
-use super::line::{Item, Line};
-use super::mentions::{Mentions, PYTHON_MACROS};
-use super::steps::{self, Split, Step, Steps};
-use super::{beside, depfile};
+use crate::launcher::command::call::Call;
+use crate::launcher::command::depfile;
+use crate::launcher::command::line::{Item, Line};
+use crate::launcher::driver::beside;
+use crate::launcher::driver::steps::{self, Split, Step, Steps};
+use crate::launcher::inputs::mentions::{Mentions, PYTHON_MACROS};
+use crate::launcher::inputs::{Files, Given, Search};
 use crate::protocol::KeyParts;
 
 /// Variables, by their start, that the steps read themselves. What the driver reads shows in the steps.
@@ -209,6 +210,18 @@ impl Pass {
                 && !it.starts_with(scratch)
                 && Path::new(it).is_file()
         })
+    }
+
+    /// Whether an output may hold the real path of a root. Bitcode names its source in a form that cannot be
+    /// searched, and a recorded command line may be compressed.
+    pub fn may_hold_paths(&self, call: &Call, content: &[u8]) -> bool {
+        let has = |flag: &str| self.described.iter().flatten().any(|it| it.starts_with(flag));
+        let is_bitcode = ["-fgpu-rdc", "-flto", "-fembed-bitcode"].into_iter().any(has)
+            && self.architecture.is_none()
+            || content.starts_with(b"BC\xC0\xDE");
+        call.roots.appear_in(content)
+            || RECORDING.into_iter().any(has)
+            || is_bitcode && call.roots.fixed(call.source()) != call.source()
     }
 
     /// What the last run wrote, end to end, and the size of each file after the first.

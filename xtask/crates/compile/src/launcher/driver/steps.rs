@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use hipwheel_support::files::file_name;
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use super::call::Call;
+use crate::launcher::command::call::Call;
 
 pub const UNKNOWN: &str = "the compiler uses a driver mode that hipwheel cannot split";
 

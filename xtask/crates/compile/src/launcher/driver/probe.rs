@@ -3,12 +3,12 @@
 use anyhow::{Context, Result, ensure};
 use hipwheel_support::files::fingerprint;
 
-use super::call::Call;
-use super::line::Line;
-use super::pass::{self, Pass};
-use super::roots::Roots;
 use super::steps::{Split, Steps};
 use super::wrapper;
+use crate::launcher::command::call::Call;
+use crate::launcher::command::line::Line;
+use crate::launcher::paths::roots::Roots;
+use crate::launcher::unit::pass::{self, Pass};
 use crate::protocol::{Connection, Request};
 
 /// Has what ties host and device code together. It declares what it needs, as HIP's headers take ten times
@@ -71,8 +71,10 @@ fn compare(
     let scratch = &*folder.path().to_string_lossy();
     let (source, object) = (format!("{scratch}/probe.hip"), format!("{scratch}/probe.o"));
     fs_err::write(&source, SOURCE)?;
-    arguments
-        .extend(["-O2", "-fPIC", "-nogpuinc", "-o", &object, "-x", "hip", "-c", &source].map(String::from));
+    arguments.extend(
+        ["-O2", "-fPIC", "-nogpuinc", "-cuid=probe", "-o", &object, "-x", "hip", "-c", &source]
+            .map(String::from),
+    );
     let call = Call::new(compiler.to_owned(), Line::parse(arguments), scratch.to_owned(), &Roots::default());
     let failed = |printed: &str| {
         format!("a small file does not compile: {}", printed.lines().next().unwrap_or("no message"))

@@ -76,8 +76,8 @@ pub fn separate(line: &Line, is_clang: bool) -> Option<Separate> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::line::tests::line;
     use super::*;
+    use crate::launcher::command::line::tests::line;
 
     fn commands(text: &str) -> Vec<String> {
         let Some(Separate { compiles, link }) = separate(&line(text), false) else { return Vec::new() };

@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use super::varying;
+
 #[derive(Debug, Clone, Default)]
 pub struct Roots {
     /// Real and fixed name. Empty leaves every path as it is.
@@ -56,8 +58,28 @@ impl Roots {
         (!self.pairs.is_empty()).then(|| hipwheel_support::files::fingerprint(&self.pairs))
     }
 
+    /// A prefix map may have cut off the start of a path, so a varying name counts on its own.
     pub fn appear_in(&self, content: &[u8]) -> bool {
-        self.pairs.iter().any(|(real, _)| memchr::memmem::find(content, real.as_bytes()).is_some())
+        self.pairs.iter().any(|(real, _)| {
+            let name = real.rsplit('/').next().filter(|name| varying::steady(name) != *name);
+            memchr::memmem::find(content, name.unwrap_or(real).as_bytes()).is_some()
+        })
+    }
+
+    /// A project's own prefix map wins over ours, and would show the real names of the roots below its folder.
+    /// These maps follow it, and give what it would give if those roots had their fixed names.
+    pub fn maps_after(&self, flag: &str) -> Vec<String> {
+        let Some((kind, map)) = flag.split_once("-prefix-map=") else { return Vec::new() };
+        let Some((from, to)) = map.split_once('=') else { return Vec::new() };
+        let mut maps = Vec::new();
+        for (real, fixed) in &self.pairs {
+            if real.starts_with(from) && real != from && !real.contains('=') {
+                let shown =
+                    fixed.strip_prefix(&self.fixed(from)).map_or(fixed.clone(), |rest| [to, rest].concat());
+                maps.push(format!("{kind}-prefix-map={real}={shown}"));
+            }
+        }
+        maps
     }
 }
 

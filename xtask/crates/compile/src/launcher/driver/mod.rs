@@ -1,0 +1,9 @@
+//! What a compiler driver would do for a command, and whether that can be split and cached.
+
+pub mod beside;
+pub mod identity;
+pub mod obstacles;
+pub mod probe;
+pub mod steps;
+pub mod template;
+pub mod wrapper;
