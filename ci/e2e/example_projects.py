@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import textwrap
 
 from support import BINARY, REPO, Project, members, run_hipwheel
 
@@ -49,6 +50,26 @@ extern "C" int hipLaunchKernel(const void*, dim3, dim3, void**, decltype(sizeof 
 static __attribute__((global)) void multiply(float* values) { *values *= 2; }
 void* kernel = (void*)multiply;
 extern "C" const char* scale_on_gpu(float*, int, float) { return nullptr; }
+"""
+
+
+OWN_BACKEND = '[build-system]\nrequires = []\nbuild-backend = "own"\nbackend-path = ["."]\n'
+
+
+def own_backend(code):
+    """Gives the text of own.py, a backend that runs `code` and then packs the folder tiny."""
+    return f"""\
+import os, pathlib, subprocess, zipfile
+def sh(command):
+    subprocess.run(command, shell=True, check=True)
+def build_wheel(folder, config_settings=None, metadata_directory=None):
+{textwrap.indent(code, "    ")}
+    texts = {{str(it): it.read_bytes() for it in sorted(pathlib.Path("tiny").rglob("*")) if it.is_file()}}
+    texts["tiny-1.0.dist-info/METADATA"] = "Metadata-Version: 2.1\\nName: tiny\\nVersion: 1.0\\n"
+    texts["tiny-1.0.dist-info/WHEEL"] = "Wheel-Version: 1.0\\nTag: py3-none-linux_x86_64\\n"
+    with zipfile.ZipFile(folder + "/tiny-1.0-py3-none-linux_x86_64.whl", "w") as wheel:
+        for name, text in texts.items():
+            wheel.writestr(zipfile.ZipInfo(name), text)
 """
 
 

@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from example_projects import Example, device_units, gpus_in, tags_of
+from example_projects import OWN_BACKEND, Example, device_units, gpus_in, tags_of
 from portable import glibc_floor
 from support import assert_auditwheel_agrees, members, run_hipwheel, sha256, shared_library
 
@@ -155,7 +155,6 @@ def test_shards_fill_the_cache_for_the_final_build(module, tmp_path):
     assert device_units(built, "reused") == sorted(TWO)
 
 
-OWN_BACKEND = '[build-system]\nrequires = []\nbuild-backend = "own"\nbackend-path = ["."]\n'
 DOWNLOADS = """\
 import os, shutil
 def build_wheel(folder, config_settings=None, metadata_directory=None):

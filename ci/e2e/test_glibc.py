@@ -117,7 +117,7 @@ def test_the_sysroot_is_part_of_the_toolchain_and_serves_clangs_openmp(project):
     assert project.library().read_bytes() == split
 
     project.matrix["targets"][0]["glibc"] = 2.17
-    assert "has changed glibc" in project("wheel").stderr
+    assert "has changed glibc" in project("wheel", code=1).stderr
     assert "Fresh" not in project("build").stderr
     assert project.record()["toolchain"]["sysroot"].startswith("2.17@sha256:")
 

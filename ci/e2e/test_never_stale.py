@@ -150,24 +150,36 @@ def test_the_backend_runs_again_offline_with_the_requirements_that_were_kept(pro
     assert b"edited" in members(project.wheel())["tiny/__init__.py"]
 
 
-def test_wheel_says_what_has_changed_since_the_build(bare):
-    def warnings():
-        return [it for it in bare("wheel", "--no-isolation").stderr.splitlines() if it.startswith("warning")]
+def test_wheel_refuses_a_build_whose_settings_or_source_have_changed(bare):
+    def refusal(*arguments):
+        return bare("wheel", "--no-isolation", *arguments, code=1).stderr
 
     bare.write(".gitignore", "matrix.yaml\n")
     run(["sh", "-c", "git init --quiet && git add ."], cwd=bare.path)
     bare("build")
-    assert warnings() == []
-    bare.matrix["project"] |= {"hip-flags": ["-DX=1"], "build-type": "Debug"}
-    (warning,) = warnings()
-    assert "hip-flags" in warning and "build-type" in warning
+    as_built = bare.matrix["project"]
+    for key, value in {
+        "hip-flags": ["-DX=1"],
+        "build-type": "Debug",
+        "cmake-source": "other",
+        "cmake-targets": ["tiny"],
+        "pass-env": ["X"],
+        "libraries": {"hip": "*.so"},
+        "env": {"X": "1"},
+    }.items():
+        bare.matrix["project"] = as_built | {key: value}
+        assert f"the matrix has changed {key}" in refusal()
+    assert not bare.dist.exists()
 
+    bare.matrix["project"] = as_built | {"wheel": {"local": "other"}, "test": {"run": "true"}}
     record = bare.record()
-    del record["settings"]
-    bare.library().with_suffix(".so.hipwheel.json").write_text(json.dumps(record))
-    assert warnings() == [], "a record without flags is accepted"
-    bare.append("answer.cpp", "// edited")
-    assert warnings() == ["warning: the source has changed since the libraries were built"]
+    for settings in ({"build-type": "Release", "cmake.BACKEND": record["settings"]["cmake.BACKEND"]}, None):
+        bare.library().with_suffix(".so.hipwheel.json").write_text(
+            json.dumps(record | {"settings": settings})
+        )
+        bare("wheel", "--no-isolation")  # Earlier releases wrote such records.
+    bare.append("src/tiny/__init__.py", "edited = True")
+    assert "the source has changed" in refusal() and "the source has changed" in refusal("--libs=output")
 
 
 def test_a_record_is_held_to_the_librarys_own_device_code(bare):

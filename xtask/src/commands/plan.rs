@@ -49,8 +49,8 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
             .map(|target| Row {
                 target,
                 image: target.toolchain.image(),
-                runs_on: target.runs_on.as_ref(),
-                shards: target.shards,
+                runs_on: plan.listing(target).runs_on,
+                shards: plan.listing(target).shards,
             })
             .collect();
         let mut json = serde_json::json!({"targets": rows, "wheels": Vec::from_iter(plan.wheels.iter().map(wheel_json)), "warnings": plan.warnings});

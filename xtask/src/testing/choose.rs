@@ -11,7 +11,7 @@ use hipwheel_build::artifact::record::Record;
 use hipwheel_formats::python::archive::Archive;
 use hipwheel_formats::python::{PythonVersion, WheelName};
 use hipwheel_formats::rocm::{Architecture, Backend, GpuTarget, Os};
-use hipwheel_plan::plan::{self, Plan, Target, WheelPlan};
+use hipwheel_plan::plan::{Plan, Target, WheelPlan};
 use hipwheel_support::error::Hint;
 use hipwheel_support::files::file_name;
 use hipwheel_support::text::join;
@@ -78,9 +78,9 @@ impl Candidate {
     }
 
     pub fn trials(&self, plan: &Plan, gpu: Option<&GpuTarget>) -> Result<Vec<Trial>> {
-        let (name, listed) = (&self.name, plan::wheels(plan.project(), &plan.listed, &[]));
+        let (name, listed) = (&self.name, &plan.listed_wheels);
         let of = |wheels| series_of(wheels, name.os(), &self.records);
-        let (selected, listed) = (of(&plan.wheels), of(&listed));
+        let (selected, listed) = (of(&plan.wheels), of(listed));
         let is_anothers = has_owner(&listed) && !has_owner(&selected);
         let series = if selected.is_empty() || is_anothers { &listed } else { &selected };
         let targets: Vec<&Target> = match series.iter().find_map(|wheel| wheel.owner()) {
@@ -122,11 +122,11 @@ fn has_owner(series: &[&WheelPlan]) -> bool {
 /// The file in `dist/` for each planned wheel of the first selected target's platform.
 pub fn find_wheels(plan: &Plan) -> Result<Vec<PathBuf>> {
     let (dist, os) = (plan.places.dist(), plan.targets[0].os);
-    let (mut present, listed) = (Vec::new(), plan::wheels(plan.project(), &plan.listed, &[]));
+    let (mut present, listed) = (Vec::new(), &plan.listed_wheels);
     for (path, name) in WheelName::all_in(&dist).into_iter().filter(|(_, name)| name.os() == Some(os)) {
         // A wheel that cannot be read is reported once it is chosen.
         let records = Candidate::open(&path).map(|wheel| wheel.records).unwrap_or_default();
-        let [selected, listed] = [&plan.wheels, &listed].map(|wheels| series_of(wheels, Some(os), &records));
+        let [selected, listed] = [&plan.wheels, listed].map(|wheels| series_of(wheels, Some(os), &records));
         // An unselected target's own wheel is not its platform's.
         if has_owner(&selected) || !has_owner(&listed) {
             present.push((path, name, selected));

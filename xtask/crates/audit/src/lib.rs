@@ -29,7 +29,7 @@ use hipwheel_formats::binary::Depth;
 use hipwheel_formats::rocm::GpuTarget;
 pub use hipwheel_plan::matrix::Rule;
 use hipwheel_plan::matrix::{AuditSettings, Libraries};
-use hipwheel_plan::plan::{self, Plan, Target, WheelPlan};
+use hipwheel_plan::plan::{BuildSpec, Plan, Variant, WheelPlan};
 use hipwheel_support::{files, interrupt};
 use subject::Subject;
 
@@ -40,7 +40,7 @@ pub struct Expectations {
     /// The project's names for its libraries.
     pub patterns: Option<Libraries>,
     /// Those of the wheel's OS must each have a library.
-    pub targets: Vec<Target>,
+    pub builds: Vec<BuildSpec>,
     /// The names of the matrix's targets that are released.
     pub released: Vec<String>,
     /// Every library with device code must serve these.
@@ -52,9 +52,8 @@ pub struct Expectations {
 impl Expectations {
     /// The matrix's settings, and those of the plan's selected targets that belong in `wheel`.
     pub fn of(plan: &Plan, wheel: &Wheel) -> Self {
-        let released: Vec<Target> = plan.listed.iter().filter(|it| it.release).cloned().collect();
         let is_another_targets = || {
-            planned_as(&plan::wheels(plan.project(), &released, &[]), wheel)
+            planned_as(&plan.released_wheels, wheel)
                 .iter()
                 .any(|it| it.owner().is_some() || it.family().is_some())
         };
@@ -66,8 +65,8 @@ impl Expectations {
         Self {
             settings: plan.file.matrix.audit.clone(),
             patterns: Some(plan.project().libraries.clone()),
-            targets,
-            released: released.into_iter().map(|it| it.name).collect(),
+            builds: targets.iter().map(|target| plan.build_of(target, &Variant::default())).collect(),
+            released: plan.listed.iter().filter(|it| it.release).map(|it| it.name.clone()).collect(),
             gpus: Vec::new(),
             is_release: plan.all,
         }

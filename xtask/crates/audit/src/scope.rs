@@ -87,7 +87,7 @@ impl Scope {
         let expected = Expectations::of(&plan, wheel);
         // One that has no records of ours is taken for the wheel of the targets that it is held to.
         let own = Some(planned_as(&plan.wheels, wheel)).filter(|own| !own.is_empty());
-        let stands_in = |it: &&WheelPlan| it.os == wheel.os() && !expected.targets.is_empty();
+        let stands_in = |it: &&WheelPlan| it.os == wheel.os() && !expected.builds.is_empty();
         let own = own.unwrap_or_else(|| plan.wheels.iter().filter(stands_in).collect());
         let served = own.into_iter().filter(|it| wheel.name().is_none_or(|name| it.is_served_by(&name)));
         self.audited.extend(served.map(|it| it.id.clone()));

@@ -77,7 +77,8 @@ impl<'a> Subject<'a> {
     pub fn new(wheel: &'a Wheel, expected: &'a Expectations) -> Self {
         let records = records_of(wheel);
         let os = wheel.os();
-        let targets: Vec<&Target> = expected.targets.iter().filter(|target| target.os == os).collect();
+        let targets: Vec<&Target> =
+            expected.builds.iter().map(|build| &build.target).filter(|target| target.os == os).collect();
         let library = |(member, binary): (&'a Member, &'a Binary)| {
             let readable = |key: &str| records.get(key)?.as_ref().ok();
             let by_name = || readable(member.file_name()).filter(|record| record.path.is_none());

@@ -7,7 +7,6 @@ import importlib
 import json
 import os
 import sys
-import zipfile
 from typing import Any
 
 # This script's own folder is not the project's to import from.
@@ -28,21 +27,6 @@ def describe_torch() -> None:
     answer["torch"] = {"version": version, "hip": getattr(torch.version, "hip", None)}
 
 
-def watch_where_the_wheel_comes_from() -> None:
-    def on_event(event: str, _: tuple[Any, ...]) -> None:
-        if event == "urllib.Request" or event == "socket.connect":
-            answer["fetched"] = True
-
-    def on_new_zip(archive: zipfile.ZipFile, *arguments: Any, **options: Any) -> None:
-        open_zip(archive, *arguments, **options)
-        if archive.mode != "r":
-            answer["packed"] = True
-
-    open_zip = zipfile.ZipFile.__init__
-    zipfile.ZipFile.__init__ = on_new_zip  # type: ignore[assignment,method-assign]
-    sys.addaudithook(on_event)
-
-
 def load_backend() -> Any:
     sys.path[:0] = map(os.path.abspath, request["backend_path"])
     module, _, inner = request["backend"].partition(":")
@@ -57,7 +41,6 @@ def main(step: str) -> None:
         hook = getattr(load_backend(), "get_requires_for_build_wheel", None)
         answer["requirements"] = list(hook(settings)) if hook else []
     elif step == "build":
-        watch_where_the_wheel_comes_from()
         load_backend().build_wheel(request["out"], settings)
 
 

@@ -1,7 +1,7 @@
 //! The jobs that make the wheels and the sdist.
 
 use hipwheel_formats::rocm::Os;
-use hipwheel_plan::plan::Target;
+use hipwheel_plan::plan::{Plan, Target};
 use hipwheel_support::files::slashed;
 use serde_yaml::Value;
 
@@ -21,9 +21,10 @@ pub struct Part<'a> {
 }
 
 impl<'a> Part<'a> {
-    pub fn all_of(target: &'a Target) -> Vec<Self> {
+    pub fn all_of(plan: &Plan, target: &'a Target) -> Vec<Self> {
         let (name, flags) = (target.name.clone(), format!("--target {}", target.name));
-        if target.torch.len() < 2 {
+        let torches = plan.listing(target).torch;
+        if torches.len() < 2 {
             return vec![Self { target, name, flags }];
         }
         let part = |torch| Self {
@@ -31,7 +32,7 @@ impl<'a> Part<'a> {
             name: format!("{name}+torch{torch}"),
             flags: format!("{flags} --torch {torch}"),
         };
-        target.torch.iter().map(part).collect()
+        torches.iter().map(|torch| part(&torch.version)).collect()
     }
 
     /// No name holds an `@`, so the pattern for one part's shards matches no other's.
@@ -55,7 +56,8 @@ impl<'a> Jobs<'a> {
     fn builder(&self, verb: &str, part: &Part) -> Job {
         let target = part.target;
         let needs = vec!["plan".to_owned(), format!("tool-{}", slug(target.os))];
-        let job = self.job(format!("{verb} {}", part.name), target.os, target.runs_on.as_ref(), needs);
+        let job =
+            self.job(format!("{verb} {}", part.name), target.os, self.plan.listing(target).runs_on, needs);
         let mut job = self.worker(job, target.os, Some(target));
         if let Some(cache) = self.kept_cache(part) {
             job.steps.extend(trust::start_release_cold(self.settings).into_iter().chain(cache.restore()));
@@ -64,7 +66,8 @@ impl<'a> Jobs<'a> {
     }
 
     fn shards(&mut self, part: &Part) -> String {
-        let (number, bundle, count) = ("${{ matrix.shard }}", "shard.tar.gz", part.target.shards);
+        let (number, bundle, count) =
+            ("${{ matrix.shard }}", "shard.tar.gz", self.plan.listing(part.target).shards);
         let mut job = self.builder("shard", part);
         job.name = format!("{} ({number}/{count})", job.name);
         job.continue_on_error = true;
@@ -81,7 +84,7 @@ impl<'a> Jobs<'a> {
     }
 
     fn build(&mut self, part: &Part) -> String {
-        let shards = (part.target.shards > 1).then(|| self.shards(part));
+        let shards = (self.plan.listing(part.target).shards > 1).then(|| self.shards(part));
         let (mut job, os) = (self.builder("build", part), part.target.os);
         if let Some(shards) = shards {
             job.needs.push(shards);
@@ -102,12 +105,18 @@ impl<'a> Jobs<'a> {
     /// The builds of `os`, and the job that packs all its wheels. That is one job, so that the audit can tell
     /// when a planned wheel is missing. It runs on the wheels' own OS, since their backend may compile.
     pub fn wheels(&mut self, os: Os) -> String {
-        let parts = self.plan.targets.iter().filter(|target| target.os == os).flat_map(Part::all_of);
+        let parts = self
+            .plan
+            .targets
+            .iter()
+            .filter(|target| target.os == os)
+            .flat_map(|it| Part::all_of(self.plan, it));
         let builds: Vec<String> = parts.map(|part| self.build(&part)).collect();
         let (hipwheel, maker) = (&self.hipwheel, self.wheel_maker(os));
         let host = maker.map_or(os, |target| target.os);
         let needs = [vec![format!("tool-{}", slug(host))], builds].concat();
-        let job = self.job(format!("wheel {os}"), host, maker.and_then(|it| it.runs_on.as_ref()), needs);
+        let job =
+            self.job(format!("wheel {os}"), host, maker.and_then(|it| self.plan.listing(it).runs_on), needs);
         let mut job = self.worker(job, host, maker);
         job.steps.extend(maker.and_then(|_| trust::start_release_cold(self.settings)));
         job.steps.extend([

@@ -34,8 +34,8 @@ fn targets(plan: &Plan) -> Result<()> {
             .hint(format!("release a HIP target for {os}, or mark this one `release: false`"));
         return Err(file.error_at(&format!("targets/{index}"), why));
     }
-    let sharded = targets.iter().filter(|target| target.shards > 1);
-    let shards: usize = sharded.map(|target| target.shards * target.torch.len().max(1)).sum();
+    let sharded = targets.iter().map(|target| plan.listing(target)).filter(|it| it.shards > 1);
+    let shards: usize = sharded.map(|it| it.shards * it.torch.len().max(1)).sum();
     if shards > MAX_MATRIX_JOBS {
         let why = Fault::new(format!(
             "{shards} shards in all, and GitHub runs {MAX_MATRIX_JOBS} matrix jobs at most"
@@ -60,7 +60,7 @@ fn runners(plan: &Plan) -> Result<()> {
         return Err(plan.file.error_at(key, why));
     }
     for target in plan.targets.iter().filter(|target| target.backend() != Backend::Cpu) {
-        let is_placed = target.runs_on.is_some() || settings.runs_on.of(target.os).is_some();
+        let is_placed = plan.listing(target).runs_on.is_some() || settings.runs_on.of(target.os).is_some();
         if matches!(target.toolchain, Toolchain::Host) && !is_placed && settings.setup.is_none() {
             ui::advise(
                 &Fault::new(format!(
@@ -87,8 +87,8 @@ fn gpus(plan: &Plan) -> Result<()> {
         || settings.env.contains_key(emulator::VARIABLE);
     let tests = testing::tests(plan, Os::Linux);
     let mut toolchains = tests.iter().filter(|it| it.gpu.is_some() && !is_arranged).map(|it| it.toolchain);
-    if let Some(target) =
-        toolchains.find(|it| it.runs_on.is_none() && !it.rocm().is_some_and(emulator::comes_with))
+    if let Some(target) = toolchains
+        .find(|it| plan.listing(it).runs_on.is_none() && !it.rocm().is_some_and(emulator::comes_with))
     {
         let why = format!("the SDK of {} has no emulator, and GitHub's runners have no AMD GPU", target.name);
         ui::advise(&Fault::new(why).hint(format_args!(

@@ -120,7 +120,7 @@ impl<'a> Jobs<'a> {
         }
         let usual =
             release(self.settings.runs_on.of(Os::Linux).map_or(Some(HOSTED_LINUX), Runner::only_label)?)?;
-        let named = self.plan.targets.iter().filter_map(|target| target.runs_on.as_ref());
+        let named = self.plan.targets.iter().filter_map(|target| self.plan.listing(target).runs_on);
         let named = named.chain(self.plan.project().test.runs_on.of(Os::Linux));
         let dated = named.filter_map(|runner| Some((release(runner.only_label()?)?, runner)));
         dated

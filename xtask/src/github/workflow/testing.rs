@@ -27,7 +27,7 @@ fn groups(plan: &Plan, os: Os) -> Vec<Group<'_>> {
     let wheels = || plan.wheels.iter().filter(move |wheel| wheel.os == os);
     let owns_one =
         |target: &&Target| wheels().any(|wheel| wheel.owner().is_some_and(|it| it.name == target.name));
-    let parts = plan.targets.iter().filter(owns_one).flat_map(Part::all_of);
+    let parts = plan.targets.iter().filter(owns_one).flat_map(|it| Part::all_of(plan, it));
     let own: Vec<_> =
         parts.map(|it| Group { name: it.name, flags: it.flags, targets: vec![it.target] }).collect();
     let shared = wheels().any(|wheel| wheel.owner().is_none()).then(|| {
@@ -76,7 +76,7 @@ impl Jobs<'_> {
         let plan = self.plan;
         let job = |Test { name, flags, toolchain, .. }| {
             // The toolchain's own runner is the one that is known to have room for it, or its SDK.
-            let runner = plan.project().test.runs_on.of(os).or(toolchain.runs_on.as_ref());
+            let runner = plan.project().test.runs_on.of(os).or(plan.listing(toolchain).runs_on);
             let job = self.job(format!("test {name}"), os, runner, vec![wheel.to_owned()]);
             let mut job = self.worker(job, os, Some(toolchain));
             job.steps.push(download("the wheel", wheel, &self.dist()));

@@ -145,14 +145,15 @@ fn check_library(subject: &Subject<'_>, library: &NativeFile<'_>) -> Option<Find
     let unproven = |message: String| {
         Some(Finding::warning(Rule::Record, library.path(), message, "build it with `hipwheel build`"))
     };
+    let build = subject.expected.builds.iter().find(|build| build.target.name == target.name)?;
     match library.record.as_ref().filter(|record| record.target.is_some()) {
         // The architectures have a rule of their own, which lets a library hold more than is planned.
         Some(record) => match record.departure_from(&target.with_architectures(record.architectures.clone()))
         {
             Some(departure) => error(departure.to_string()),
-            None if !record.changed_settings(target).is_empty() => error(format!(
+            None if !record.changed_settings(build).is_empty() => error(format!(
                 "the matrix has changed {} since it was built",
-                printable(join(record.changed_settings(target), ", ").as_bytes())
+                printable(join(record.changed_settings(build), ", ").as_bytes())
             )),
             None if record.backend == Backend::Hip && record.hip.is_none() => unproven(format!(
                 "it was collected for {}, so the SDK that built it is not known",

@@ -1,5 +1,6 @@
-//! Chooses the libraries among a build's files, and puts them into `output/` with their records.
+//! Chooses the libraries among a build's files.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -7,37 +8,17 @@ use anyhow::{Result, anyhow, bail};
 use hipwheel_formats::binary::{Linkage, is_library_name, is_module_name};
 use hipwheel_formats::rocm::suffix::rocm_digits;
 use hipwheel_plan::matrix::Pattern;
-use hipwheel_plan::plan::{FAMILY_PREFIX, Plan, Target};
 use hipwheel_support::error::Hint;
 use hipwheel_support::files::{self, file_name};
 use hipwheel_support::text::join;
-use hipwheel_support::ui;
 
-use crate::artifact::record::{self, Record};
-use crate::repair::Dependency;
-
-/// Follows a library's name, in the format that `sha256sum --check` reads.
-const CHECKSUM_SUFFIX: &str = ".sha256";
+use crate::artifact::record::Record;
 
 /// A file, and the name under which it is collected.
 #[derive(Debug, Clone)]
 pub struct Found {
     pub name: String,
     pub path: PathBuf,
-}
-
-/// A library that a build has finished.
-pub struct Made {
-    pub path: PathBuf,
-    pub record: Record,
-    pub bundle: Vec<Dependency>,
-}
-
-impl Made {
-    pub fn store(&self, folder: &Path, staging: &Path) -> Result<()> {
-        self.bundle.iter().try_for_each(|dependency| dependency.store(folder, staging))?;
-        store(&self.path, &self.record, folder, staging)
-    }
 }
 
 /// Every file under `folder`, at any depth and in a fixed order, but for repositories and virtual environments.
@@ -135,83 +116,19 @@ pub fn choose(made: &[PathBuf], patterns: &[Pattern]) -> Result<Vec<Found>> {
     Ok(found)
 }
 
-/// The readable records in `folder`.
-pub fn records_in(folder: &Path) -> Vec<Record> {
-    let paths = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    let paths = paths.filter(|path| file_name(path).ends_with(record::SUFFIX));
-    let read = |path: PathBuf| {
-        let record = Record::parse(&std::fs::read(&path).ok()?).ok()?;
-        (file_name(&path) == format!("{}{}", record.library, record::SUFFIX)).then_some(record)
-    };
-    let mut records: Vec<Record> = paths.filter_map(read).collect();
-    records.sort_by(|a, b| a.library.cmp(&b.library));
-    records
-}
-
-/// Takes a target's libraries out of `output/`, so that none outlives the build that made it.
-pub fn withdraw(plan: &Plan, target: &Target) -> Result<()> {
-    let mut folders = vec![plan.places.output(target.os), plan.output_of_build(target, &target.name)];
-    // The target's other families are builds of their own.
-    let is_sibling = |family: &str| {
-        target.family.as_ref().is_some_and(|own| own != family)
-            && target.families().is_some_and(|it| it.contains_key(family))
-    };
-    let entries =
-        folders.clone().into_iter().flat_map(std::fs::read_dir).flatten().flatten().map(|it| it.path());
-    folders.extend(
-        entries.filter(|path| file_name(path).strip_prefix(FAMILY_PREFIX).is_some_and(|it| !is_sibling(it))),
-    );
-    for folder in folders {
-        let (own, others): (Vec<Record>, Vec<Record>) =
-            records_in(&folder).into_iter().partition(|record| record.target.as_ref() == Some(&target.name));
-        for record in &own {
-            let mut unused =
-                record.bundle.iter().filter(|it| !others.iter().any(|other| other.bundle.contains(it)));
-            unused.try_for_each(|need| need.withdraw(&folder))?;
-            for suffix in ["", CHECKSUM_SUFFIX, record::SUFFIX] {
-                files::remove(&folder.join(format!("{}{suffix}", record.library)))?;
-            }
-        }
-    }
-    Ok(())
-}
-
-/// Copies a library into `folder`. The record comes first and holds the hash, so a process that is killed
-/// between the two leaves no library that passes for another.
-pub fn store(path: &Path, record: &Record, folder: &Path, staging: &Path) -> Result<()> {
-    let library = folder.join(&record.library);
-    let earlier = Record::beside(&library).ok().flatten().and_then(|earlier| earlier.target);
-    if let Some(other) = earlier.filter(|other| Some(other) != record.target.as_ref()) {
-        ui::warn(format_args!("{} replaces the one that {other} built", record.library));
-    }
-    let write = |path: &Path, bytes: &[u8]| {
-        files::publish(staging, path, |file| Ok(std::io::Write::write_all(file, bytes)?))
-    };
-    write(&Record::path_beside(&library), &record.to_json())?;
-    files::publish_copy(staging, path, &library)?;
-    let checksum = format!("{}  {}\n", record.sha256, record.library);
-    write(&folder.join(format!("{}{CHECKSUM_SUFFIX}", record.library)), checksum.as_bytes())?;
-    ui::status("Collected", &record.library);
-    Ok(())
-}
-
-/// Whether `folder` still holds exactly this library, its record and what is to be bundled for it.
-pub fn is_stored(record: &Record, folder: &Path) -> bool {
-    let library = folder.join(&record.library);
-    Record::beside(&library).is_ok_and(|stored| stored.as_ref() == Some(record))
-        && files::sha256_file(&library).is_ok_and(|hash| hash == record.sha256)
-        && record.bundle.iter().all(|need| matches!(need.stored_in(folder), Ok(Some(_))))
-}
-
 /// Remembers which selected target made each name.
 #[derive(Default)]
-pub struct Claims(BTreeMap<PathBuf, String>);
+pub struct Claims(RefCell<BTreeMap<PathBuf, String>>);
 
 impl Claims {
-    /// `folder` is where the library goes.
-    pub fn claim(&mut self, record: &Record, folder: &Path) -> Result<()> {
+    /// `folder` is where the libraries go.
+    pub fn claim<'a>(&self, records: impl IntoIterator<Item = &'a Record>, folder: &Path) -> Result<()> {
+        records.into_iter().try_for_each(|record| self.claim_one(record, folder))
+    }
+
+    fn claim_one(&self, record: &Record, folder: &Path) -> Result<()> {
         let target = record.target.clone().unwrap_or_default();
-        let earlier = self.0.insert(folder.join(record.library.to_lowercase()), target.clone());
+        let earlier = self.0.borrow_mut().insert(folder.join(record.library.to_lowercase()), target.clone());
         let Some(other) = earlier.filter(|other| *other != target) else { return Ok(()) };
         let hint = match rocm_digits(&record.library).filter(|digits| !digits.is_empty()) {
             Some(_) => {

@@ -11,10 +11,12 @@ use hipwheel_formats::rocm::{Backend, Os};
 use hipwheel_plan::matrix::Libraries;
 use hipwheel_plan::plan::Target;
 use hipwheel_support::error::Hint;
+use hipwheel_support::places::Places;
 use hipwheel_support::usage;
 use hipwheel_support::{files, ui};
 
 use super::collect::{self, Found};
+use super::library::BuiltLibrary;
 use crate::artifact::record::Record;
 
 /// Collects for each of `targets` or, where the call named none, every back end's libraries on behalf of no
@@ -24,14 +26,14 @@ pub fn collect_from(
     patterns: &Libraries,
     os: Os,
     targets: &[Target],
-    folder_for: impl Fn(Os) -> PathBuf,
-    staging: &Path,
+    folder_for: impl Fn(&Record) -> PathBuf,
+    places: &Places,
 ) -> Result<Vec<PathBuf>> {
     check_one_for_each_backend(targets)?;
     let mut made = collect::files_under(&dunce::canonicalize(from).unwrap_or(from.to_owned()))?;
     // `--from .` must not find what an earlier call collected, or hipwheel's own build trees.
-    let own =
-        [Os::Linux, Os::Windows].map(&folder_for).into_iter().chain(staging.parent().map(Path::to_owned));
+    let out = folder_for(&Record::bare("", String::new(), os, Backend::Hip));
+    let own = [out, places.output(Os::Linux), places.output(Os::Windows), places.state()].into_iter();
     let own: Vec<PathBuf> = own.filter_map(|folder| dunce::canonicalize(folder).ok()).collect();
     let inside = |folder: &PathBuf| dunce::canonicalize(from).is_ok_and(|from| from.starts_with(folder));
     made.retain(|path| !own.iter().any(|folder| path.starts_with(folder) && !inside(folder)));
@@ -80,11 +82,11 @@ pub fn collect_from(
             Err(error) => ui::warn(format_args!("{} cannot be read: {error:#}", record.library)),
         }
     }
-    let store = |(path, record): &(PathBuf, Record)| {
-        let folder = folder_for(record.os);
-        collect::store(path, record, &folder, staging).map(|()| folder.join(&record.library))
+    let store = |(path, record)| {
+        let (folder, library) = (folder_for(&record), BuiltLibrary { path, record, bundle: Vec::new() });
+        Ok(library.store(&folder, &places.staging())?.path)
     };
-    libraries.iter().map(store).collect()
+    libraries.into_iter().map(store).collect()
 }
 
 fn check_one_for_each_backend(targets: &[Target]) -> Result<()> {

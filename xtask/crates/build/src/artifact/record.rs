@@ -10,7 +10,7 @@ use hipwheel_formats::python::archive::Archive;
 use hipwheel_formats::python::{PythonVersion, TorchVersion};
 use hipwheel_formats::rocm::{Architecture, Backend, HipVersion, Os, RocmRelease};
 use hipwheel_plan::matrix::Variables;
-use hipwheel_plan::plan::Target;
+use hipwheel_plan::plan::{BuildSpec, Target};
 use hipwheel_support::error::Hint;
 use hipwheel_support::text::join;
 use hipwheel_toolchain::toolchain::Provenance;
@@ -192,11 +192,21 @@ impl Record {
         (built != planned).then(|| Departure { built: join(built, " "), planned: join(planned, " ") })
     }
 
-    /// The names of the flags and options that `target` now sets otherwise. An older record cannot tell.
-    pub fn changed_settings<'a>(&'a self, target: &'a Target) -> BTreeSet<&'a str> {
-        let Some(built) = &self.settings else { return BTreeSet::new() };
-        let names = built.keys().chain(target.settings.keys());
-        names.filter(|name| built.get(*name) != target.settings.get(*name)).map(String::as_str).collect()
+    /// Gives the keys of the matrix that `spec` now sets otherwise, as far as the record can tell.
+    pub fn changed_settings(&self, spec: &BuildSpec) -> BTreeSet<String> {
+        let (Some(mut built), mut now) = (self.settings.clone(), spec.settings()) else {
+            return BTreeSet::new();
+        };
+        if !built.contains_key("driver") {
+            // Such a record is from before these keys were kept, and it names the default build type.
+            now.retain(|name, _| {
+                !["driver", "pass-env", "cmake-source", "libraries", "wheel.source"].contains(&&**name)
+            });
+            for settings in [&mut built, &mut now] {
+                settings.entry("build-type".to_owned()).or_insert("Release".to_owned());
+            }
+        }
+        built.keys().chain(now.keys()).filter(|name| built.get(*name) != now.get(*name)).cloned().collect()
     }
 }
 

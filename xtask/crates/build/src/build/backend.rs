@@ -66,10 +66,6 @@ pub struct Resolved {
 pub struct Answer {
     pub torch: Option<InstalledTorch>,
     requirements: Vec<String>,
-    /// It opened a network connection.
-    pub fetched: bool,
-    /// It wrote a zip archive.
-    pub packed: bool,
 }
 
 #[derive(Debug, Clone, Deserialize)]

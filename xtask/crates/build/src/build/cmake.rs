@@ -1,37 +1,63 @@
 //! `driver: cmake`: hipwheel runs CMake and Ninja, and collects the libraries.
 
 use std::path::Path;
-use std::time::Instant;
 
 use anyhow::{Result, anyhow, ensure};
 use hipwheel_compile::Summary;
-use hipwheel_formats::rocm::Os;
-use hipwheel_plan::plan::Variant;
+use hipwheel_formats::binary::Linkage;
+use hipwheel_plan::plan::CMakeRecipe;
 use hipwheel_support::error::Hint;
 use hipwheel_support::files::{self, slashed};
 use hipwheel_support::process::Log;
 use hipwheel_support::text::join;
-use hipwheel_support::ui;
 use hipwheel_toolchain::engine::Job;
-use hipwheel_toolchain::toolchain::Entered;
 
 use super::context::Context;
-use super::portable::Survey;
-use super::target::Build;
-use super::workspace::State;
-use super::{Built, load, natives};
-use crate::artifact::collect::{self, Claims, Made};
-use crate::artifact::record::Record;
+use super::diagnose::CONFIGURE;
+use super::graph::Graph;
+use super::runner::{Build, Driver, Products};
+use super::shell::Scripts;
+use crate::artifact::collect::{self, Found};
 
-/// One target's configure and build commands.
-pub struct CMake<'a>(pub Context<'a>);
+pub struct CMakeDriver<'a> {
+    pub build: &'a Build<'a>,
+    pub recipe: &'a CMakeRecipe,
+}
 
-impl<'a> CMake<'a> {
-    pub fn new(build: &Build<'a>, entered: &'a Entered) -> Result<Self> {
-        let mut context = Context::new(build, entered, &Variant::default(), Vec::new())?;
+impl Driver for CMakeDriver<'_> {
+    fn drive(&self, log: &mut Log) -> Result<Products<'_>> {
+        let (build, context) = (self.build, self.context()?);
+        let printed = build.step(CONFIGURE, &self.configure(&context), context.environment, log)?;
+        let unread = context.unread_options(&printed);
+        ensure!(
+            unread.is_empty(),
+            anyhow!("the project never reads the CMake option {}", join(unread, ", "))
+                .hint("check its spelling; an option for some targets only belongs under their own `cmake`")
+        );
+        let graph = Graph { context: &context, goals: &self.recipe.targets };
+        let summary = self.compile(&graph, log)?;
+        let natives = if build.run.shard.is_some() { Vec::new() } else { self.collect(&graph)? };
+        let (journal, pyproject) = (graph.journal()?, build.pyproject().ok());
+        let requires = pyproject.iter().flat_map(|it| it.texts("project.dependencies")).map(str::to_owned);
+        Ok(Products { requires: requires.collect(), context, summary, natives, journal, wheel: None })
+    }
+
+    fn scripts(&self, _: &mut Log) -> Result<Scripts> {
+        let context = self.context()?;
+        let configure = Some(self.configure(&context).arguments);
+        Ok(Scripts { like: context.job([""; 0]), configure, goals: self.recipe.targets.clone() })
+    }
+}
+
+impl CMakeDriver<'_> {
+    fn context(&self) -> Result<Context<'_>> {
+        let mut context = Context::new(self.build, self.build.enter(&[])?, None, Vec::new())?;
         // Libraries end up side by side in a wheel, and must not point back to the machine that built them.
         let mut own = vec![
-            ("CMAKE_BUILD_TYPE".to_owned(), context.project.build_type.clone()),
+            (
+                "CMAKE_BUILD_TYPE".to_owned(),
+                self.build.spec.build_type.clone().unwrap_or("Release".to_owned()),
+            ),
             ("CMAKE_BUILD_WITH_INSTALL_RPATH".to_owned(), "ON".to_owned()),
             ("CMAKE_INSTALL_RPATH".to_owned(), "$ORIGIN".to_owned()),
         ];
@@ -43,113 +69,52 @@ impl<'a> CMake<'a> {
         for (name, value) in own {
             context.definitions.entry(name).or_insert(value);
         }
-        Ok(Self(context))
+        Ok(context)
     }
 
-    pub fn configure(&self) -> Job {
-        let Self(context) = self;
+    fn configure(&self, context: &Context) -> Job {
         let definitions = context.definitions.iter().map(|(name, value)| format!("-D{name}={value}"));
-        let source = slashed(&context.project.cmake_source.under(Path::new(&context.source)));
+        let source = slashed(&self.recipe.source.under(Path::new(&context.source)));
         context.job(["cmake", "-G", "Ninja", "-S", &source, "-B", &context.build]).args(definitions)
     }
 
-    pub fn compile(&self, jobs: usize, goals: &[String]) -> Job {
-        self.0.job(["ninja", "-j", &jobs.to_string(), "--"]).args(goals)
-    }
-}
-
-impl Build<'_> {
-    pub fn run_cmake(&self, claims: &mut Claims) -> Result<Built> {
-        let Self { plan, target, workspace, .. } = self;
-        let (output, key) = (plan.output_of(target), self.key(&()));
-        let is_stored =
-            |state: &State| state.records.iter().all(|record| collect::is_stored(record, &output));
-        if let Some(state) =
-            workspace.state(key.as_deref()).filter(|it| self.shard.is_none() && is_stored(it))
-        {
-            state.records.iter().try_for_each(|record| claims.claim(record, &output))?;
-            ui::status("Fresh", self.id);
-            return Ok(Built::libraries(target, state.records, &output, Summary::default()));
-        }
-
-        let started = Instant::now();
-        collect::withdraw(plan, target)?;
-        workspace.reset(self.snapshot)?;
-        let entered = self.enter(&[])?;
-        self.check(&entered, "Building")?;
-        let cmake = CMake::new(self, &entered)?;
-        let mut log = Log::create(plan.places.log(self.id))?;
-        let printed =
-            self.step(super::diagnose::CONFIGURE, &cmake.configure(), &entered.environment, &mut log)?;
-        let unread = cmake.0.unread_options(&printed);
-        ensure!(
-            unread.is_empty(),
-            anyhow!("the project never reads the CMake option {}", join(unread, ", "))
-                .hint("check its spelling; an option for some targets only belongs under their own `cmake`")
-        );
-        let summary = self.compile(&cmake, &mut log)?;
-        if self.shard.is_some() {
-            return Ok(self.cached(summary, started));
-        }
-
-        let made = self.collect(&cmake, &entered, &mut log)?;
-        made.iter().try_for_each(|it| claims.claim(&it.record, &output))?;
-        made.iter().try_for_each(|it| it.store(&output, &plan.places.staging()))?;
-        let records: Vec<Record> = made.into_iter().map(|it| it.record).collect();
-        workspace.save(key, State { records: records.clone(), ..State::default() })?;
-        ui::status("Built", format_args!("{} in {:.1} s", self.id, started.elapsed().as_secs_f64()));
-        Ok(Built::libraries(target, records, &output, summary))
-    }
-
     /// Runs Ninja. A shard asks it only for the HIP objects.
-    fn compile(&self, cmake: &CMake, log: &mut Log) -> Result<Summary> {
-        let project = self.plan.project();
-        let goals = if self.shard.is_some() { cmake.hip_objects()? } else { project.cmake_targets.to_vec() };
-        if self.shard.is_some() && goals.is_empty() {
-            let mut summary = Summary::default();
-            summary.expect_device_code();
-            summary.print(false);
-            return Ok(summary);
+    fn compile(&self, graph: &Graph, log: &mut Log) -> Result<Summary> {
+        let (build, context, shard) = (self.build, graph.context, self.build.run.shard);
+        let goals = if shard.is_some() { graph.hip_objects()? } else { graph.goals.to_vec() };
+        let mut summary = Summary::default();
+        let has_nothing_to_do = shard.is_some() && goals.is_empty();
+        if !has_nothing_to_do {
+            let ninja = |jobs: usize| {
+                let job = context.job(["ninja", "-j", &jobs.to_string(), "--"]).args(&goals);
+                build.step("the build", &job, context.environment, log)
+            };
+            let compiled;
+            (compiled, summary) = build.compiling(shard, ninja);
+            compiled?;
         }
-        let ninja = |jobs| self.step("the build", &cmake.compile(jobs, &goals), cmake.0.environment, log);
-        let (compiled, mut summary) =
-            self.session.run(&project.package, self.target, &self.workspace.build, self.shard, ninja);
-        compiled?;
-        if self.shard.is_none() && self.splits() {
+        if has_nothing_to_do || shard.is_none() && build.splits() {
             summary.expect_device_code();
         }
-        summary.print(self.options.compile.explain);
+        summary.print(build.run.options.compile.explain);
         Ok(summary)
     }
 
-    /// Lays the libraries out as the wheel will, checks them there, and gives each with its record.
-    fn collect(&self, cmake: &CMake, entered: &Entered, log: &mut Log) -> Result<Vec<Made>> {
-        let Self { plan, target, workspace, .. } = self;
-        let mut libraries =
-            collect::require(&cmake.outputs()?, plan.project().libraries.of(target.backend()))?;
-        let folder = files::fresh_folder(workspace.build.join("hipwheel-load"))?;
+    /// Copies the libraries into one folder, as the wheel will hold them.
+    fn collect(&self, graph: &Graph) -> Result<Vec<Found>> {
+        let mut made = graph.outputs()?;
+        let matches =
+            |path: &Path| self.recipe.libraries.iter().any(|it| it.matches(&files::file_name(path)));
+        let is_foreign =
+            |path: &Path| Linkage::of_file(path).is_ok_and(|it| it.format.os() != self.build.spec.target.os);
+        made.retain(|path| !(matches(path) && is_foreign(path)));
+        let mut libraries = collect::require(&made, &self.recipe.libraries)?;
+        let folder = files::fresh_folder(self.build.workspace.build.join("hipwheel-natives"))?;
         for library in &mut libraries {
             let path = folder.join(&library.name);
             fs_err::copy(&library.path, &path)?;
             library.path = path;
         }
-        let pyproject = self.snapshot.pyproject(plan).ok();
-        let requires =
-            pyproject.iter().flat_map(|it| it.texts("project.dependencies")).map(str::to_owned).collect();
-        let survey = Survey { build: self, entered, journal: cmake.journal()?, requires, beside: Vec::new() };
-        let surveyed = survey.run(&libraries)?;
-        natives::finish(self, entered, &libraries)?;
-        if target.os == Os::Linux {
-            let job = load::job(&entered.environment, &libraries)?;
-            let mut job = cmake.0.job(&job.arguments);
-            load::supply(&entered.environment, &mut job, surveyed.iter().flat_map(|it| &it.bundle), &folder)?;
-            self.step("loading the library", &job, &entered.environment, log)?;
-        }
-        natives::require_device_code(self, &libraries, false)?;
-        let made = libraries.into_iter().zip(surveyed).map(|(library, found)| {
-            let record = found.noted_in(self.record(&library.name, &library.path, &entered.sdk)?);
-            Ok(Made { path: library.path, record, bundle: found.bundle })
-        });
-        made.collect()
+        Ok(libraries)
     }
 }

@@ -5,14 +5,16 @@ use std::path::Path;
 
 use anyhow::Result;
 use hipwheel_compile::{HipWiring, Wired, Wiring};
+use hipwheel_formats::python::PythonVersion;
 use hipwheel_formats::rocm::Backend;
-use hipwheel_plan::matrix::{Project, Variables};
-use hipwheel_plan::plan::{Target, Values, Variant};
+use hipwheel_plan::matrix::Variables;
+use hipwheel_plan::plan::{BuildSpec, Target, Values};
 use hipwheel_support::text::join;
 use hipwheel_toolchain::engine::{Environment, Job};
 use hipwheel_toolchain::toolchain::{Entered, Hip};
 
-use super::target::Build;
+use super::runner::Build;
+use crate::source::GIT_LOCATING;
 
 pub const CMAKE_GPU_LISTS: [&str; 3] = ["CMAKE_HIP_ARCHITECTURES", "AMDGPU_TARGETS", "GPU_TARGETS"];
 /// The variables that projects read their GPUs from, each with its separator. Those with a comma go into a
@@ -29,7 +31,9 @@ const GPU_VARIABLES: [(&str, &str); 6] = [
 /// Its paths are those that the environment sees.
 pub struct Context<'a> {
     pub environment: &'a Environment,
-    pub project: &'a Project,
+    pub entered: &'a Entered,
+    /// The caller's variables that the build sees.
+    passed: Vec<String>,
     pub source: String,
     pub build: String,
     pub values: Values,
@@ -46,16 +50,17 @@ impl<'a> Context<'a> {
     pub fn new(
         build: &Build<'a>,
         entered: &'a Entered,
-        variant: &Variant,
+        python: Option<PythonVersion>,
         roots: Vec<(&Path, &str)>,
     ) -> Result<Self> {
-        let (Entered { environment, sdk }, Build { target, workspace, .. }) = (entered, build);
+        let (Entered { environment, sdk }, Build { spec, workspace, .. }) = (entered, build);
+        let (target, variant, passed) = (&spec.target, spec.variant(), passed_names(spec));
         let source = environment.path(&workspace.source);
         let values = (target.values())
             .with("source", Some(source.clone()))
             .with("hip", sdk.hip.as_ref().map(|hip| hip.version.to_string()))
             .with("sdk", sdk.hip.as_ref().map(|hip| hip.root.clone()))
-            .with("python", variant.python.map(|python| python.to_string()))
+            .with("python", python.map(|python| python.to_string()))
             .with("torch", variant.torch_version().map(ToString::to_string));
         let hip = sdk.hip.as_ref().map(|hip| HipWiring {
             clang: hip.clang.clone(),
@@ -71,19 +76,23 @@ impl<'a> Context<'a> {
             roots,
             hip,
         };
-        let (project, typed) = (build.plan.project(), values.fill_all(&target.cmake));
+        let typed = values.fill_all(&target.cmake);
         let mut own = own_variables(target, sdk.hip.as_ref());
-        own.retain(|name, _| !project.pass_env.contains(name) || std::env::var_os(name).is_none());
+        own.retain(|name, _| !passed.contains(name));
+        for typed in [&target.env].into_iter().chain(spec.backend().map(|recipe| &recipe.env)) {
+            own.extend(values.fill_all(typed));
+        }
         let mut context = Self {
             environment,
-            project,
+            entered,
+            passed,
             source,
             build: environment.path(&workspace.build),
             from_matrix: typed.keys().cloned().collect(),
             definitions: own_definitions(target, sdk.hip.as_ref()).into_iter().chain(typed).collect(),
-            variables: own.into_iter().chain(values.fill_all(&target.env)).collect(),
+            variables: own,
             values,
-            wired: build.session.wire(environment, &wiring)?,
+            wired: build.run.session.wire(environment, &wiring)?,
         };
         hip_flags.into_iter().for_each(|flags| context.add_flags("HIP", flags));
         build.ready.sysroot.iter().for_each(|sysroot| sysroot.lead(&mut context.variables));
@@ -94,7 +103,7 @@ impl<'a> Context<'a> {
             // Microsoft's linker and LLVM's both read this, and then write a hash in place of the time.
             context.variable("_LINK_".to_owned()).push_str(" /Brepro");
         }
-        if environment.is_host() && cfg!(unix) {
+        if environment.is_host() {
             // A container has no view of the user's repository either.
             context
                 .variables
@@ -123,16 +132,21 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// A variable to add to. It starts as the matrix sets it, or lets it through.
+    /// Gives a variable as the matrix sets it, or lets it through.
+    pub fn value_of(&self, name: &str) -> Option<String> {
+        let passed = || std::env::var(name).ok().filter(|_| self.passed.iter().any(|it| it == name));
+        self.variables.get(name).cloned().or_else(passed)
+    }
+
+    /// Gives a variable to add to.
     pub fn variable(&mut self, name: String) -> &mut String {
-        let passed = std::env::var(&name).ok().filter(|_| self.project.pass_env.contains(&name));
-        self.variables.entry(name).or_insert(passed.unwrap_or_default())
+        let value = self.value_of(&name).unwrap_or_default();
+        self.variables.entry(name).or_insert(value)
     }
 
     /// Any command, in the build folder and with the build's variables.
     pub fn job<S: AsRef<str>>(&self, arguments: impl IntoIterator<Item = S>) -> Job {
-        let mut job =
-            Job::new(arguments).within(&self.build).passing(passed_names(self.project)).with(&self.variables);
+        let mut job = Job::new(arguments).within(&self.build).passing(&self.passed).with(&self.variables);
         self.wired.apply(&mut job.variables);
         job
     }
@@ -147,9 +161,18 @@ impl<'a> Context<'a> {
     }
 }
 
-/// The caller's variables that a build sees.
-pub fn passed_names(project: &Project) -> impl Iterator<Item = &str> {
-    project.pass_env.iter().map(String::as_str).chain(["SOURCE_DATE_EPOCH"])
+/// Gives the names of the caller's variables that a build sees.
+pub fn passed_names(spec: &BuildSpec) -> Vec<String> {
+    /// A shell sets these for its own use. They would make every call look like a new one.
+    const OF_THE_SHELL: [&str; 4] = ["_", "OLDPWD", "PWD", "SHLVL"];
+    let mut names = [&spec.pass_env[..], &["SOURCE_DATE_EPOCH".to_owned()]].concat();
+    if spec.runs_as_caller() {
+        names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).collect();
+        names.retain(|name| !OF_THE_SHELL.contains(&name.as_str()) && !GIT_LOCATING.contains(&name.as_str()));
+        names.sort();
+    }
+    names.retain(|name| std::env::var_os(name).is_some());
+    names
 }
 
 fn owned<'a>(pairs: impl IntoIterator<Item = (&'a str, String)>) -> Variables {

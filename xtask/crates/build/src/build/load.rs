@@ -1,13 +1,11 @@
 //! Loads a target's libraries inside its toolchain, which finds unresolved symbols with no GPU.
 
-use std::path::Path;
-
 use anyhow::Result;
 use hipwheel_support::files;
-use hipwheel_toolchain::engine::{Environment, Job};
+use hipwheel_support::process::Log;
 use hipwheel_toolchain::toolchain::python;
 
-use crate::artifact::collect::Found;
+use super::runner::{Build, Products};
 use crate::repair::Dependency;
 
 /// ctypes binds every symbol at once. Each library gets a process of its own, since one that is loaded
@@ -24,25 +22,17 @@ for path in sys.argv[1:]:
     if status: sys.exit(1)
 "#;
 
-/// Lets `job` find the libraries that the wheel will carry. They are copied to a new folder under `folder`.
-pub fn supply<'a>(
-    environment: &Environment,
-    job: &mut Job,
-    bundle: impl Iterator<Item = &'a Dependency>,
-    folder: &Path,
-) -> Result<()> {
-    let folder = folder.join("bundled");
-    for Dependency { need, file, .. } in bundle {
+/// The libraries lie side by side, as in the wheel. They find what it will bundle in a folder of its own.
+pub fn check(build: &Build, products: &Products, bundles: &[Vec<Dependency>], log: &mut Log) -> Result<()> {
+    let (context, folder) = (&products.context, build.workspace.build.join("hipwheel-bundled"));
+    let (environment, python) = (context.environment, python::find(context.environment)?);
+    let paths = products.natives.iter().map(|library| environment.path(&library.path));
+    let mut job = context.job([&python, "-I", "-S", "-c", SCRIPT]).args(paths);
+    for Dependency { need, file, .. } in bundles.iter().flatten() {
         files::publish_copy(&folder, file, &folder.join(files::file_name(need.name.as_ref())))?;
     }
     if folder.exists() {
-        environment.prepend_for(job, "LD_LIBRARY_PATH", environment.path(&folder));
+        environment.prepend_for(&mut job, "LD_LIBRARY_PATH", environment.path(&folder));
     }
-    Ok(())
-}
-
-/// The job that loads the libraries, which lie side by side as in the wheel.
-pub fn job(environment: &Environment, libraries: &[Found]) -> Result<Job> {
-    let job = Job::new([&python::find(environment)?, "-I", "-S", "-c", SCRIPT]);
-    Ok(job.args(libraries.iter().map(|library| environment.path(&library.path))))
+    build.step("loading the library", &job, environment, log).map(drop)
 }

@@ -1,46 +1,43 @@
 //! Carries out a plan's builds, with CMake or with the project's own backend.
 
 mod backend;
-mod base;
 mod cmake;
+mod cmake_options;
 mod context;
 mod diagnose;
 mod graph;
+mod inspect;
 mod load;
 mod natives;
 mod pep517;
 mod portable;
 mod prebuilt;
 mod reproduce;
+mod runner;
 mod shell;
 mod symbols;
-mod target;
 mod venv;
 mod workspace;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-
-pub use base::{BaseWheel, base_wheel};
 pub use diagnose::Failure;
-pub use reproduce::{Repeat, Reproduction};
-pub use shell::shell;
-use target::Build;
-use workspace::Workspace;
-
-use crate::artifact::built_wheel::BuiltWheel;
-use crate::artifact::collect::{self, Claims};
-use crate::artifact::record::Record;
-use crate::source::Snapshot;
-use hipwheel_compile::{self as compile, Session, Shard, Summary};
+use hipwheel_compile::{self as compile, Shard, Summary};
 use hipwheel_formats::python::WheelName;
-use hipwheel_plan::matrix;
-use hipwheel_plan::plan::{BuildPlan, Driver, Plan, Target};
+use hipwheel_plan::plan::{BuildSpec, Plan, Recipe};
 use hipwheel_support::error::Hint;
-use hipwheel_support::usage;
-use hipwheel_support::{actions, files, ui};
+use hipwheel_support::places::Places;
+use hipwheel_support::text::join;
+use hipwheel_support::{actions, ui, usage};
 use hipwheel_toolchain::toolchain;
+pub use reproduce::{Repeat, Reproduction};
+use runner::Run;
+pub use shell::shell;
+
+use crate::artifact::record::Record;
+use crate::artifact::{self, Artifact};
+use crate::source::Snapshot;
 
 #[derive(Debug, Clone, Default, clap::Args)]
 #[group(id = "build")]
@@ -71,37 +68,14 @@ pub struct Built {
     pub build: String,
     pub libraries: Vec<Record>,
     pub compile: Summary,
-    /// Of `libraries`.
+    /// The files that `libraries` describe.
     #[serde(skip)]
     pub paths: Vec<PathBuf>,
-    /// Under pep517, the wheel with the Python tags that its contents allow.
     #[serde(skip)]
     wheel: Option<WheelName>,
 }
 
-impl Built {
-    fn nothing(target: &Target, id: &str, compile: Summary) -> Self {
-        let (target, build) = (target.name.clone(), id.to_owned());
-        Self { target, build, libraries: Vec::new(), compile, paths: Vec::new(), wheel: None }
-    }
-
-    fn libraries(target: &Target, libraries: Vec<Record>, folder: &Path, compile: Summary) -> Self {
-        let paths = libraries.iter().map(|record| folder.join(&record.library)).collect();
-        Self { libraries, paths, ..Self::nothing(target, &target.id(), compile) }
-    }
-
-    fn wheel(target: &Target, stored: &BuiltWheel, libraries: Vec<Record>, compile: Summary) -> Result<Self> {
-        let paths = stored.natives().into_iter().map(|native| native.path).collect();
-        Ok(Self {
-            libraries,
-            paths,
-            wheel: Some(stored.name()?),
-            ..Self::nothing(target, &stored.build, compile)
-        })
-    }
-}
-
-/// The caller holds the checkout's lock.
+/// Runs the plan's builds, or one shard's part of them. The caller holds the checkout's lock.
 pub fn build(
     plan: &Plan,
     snapshot: &Snapshot,
@@ -109,52 +83,38 @@ pub fn build(
     shard: Option<Shard>,
 ) -> Result<Vec<Built>> {
     check(plan, snapshot, options, shard)?;
-    let session = &Session::start(&options.compile, options.toolchain.offline)?;
-    let builds = if shard.is_some() { plan.undivided_builds() } else { plan.builds.clone() };
-    let (mut claims, mut done) = (Claims::default(), Vec::<(&BuildPlan, Built)>::new());
-    for planned in &builds {
-        let BuildPlan { id, target, driver } = planned;
-        let mut siblings = done.iter().filter(|(other, _)| other.is_sibling_of(planned)).peekable();
-        if shard.is_some() && siblings.peek().is_some() {
+    let run = Run::new(&plan.places, snapshot, options, shard)?;
+    let specs = if shard.is_some() { plan.undivided_builds() } else { plan.builds.clone() };
+    let mut done: Vec<(&BuildSpec, Built)> = Vec::new();
+    for spec in &specs {
+        let siblings = Vec::from_iter(done.iter().filter(|(other, _)| other.is_sibling_of(spec)));
+        if shard.is_some() && !siblings.is_empty() {
             // The first Python's build has put the device code into the cache for all.
             continue;
         }
-        if let Some(wheel) =
-            siblings.filter_map(|(_, built)| built.wheel.as_ref()).find(|wheel| planned.is_served_by(wheel))
-        {
-            files::remove(&plan.output_of_build(target, id))?;
+        let mut wheels = siblings.iter().filter_map(|(_, built)| built.wheel.as_ref());
+        if let Some(WheelName { python, abi, .. }) = wheels.find(|wheel| spec.is_served_by(wheel)) {
+            Artifact::withdraw(spec, &plan.places)?;
             ui::status(
                 "Skipped",
-                format_args!("{id}: the {}-{} wheel serves this Python too", wheel.python, wheel.abi),
+                format_args!("{}: the {python}-{abi} wheel serves this Python too", spec.id),
             );
             continue;
         }
-        if let Some(shard) = shard.filter(|shard| shard.divide(target.gpus()).0.is_empty()) {
-            collect::withdraw(plan, target)?;
-            ui::status("Skipped", format_args!("{}: shard {shard} has no architecture of it", target.name));
-            done.push((planned, Built::nothing(target, id, Summary::default())));
-            continue;
-        }
-        let again = |ready| Reproduction::new(plan, planned, options, ready);
-        let ready = portable::toolchain(plan, target, options);
-        // At a terminal, the same command would only bury the hint on how to get the toolchain.
-        let ready = &if actions::active() {
-            ready.with_context(|| again(None))
-        } else {
-            ready.context(target.name.clone())
-        }?;
-        let workspace = Workspace::new(&plan.places, id, snapshot)?;
-        let build = Build { plan, id, target, snapshot, options, session, shard, ready, workspace };
-        let built = match (driver, shard) {
-            (Driver::CMake, _) => build.run_cmake(&mut claims),
-            (Driver::Pep517(variant), None) => build.run_pep517(variant),
-            (Driver::Pep517(variant), Some(shard)) => {
-                Build { target: &part_of(target, shard), ..build }.run_pep517(variant)
-            }
+        let (artifact, compile) = match shard {
+            Some(shard) => build_shard(plan, &run, spec, shard)?,
+            None => build_one(plan, &run, spec)?,
         };
-        let built = built.with_context(|| again(Some(ready)))?;
-        built.libraries.iter().for_each(|it| portable::warn_of_native_cpu(&it.library, &it.native_cpu));
-        done.push((planned, built));
+        artifact.records().filter_map(inspect::native_cpu_fault).for_each(|fault| ui::advise(&fault));
+        let built = Built {
+            target: spec.target.name.clone(),
+            build: spec.id.clone(),
+            libraries: artifact.libraries.iter().filter_map(|library| library.record.clone()).collect(),
+            compile,
+            paths: artifact.libraries.iter().map(|library| library.path.clone()).collect(),
+            wheel: artifact.wheel_name()?,
+        };
+        done.push((spec, built));
     }
     let built: Vec<Built> = done.into_iter().map(|(_, built)| built).collect();
     let summaries: Vec<_> = built.iter().map(|built| (built.build.as_str(), &built.compile)).collect();
@@ -162,11 +122,62 @@ pub fn build(
     Ok(built)
 }
 
-/// A backend cannot be asked for single objects, so a shard builds the whole wheel for its own GPUs.
-fn part_of(target: &Target, shard: Shard) -> Target {
-    let own = shard.divide(target.gpus()).0;
-    let part = target.architectures().iter().filter(|it| own.contains(&it.to_string()));
-    target.with_architectures(part.cloned().collect())
+fn build_one(plan: &Plan, run: &Run, spec: &BuildSpec) -> Result<(Artifact, Summary)> {
+    let again = |ready| Reproduction::new(plan, spec, run.options, ready);
+    let ready = runner::prepare_toolchain(spec, run.places, run.options);
+    // At a terminal, the same command would only bury the hint on how to get the toolchain.
+    let ready = if actions::active() {
+        ready.with_context(|| again(None))
+    } else {
+        ready.context(spec.target.name.clone())
+    }?;
+    artifact::withdraw_strays(plan, &spec.target)?;
+    runner::run(run, spec, &ready).with_context(|| again(Some(&ready)))
+}
+
+/// A shard leaves only cache entries.
+fn build_shard(plan: &Plan, run: &Run, spec: &BuildSpec, shard: Shard) -> Result<(Artifact, Summary)> {
+    let (started, name, own) =
+        (std::time::Instant::now(), &spec.target.name, shard.divide(spec.target.gpus()).0);
+    if own.is_empty() {
+        Artifact::withdraw(spec, run.places)?;
+        ui::status("Skipped", format_args!("{name}: shard {shard} has no architecture of it"));
+        return Ok(Default::default());
+    }
+    let mut part = spec.clone();
+    if spec.backend().is_some() {
+        // A backend cannot be asked for single objects, so it builds the whole wheel for the shard's own GPUs.
+        let gpus = spec.target.architectures().iter().filter(|it| own.contains(&it.to_string()));
+        part.target = spec.target.with_architectures(gpus.cloned().collect());
+    }
+    let result = build_one(plan, run, &part)?;
+    let (gpus, seconds) = (join(own, " "), started.elapsed().as_secs_f64());
+    ui::status("Cached", format_args!("shard {shard} of {name} ({gpus}) in {seconds:.1} s"));
+    Ok(result)
+}
+
+/// Runs the build of a base wheel, or finds the wheel that the same inputs gave before.
+pub(crate) fn base_wheel(
+    spec: &BuildSpec,
+    places: &Places,
+    snapshot: &Snapshot,
+    options: &Options,
+) -> Result<Artifact> {
+    let ready = runner::prepare_toolchain(spec, places, options)?;
+    Ok(runner::run(&Run::new(places, snapshot, options, None)?, spec, &ready)?.0)
+}
+
+/// Refuses a source that lacks the file from which the build starts.
+pub(crate) fn check_source(plan: &Plan, snapshot: &Snapshot, spec: &BuildSpec) -> Result<()> {
+    let Recipe::CMake(recipe) = &spec.recipe else {
+        return snapshot.require(plan, "project/wheel/source", &spec.project, &backend::BUILD_SCRIPTS);
+    };
+    let found = snapshot.require(plan, "project/cmake-source", &recipe.source, &["CMakeLists.txt"]);
+    let compiles_itself = ["setup.py", "meson.build"].iter().any(|name| snapshot.has(&spec.project, name));
+    if compiles_itself && !snapshot.has_anywhere("CMakeLists.txt") {
+        return found.hint("set `driver: pep517` under `project`, and the project's own backend compiles");
+    }
+    found
 }
 
 /// Finds what would stop a later build, before the first one starts.
@@ -180,18 +191,6 @@ fn check(plan: &Plan, snapshot: &Snapshot, options: &Options, shard: Option<Shar
             "--image-digest is for a target whose toolchain is an image, and none is selected"
         ));
     }
-    let project = plan.project();
-    if project.driver == matrix::Driver::CMake {
-        let found =
-            snapshot.require(plan, "project/cmake-source", &project.cmake_source, &["CMakeLists.txt"]);
-        let compiles_itself =
-            ["setup.py", "meson.build"].iter().any(|name| snapshot.has(&project.wheel.source, name));
-        match compiles_itself && !snapshot.has_anywhere("CMakeLists.txt") {
-            true => {
-                found.hint("set `driver: pep517` under `project`, and the project's own backend compiles")?
-            }
-            false => found?,
-        }
-    }
+    plan.builds.iter().try_for_each(|spec| check_source(plan, snapshot, spec))?;
     snapshot.pyproject(plan).map_or(Ok(()), |pyproject| plan.check_pythons(&pyproject))
 }

@@ -6,15 +6,14 @@ use anyhow::{Context, Result};
 use hipwheel_formats::binary::{Kind, Linkage};
 use hipwheel_formats::python::archive::{Archive, installed_path};
 use hipwheel_formats::python::runpath::{Place, place_of};
-use hipwheel_formats::rocm::Backend;
+use hipwheel_formats::rocm::Os;
 use hipwheel_support::files::{self, file_name, slashed};
 use hipwheel_support::places;
 use hipwheel_toolchain::engine::INSIDE;
 use hipwheel_toolchain::toolchain::Entered;
 
-use super::target::Build;
+use super::runner::Build;
 use crate::artifact::collect::Found;
-use crate::artifact::device_code::{self, DeviceCode};
 use crate::repair::{Edit, Editor};
 
 /// The native files of a backend's wheel, each named by its path in the finished wheel.
@@ -24,15 +23,16 @@ pub struct Unpacked {
     pub has_loose_code: bool,
 }
 
-/// Finds them by their first bytes, whatever they are called.
-pub fn unpack(wheel: &Path, folder: &Path) -> Result<Unpacked> {
+/// Finds them by their first bytes, whatever they are called. A library for another OS is only data.
+pub fn unpack(wheel: &Path, folder: &Path, os: Os) -> Result<Unpacked> {
     let mut archive = Archive::open(wheel)?;
     let mut unpacked = Unpacked { files: Vec::new(), has_loose_code: false };
     for (index, member) in archive.members.clone().iter().enumerate() {
         // A file that only has the name of a library is the audit's to report.
-        let kind = Kind::of(member, &archive.head(member, Kind::HEAD)?).unwrap_or_default();
+        let head = archive.head(member, Kind::HEAD)?;
+        let kind = Kind::of(member, &head).unwrap_or_default();
         unpacked.has_loose_code |= matches!(kind, Some(Kind::Loose(_)));
-        if kind == Some(Kind::Host) {
+        if kind == Some(Kind::Host) && head.starts_with(b"MZ") == (os == Os::Windows) {
             let path = folder.join(index.to_string());
             archive.extract(member, &path)?;
             unpacked.files.push(Found { name: installed_path(member).to_owned(), path });
@@ -45,7 +45,7 @@ pub fn unpack(wheel: &Path, folder: &Path) -> Result<Unpacked> {
 /// Takes the build's own folders out of the runpaths. A file that found another of `files` through one of them
 /// gets a path from its own folder instead.
 pub fn finish(build: &Build, entered: &Entered, files: &[Found]) -> Result<()> {
-    let on_host = [build.plan.places.state(), places::home()?];
+    let on_host = [build.run.places.state(), places::home()?];
     let own: Vec<PathBuf> =
         on_host.into_iter().filter(|_| entered.environment.is_host()).chain([INSIDE.into()]).collect();
     let is_own = |runpath: &String| {
@@ -55,11 +55,12 @@ pub fn finish(build: &Build, entered: &Entered, files: &[Found]) -> Result<()> {
             || is_environment
             || own.iter().any(|it| Path::new(runpath).starts_with(it))
     };
-    let editor = Editor::new(build.plan.places.log("patchelf.toolchain"), &build.options.toolchain);
+    let editor = Editor::new(build.run.places.log("patchelf.toolchain"), &build.run.options.toolchain);
     for file in files {
         // What cannot be read is reported later.
         let Ok(linkage) = Linkage::of_file(&file.path) else { continue };
-        if !linkage.runpaths.iter().any(is_own) || build.snapshot.holds(&files::sha256_file(&file.path)?) {
+        if !linkage.runpaths.iter().any(is_own) || build.run.snapshot.holds(&files::sha256_file(&file.path)?)
+        {
             continue;
         }
         let mut kept: Vec<String> = Vec::new();
@@ -89,29 +90,6 @@ fn from_origin(from: &str, to: &str) -> String {
     let shared = from.iter().zip(&to).take_while(|(a, b)| a == b).count();
     let steps = from[shared..].iter().map(|_| Component::ParentDir).chain(to[shared..].iter().copied());
     slashed(&[Component::Normal("$ORIGIN".as_ref())].into_iter().chain(steps).collect::<PathBuf>())
-}
-
-/// Holds each file that has device code to the target's GPUs. One that the project ships ready-made is not the
-/// target's work.
-pub fn require_gpus(build: &Build, files: &[Found]) -> Result<Vec<DeviceCode>> {
-    let mut all = Vec::new();
-    for file in files {
-        let code = DeviceCode::of(&file.name, &file.path)?;
-        if code.exists() && !build.snapshot.holds(&files::sha256_file(&file.path)?) {
-            code.require(build.target.gpus(), &build.plan.file.matrix.audit)?;
-        }
-        all.push(code);
-    }
-    Ok(all)
-}
-
-/// Like [`require_gpus`], and a HIP target must have device code somewhere.
-pub fn require_device_code(build: &Build, files: &[Found], has_loose_code: bool) -> Result<()> {
-    let all = require_gpus(build, files)?;
-    if build.target.backend() == Backend::Hip && !has_loose_code {
-        device_code::require_some(&all, &build.plan.file.matrix.audit)?;
-    }
-    Ok(())
 }
 
 #[cfg(test)]

@@ -1,154 +1,55 @@
-//! `driver: pep517`: the project's own backend compiles, inside the target's toolchain.
+//! The project's own backend makes a wheel: the whole one under `driver: pep517`, and otherwise the base wheel.
 
 use std::path::Path;
-use std::time::Instant;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use hipwheel_compile::Summary;
 use hipwheel_compile::journal::Journal;
 use hipwheel_formats::python::archive::Archive;
 use hipwheel_formats::python::metadata::Metadata;
 use hipwheel_formats::rocm::HipVersion;
-use hipwheel_plan::matrix::{Variables, WheelSettings};
-use hipwheel_plan::plan::Variant;
+use hipwheel_plan::plan::{BackendRecipe, Variant};
 use hipwheel_support::error::Hint;
-use hipwheel_support::files::{self, file_name};
+use hipwheel_support::files::{self, file_name, fingerprint};
 use hipwheel_support::process::Log;
 use hipwheel_support::text::join;
 use hipwheel_support::ui;
-use hipwheel_toolchain::engine::Job;
-use hipwheel_toolchain::toolchain::Entered;
+use hipwheel_toolchain::engine::{Job, Mount};
+use hipwheel_toolchain::toolchain::interpreter::Interpreter;
 
-use super::backend::{self, Backend, InstalledTorch, Prepared};
-use super::context::{CMAKE_GPU_LISTS, Context};
-use super::portable::{Portability, Survey};
-use super::target::Build;
+use super::backend::{self, Backend, InstalledTorch, Prepared, Request};
+use super::cmake_options::CMakeOptions;
+use super::context::{Context, passed_names};
+use super::runner::{Build, Driver, Products, WheelProduct};
+use super::shell::Scripts;
 use super::workspace::State;
-use super::{Built, natives, prebuilt};
-use crate::artifact::built_wheel::BuiltWheel;
-use crate::artifact::collect::{self, Made};
-use crate::artifact::record::Record;
+use super::{Failure, natives, prebuilt};
 
-/// A backend, with what it is told.
-pub struct Call<'a> {
-    pub backend: Backend<'a>,
-    pub variant: &'a Variant,
-    pub settings: &'a WheelSettings,
+const RUNS_CMAKE: &str = "it runs CMake itself. If it builds an extension module, use `driver: pep517`; otherwise turn \
+                          that off in `project.wheel.env` or `config-settings` (for scikit-build-core, `wheel.cmake: false`)";
+
+pub struct BackendDriver<'a> {
+    build: &'a Build<'a>,
+    recipe: &'a BackendRecipe,
+    backend: Backend<'a>,
 }
 
-impl Call<'_> {
-    /// Its part of a build's key.
-    pub fn inputs(&self, no_isolation: bool) -> impl serde::Serialize {
-        let WheelSettings { source, env, config_settings, .. } = self.settings;
-        let index = self.variant.torch.as_ref().map(|torch| &torch.index);
-        (source, env, config_settings, self.variant, index, self.backend.python.identity(), no_isolation)
-    }
-}
-
-impl Build<'_> {
-    pub fn call<'a>(
-        &'a self,
-        variant: &'a Variant,
-        settings: &'a WheelSettings,
-        compiles: bool,
-    ) -> Result<Call<'a>> {
-        let (folder, pyproject) = (&self.plan.project().wheel.source, self.snapshot.pyproject(self.plan)?);
-        self.snapshot.require(self.plan, "project/wheel/source", folder, &backend::BUILD_SCRIPTS)?;
-        let request = backend::Request { folder, pyproject, variant, compiles };
-        let backend = Backend::new(request, &self.plan.places, self.ready, &self.workspace, self.options)?;
-        Ok(Call { backend, variant, settings })
-    }
-
-    pub fn run_pep517(&self, variant: &Variant) -> Result<Built> {
-        let Self { plan, target, workspace, .. } = self;
-        let (started, output) = (Instant::now(), plan.output_of_build(target, self.id));
-        let call = self.call(variant, &target.wheel, true)?;
-        let key = self.key(&call.inputs(self.options.backend.no_isolation));
-        let mut log = Log::create(plan.places.log(self.id))?;
-        let entered = self.enter(&call.backend.mounts())?;
-        if let Some(state) = workspace.state(key.as_deref()).filter(|_| self.shard.is_none())
-            && let Some(stored) = still_stored(&state, &output)
-            && call.backend.still_gets(
-                &state.requirements,
-                &entered.environment,
-                &self.plain_job(),
-                &mut log,
-            )?
-        {
-            ui::status("Fresh", self.id);
-            return Built::wheel(target, &stored, state.records, Summary::default());
-        }
-
-        files::remove(&output)?;
-        workspace.reset(self.snapshot)?;
-        self.check(&entered, "Building")?;
-        let (prepared, summary) = self.run_backend(&call, &entered, &mut log)?;
-        let wheel = call.backend.wheel()?;
-        let unpacked = natives::unpack(&wheel, &workspace.build.join("hipwheel-natives"))?;
-        prebuilt::refuse(self, &call.backend.answer(), &summary, &unpacked.files)?;
-        if self.shard.is_some() {
-            return Ok(self.cached(summary, started));
-        }
-        let metadata = Metadata::parse(&Archive::open(&wheel)?.metadata("METADATA")?);
-        metadata
-            .get("Requires-Python")
-            .map_or(Ok(()), |wanted| call.backend.python.version.require(wanted))?;
-        ensure!(
-            !unpacked.files.is_empty(),
-            anyhow!("{} made {}, which holds no native file", backend::STEP, file_name(&wheel)).hint(
-                "check that the project's option or variable for compiling is set; if its backend packs only Python \
-                 files, use `driver: cmake`"
-            )
-        );
-        let (journal, requires) = (Journal::of(&workspace.build), metadata.requirements());
-        let surveyed = Survey { build: self, entered: &entered, journal, requires, beside: Vec::new() }
-            .run(&unpacked.files)?;
-        natives::finish(self, &entered, &unpacked.files)?;
-        natives::require_device_code(self, &unpacked.files, unpacked.has_loose_code)?;
-
-        let record = |name: &str, path: &Path| {
-            anyhow::Ok(Record {
-                python: Some(call.backend.python.version),
-                torch: variant.torch_version().cloned(),
-                torch_version: prepared.torch.as_ref().map(|torch| torch.version.clone()),
-                ..self.record(&file_name(Path::new(name)), path, &entered.sdk)?
-            })
-        };
-        let with_record = |(it, found): (&collect::Found, Portability)| {
-            let record =
-                found.noted_in(Record { path: Some(it.name.clone()), ..record(&it.name, &it.path)? });
-            Ok(Made { path: it.path.clone(), record, bundle: found.bundle })
-        };
-        let files: Vec<Made> = unpacked.files.iter().zip(surveyed).map(with_record).collect::<Result<_>>()?;
-        let own = (wheel.as_path(), record(&file_name(&wheel), &wheel)?);
-        let stored = BuiltWheel::store(self.id, own, &files, &output, &plan.places.staging())?;
-        let records: Vec<Record> = files.into_iter().map(|it| it.record).collect();
-        workspace.save(
-            key,
-            State { requirements: prepared.requirements, records: records.clone(), ..State::default() },
-        )?;
-        ui::status("Built", format_args!("{} in {:.1} s", self.id, started.elapsed().as_secs_f64()));
-        Built::wheel(target, &stored, records, summary)
-    }
-
-    /// For pip, which needs none of the build's own variables.
-    pub fn plain_job(&self) -> Job {
-        Job::default().passing(self.plan.project().pass_env.iter())
+impl<'a> BackendDriver<'a> {
+    pub fn new(build: &'a Build<'a>, recipe: &'a BackendRecipe) -> Result<Self> {
+        let (variant, run) = (&recipe.variant, build.run);
+        let compiles = recipe.base.is_none() || variant.python.is_some();
+        let request =
+            Request { folder: &build.spec.project, pyproject: build.pyproject()?, variant, compiles };
+        let backend = Backend::new(request, run.places, build.ready, &build.workspace, run.options)?;
+        Ok(Self { build, recipe, backend })
     }
 
     /// Installs the requirements, and gives the command that builds the wheel.
-    pub fn prepare_backend<'a>(
-        &'a self,
-        call: &Call,
-        entered: &'a Entered,
-        log: &mut Log,
-    ) -> Result<(Prepared, Context<'a>)> {
-        let variant = Variant { python: Some(call.backend.python.version), ..call.variant.clone() };
-        let mut context = Context::new(self, entered, &variant, call.backend.roots())?;
-        context.variables.extend(context.values.fill_all(&call.settings.env));
-        self.ready.sysroot.iter().for_each(|sysroot| sysroot.lead(&mut context.variables));
-        self.instruct_cmake(&mut context)?;
-        let temporary = self.workspace.build.join("tmp");
+    fn prepare(&self, log: &mut Log) -> Result<(Prepared, Context<'a>, CMakeOptions)> {
+        let (build, backend) = (self.build, &self.backend);
+        let entered = build.enter(&backend.mounts())?;
+        let mut context = Context::new(build, entered, Some(backend.python.version), backend.roots())?;
+        let options = CMakeOptions::add_to(&mut context, build)?;
+        let temporary = build.workspace.build.join("tmp");
         fs_err::create_dir_all(&temporary)?;
         // With a fixed seed, a set of file names in setup.py has the same order each time.
         for (name, value) in
@@ -156,90 +57,123 @@ impl Build<'_> {
         {
             context.variables.entry(name.to_owned()).or_insert(value);
         }
-        let settings = context.values.fill_all(&call.settings.config_settings);
+        let settings = context.values.fill_all(&self.recipe.config_settings);
         let hip = entered.sdk.hip.as_ref().map(|hip| hip.version);
         let judge = |torch: Option<&InstalledTorch>| {
-            torch.map_or(Ok(()), |torch| check_torch(torch, call.variant, hip))
+            torch.map_or(Ok(()), |torch| check_torch(torch, &self.recipe.variant, hip))
         };
-        let prepared =
-            call.backend.prepare(&entered.environment, &context.job([""; 0]), &settings, judge, log);
-        Ok((prepared.map_err(|error| prebuilt::explain_failure(self, error))?, context))
+        let mut prepared =
+            backend.prepare(&entered.environment, &context.job([""; 0]), &settings, judge, log)?;
+        if !build.spec.runs_as_caller() {
+            options.intercept(&entered.environment, &mut prepared.job)?;
+        }
+        Ok((prepared, context, options))
     }
 
-    pub fn run_backend(&self, call: &Call, entered: &Entered, log: &mut Log) -> Result<(Prepared, Summary)> {
-        let (prepared, context) = self.prepare_backend(call, entered, log)?;
-        let build = |_| self.step(backend::STEP, &prepared.job, &entered.environment, log);
+    /// Adds the likely cause to a failure of the backend.
+    fn explain(&self, error: anyhow::Error) -> anyhow::Error {
+        let from_cmake =
+            |it: &Failure| it.excerpt.iter().chain(&it.further).any(|line| line.contains("CMake Error"));
+        if self.build.spec.runs_as_caller() && error.downcast_ref().is_some_and(from_cmake) {
+            return error.hint(RUNS_CMAKE);
+        }
+        prebuilt::warn_of_a_download(self.build);
+        error
+    }
+}
+
+impl Driver for BackendDriver<'_> {
+    fn mounts(&self) -> Vec<Mount> {
+        self.backend.mounts()
+    }
+
+    fn identity(&self) -> Option<String> {
+        let python = &self.backend.python;
+        let uses_the_callers =
+            self.build.spec.runs_as_caller() && self.build.run.options.backend.no_isolation;
+        let packages = if uses_the_callers { installed_packages(python)? } else { String::new() };
+        Some(fingerprint(&(python.identity(), packages)))
+    }
+
+    fn has_same_requirements(&self, state: &State) -> Result<bool> {
+        let log =
+            &mut Log::create(self.build.run.places.log(&format!("{}.requirements", self.build.spec.id)))?;
+        let (environment, like) = (&self.build.enter(&self.mounts())?.environment, Job::default());
+        self.backend.still_gets(
+            &state.requirements,
+            environment,
+            &like.passing(passed_names(self.build.spec)),
+            log,
+        )
+    }
+
+    fn drive(&self, log: &mut Log) -> Result<Products<'_>> {
+        let (build, is_whole) = (self.build, self.recipe.base.is_none());
+        let (mut prepared, context, options) = self.prepare(log).map_err(|error| self.explain(error))?;
+        prebuilt::note_compiles(build, context.environment, &mut prepared.job);
         let (printed, mut summary) =
-            self.session.run(&self.plan.project().package, self.target, &self.workspace.build, None, build);
-        let printed = printed.map_err(|error| prebuilt::explain_failure(self, error))?;
-        let is_driver = self.plan.project().driver == hipwheel_plan::matrix::Driver::Pep517;
-        if is_driver && self.splits() && !summary.units.is_empty() {
+            build.compiling(None, |_| build.step(backend::STEP, &prepared.job, context.environment, log));
+        let printed = printed.map_err(|error| self.explain(error))?;
+        if is_whole && build.splits() && !summary.units.is_empty() {
             summary.expect_device_code();
         }
-        summary.print(self.options.compile.explain);
-        let unread = context.unread_options(&printed);
-        if !unread.is_empty() && is_driver {
-            ui::warn(format_args!("the project never reads the CMake option {}", join(unread, ", ")));
-        }
-        Ok((prepared, summary))
-    }
+        summary.print(build.run.options.compile.explain);
 
-    /// Gives the definitions to any CMake that the backend runs. Most backends pass `CMAKE_ARGS` on, and every
-    /// CMake reads the file that `CMAKE_TOOLCHAIN_FILE` names.
-    fn instruct_cmake(&self, context: &mut Context) -> Result<()> {
-        let build_type = &self.plan.project().build_type;
-        if build_type != "Release" {
-            context.variables.entry("SKBUILD_CMAKE_BUILD_TYPE".to_owned()).or_insert(build_type.clone());
-        }
-        let is_binding =
-            |name: &String| context.from_matrix.contains(name) || CMAKE_GPU_LISTS.contains(&name.as_str());
-        let binding: Variables =
-            context.definitions.clone().into_iter().filter(|(name, _)| is_binding(name)).collect();
-        let mut lines: Vec<String> = Vec::new();
-        for (typed, value) in &context.definitions {
-            let (name, kind) = typed.split_once(':').unwrap_or((typed, "STRING"));
-            let force = if binding.contains_key(typed) { " FORCE" } else { "" };
-            lines.push(format!(
-                "set({} {} CACHE {} \"\"{force})\n",
-                bracketed(name),
-                bracketed(value),
-                bracketed(kind)
-            ));
-        }
-        let file = self.workspace.build.join("hipwheel-toolchain.cmake");
-        let path = context.environment.path(&file);
-        let theirs = std::mem::replace(context.variable("CMAKE_TOOLCHAIN_FILE".to_owned()), path);
-        lines.extend((!theirs.is_empty()).then(|| format!("include({})\n", bracketed(&theirs))));
-        fs_err::write(file, lines.concat())?;
-
-        // Many a setup.py splits this at spaces and leaves quotes in, so only what needs them gets them.
-        let word = |(name, value): (&String, &String)| match format!("-D{name}={value}") {
-            word if word.contains(|c: char| c.is_whitespace() || "'\"\\".contains(c)) => {
-                shell_words::quote(&word).into_owned()
+        let (path, python) = (self.backend.wheel()?, self.backend.python.version);
+        let unpacked =
+            natives::unpack(&path, &build.workspace.build.join("hipwheel-natives"), build.spec.target.os)?;
+        let metadata = Metadata::parse(&Archive::open(&path)?.metadata("METADATA")?);
+        if is_whole {
+            prebuilt::refuse(build, &summary, &unpacked.files)?;
+            options.check_arrived(build, &printed)?;
+            let unread = context.unread_options(&printed);
+            if !unread.is_empty() {
+                ui::warn(format_args!("the project never reads the CMake option {}", join(unread, ", ")));
             }
-            word => word,
-        };
-        let arguments = context.variable("CMAKE_ARGS".to_owned());
-        *arguments = format!("{} {arguments}", join(binding.iter().map(word), " ")).trim().to_owned();
-        Ok(())
+            metadata.get("Requires-Python").map_or(Ok(()), |wanted| python.require(wanted))?;
+            ensure!(
+                !unpacked.files.is_empty() || build.run.shard.is_some(),
+                anyhow!("{} made {}, which holds no native file for {}", backend::STEP, file_name(&path), build.spec.target.os).hint(
+                    "check that the project's option or variable for compiling is set; if its backend packs only Python \
+                     files, use `driver: cmake`"
+                )
+            );
+        }
+        let (torch, requirements) = (prepared.torch.map(|torch| torch.version), prepared.requirements);
+        Ok(Products {
+            context,
+            summary,
+            natives: unpacked.files,
+            journal: Journal::of(&build.workspace.build),
+            requires: metadata.requirements(),
+            wheel: Some(WheelProduct {
+                path,
+                python,
+                torch,
+                requirements,
+                has_loose_code: unpacked.has_loose_code,
+            }),
+        })
+    }
+
+    fn scripts(&self, log: &mut Log) -> Result<Scripts> {
+        Ok(Scripts { like: self.prepare(log)?.0.job, configure: None, goals: Vec::new() })
     }
 }
 
-/// As a CMake argument that stays text.
-fn bracketed(text: &str) -> String {
-    let marks = "=".repeat(text.matches('=').count() + 1);
-    format!("[{marks}[{text}]{marks}]")
-}
-
-/// What the last build stored, if `output` still holds exactly that.
-fn still_stored(state: &State, output: &Path) -> Option<BuiltWheel> {
-    let stored = BuiltWheel::in_folder(output).ok()??;
-    let natives = stored.natives();
-    let is_stored = |(native, record): (&collect::Found, &Record)| {
-        native.path.parent().is_some_and(|it| collect::is_stored(record, it))
-    };
-    let is_whole = natives.len() == state.records.len() && natives.iter().zip(&state.records).all(is_stored);
-    (is_whole && stored.checked_wheel().is_ok()).then_some(stored)
+/// Gives the state of the packages that a backend without isolation can import. It cannot be known where one of them
+/// is an editable install, or `PYTHONPATH` adds more.
+fn installed_packages(python: &Interpreter) -> Option<String> {
+    let entries = python.packages.iter().flat_map(std::fs::read_dir).flatten().flatten();
+    let mut names = entries.map(|entry| file_name(&entry.path()));
+    if names.any(|name| name.contains("editable") || name.ends_with(".egg-link"))
+        || std::env::var_os("PYTHONPATH").is_some()
+    {
+        return None;
+    }
+    Some(fingerprint(&Vec::from_iter(
+        python.packages.iter().map(|folder| files::stamp_of_tree(Path::new(folder))),
+    )))
 }
 
 /// An extension shares its process, and so its HIP runtime, with PyTorch.

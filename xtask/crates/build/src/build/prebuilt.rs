@@ -1,59 +1,83 @@
-//! A setup.py that downloads a finished wheel in place of building one. Its wheel would pass for ours.
+//! A setup.py that downloads finished binaries in place of building them. Its wheel would pass for ours.
+//!
+//! A build has compiled if it left the traces of that: units in the launcher's counts, lines in clang's own list of
+//! its jobs, or an object file.
+
+use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use hipwheel_compile::Summary;
 use hipwheel_formats::python::setup_py::force_build_variable;
 use hipwheel_support::error::Hint;
-use hipwheel_support::files;
+use hipwheel_support::{files, ui};
+use hipwheel_toolchain::engine::{Environment, Job};
 
-use super::backend::{self, Answer};
-use super::target::Build;
+use super::backend;
+use super::runner::Build;
 use crate::artifact::collect::Found;
+use crate::artifact::device_code::DeviceCode;
+
+fn clangs_list(build: &Build) -> PathBuf {
+    build.workspace.build.join("hipwheel-clang-jobs.csv")
+}
+
+/// Has clang list its jobs, however the project calls it. That changes nothing in what it makes.
+pub fn note_compiles(build: &Build, environment: &Environment, job: &mut Job) {
+    job.variables.insert("CC_PRINT_PROC_STAT".to_owned(), "1".to_owned());
+    job.variables.insert("CC_PRINT_PROC_STAT_FILE".to_owned(), environment.path(&clangs_list(build)));
+}
 
 /// Fails if the wheel has native files that the backend neither compiled nor found in the source.
-pub fn refuse(build: &Build, answer: &Answer, summary: &Summary, natives: &[Found]) -> Result<()> {
-    let is_downloaded = match cfg!(target_os = "linux") {
-        true => summary.units.is_empty() && (answer.fetched || !answer.packed),
-        // No launcher counts the compiles.
-        false => answer.fetched && !answer.packed,
-    };
-    let is_of_source =
-        |file: &Found| files::sha256_file(&file.path).is_ok_and(|hash| build.snapshot.holds(&hash));
-    if !is_downloaded
-        || answer.packed && natives.iter().all(is_of_source)
-        || !answer.fetched && natives.is_empty()
-    {
+pub fn refuse(build: &Build, summary: &Summary, natives: &[Found]) -> Result<()> {
+    if !summary.units.is_empty() || clangs_list(build).exists() {
         return Ok(());
     }
+    let is_new =
+        |path: &std::path::Path| !files::sha256_file(path).is_ok_and(|it| build.run.snapshot.holds(&it));
+    let trees = [&build.workspace.build, &build.workspace.copy].into_iter().flat_map(walkdir::WalkDir::new);
+    let left = Vec::from_iter(trees.flatten().map(walkdir::DirEntry::into_path));
+    // Only clang makes device code. Any other compiler leaves an object, or the file itself where it linked it.
+    let was_made_here = |file: &Found| {
+        let name = files::file_name(file.name.as_ref());
+        let is_trace = |path: &&PathBuf| {
+            files::file_name(path) == name
+                || path.extension().is_some_and(|it| it == "o" || it == "obj" || it == "rlib")
+        };
+        !DeviceCode::of(&file.name, &file.path).is_ok_and(|code| code.exists())
+            && left.iter().filter(is_trace).any(|it| is_new(it))
+    };
+    let Some(foreign) = natives.iter().find(|file| is_new(&file.path) && !was_made_here(file)) else {
+        return Ok(());
+    };
     let hint = match unset_switch(build) {
         Some(name) => format!("make it build with `env: {{{name}: \"TRUE\"}}` under `project`"),
         None => "set the variable that makes it build, often named like *_FORCE_BUILD, under `project.env`"
             .to_owned(),
     };
     Err(anyhow!(
-        "{} compiled nothing: it downloaded or copied a prebuilt wheel in place of building one",
-        backend::STEP
+        "{} compiled nothing, yet its wheel holds {}: it downloaded or copied a prebuilt wheel or library",
+        backend::STEP,
+        foreign.name
     )
     .hint(hint))
 }
 
-/// Adds the likely cause to a failure of the backend, which may have been a failed download.
-pub fn explain_failure(build: &Build, error: anyhow::Error) -> anyhow::Error {
+/// Names a likely cause after the backend has failed.
+pub fn warn_of_a_download(build: &Build) {
     if let Some(name) = unset_switch(build) {
-        hipwheel_support::ui::warn(format_args!(
+        ui::warn(format_args!(
             "setup.py may have tried to download a prebuilt wheel; `env: {{{name}: \"TRUE\"}}` under `project` makes it build"
         ));
     }
-    error
 }
 
-/// The variable with which setup.py can be made to build, if the matrix does not set it.
+/// Gives the variable with which setup.py can be made to build, if the matrix does not set it.
 fn unset_switch(build: &Build) -> Option<String> {
-    let (project, target) = (build.plan.project(), build.target);
-    let script = build.snapshot.read(&project.wheel.source, "setup.py").ok()?;
+    let spec = build.spec;
+    let script = build.run.snapshot.read(&spec.project, "setup.py").ok()?;
     let name = force_build_variable(&String::from_utf8_lossy(&script))?.to_owned();
-    let is_set = target.env.contains_key(&name)
-        || target.wheel.env.contains_key(&name)
-        || project.pass_env.contains(&name);
+    let is_set = spec.target.env.contains_key(&name)
+        || spec.backend()?.env.contains_key(&name)
+        || spec.pass_env.contains(&name);
     (!is_set).then_some(name)
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use hipwheel_formats::rocm::GpuTarget;
 use hipwheel_plan::matrix::FILE_NAME;
-use hipwheel_plan::plan::{BuildPlan, Given, Plan, Selection, Target};
+use hipwheel_plan::plan::{BuildSpec, Given, Plan, Selection, Target};
 use hipwheel_support::text::join;
 use hipwheel_support::{actions, files};
 use hipwheel_toolchain::toolchain::Ready;
@@ -22,8 +22,8 @@ pub struct Reproduction {
 
 impl Reproduction {
     /// There is no `ready` where getting the toolchain is what failed.
-    pub fn new(plan: &Plan, build: &BuildPlan, options: &Options, ready: Option<&Ready>) -> Self {
-        let (target, variant) = (&build.target, build.variant().cloned().unwrap_or_default());
+    pub fn new(plan: &Plan, build: &BuildSpec, options: &Options, ready: Option<&Ready>) -> Self {
+        let (target, variant) = (&build.target, build.variant());
         let listed = plan.listed_target(&target.name).filter(|listed| listed.rocm() == target.rocm());
         let flags = [
             ("--matrix", matrix_argument(plan)),
@@ -48,7 +48,7 @@ impl Reproduction {
         ];
         let flags = flags.iter().filter_map(|(flag, value)| Some([*flag, value.as_deref()?])).flatten();
         let isolation =
-            (options.backend.no_isolation && build.variant().is_some()).then_some("--no-isolation");
+            (options.backend.no_isolation && build.backend().is_some()).then_some("--no-isolation");
         let command = format!("{} build {}", program(), join(flags.chain(isolation).map(quote), " "));
         Self { target: build.id.clone(), command: with_variables(plan, command) }
     }

@@ -7,9 +7,8 @@ use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use hipwheel_compile::Session;
 use hipwheel_plan::matrix::Variables;
-use hipwheel_plan::plan::{BuildPlan, Plan, Variant};
+use hipwheel_plan::plan::{BuildSpec, Plan};
 use hipwheel_support::error::explain;
 use hipwheel_support::process::Log;
 use hipwheel_support::text::join;
@@ -17,73 +16,60 @@ use hipwheel_support::{files, interrupt, ui};
 use hipwheel_toolchain::engine::{Downloads, Environment, Job, Mount};
 use hipwheel_toolchain::toolchain::{self, Entered};
 
-use super::cmake::CMake;
+use super::Options;
 use super::context::Context;
-use super::workspace::{State, Workspace};
-use super::{Build, Options};
+use super::runner::{self, Build, Run};
+use super::workspace::State;
 use crate::source::Snapshot;
 
+/// What `configure` and `build` run in a shell.
+pub struct Scripts {
+    /// It has the build's variables. Where it has a command too, `build` runs that; otherwise it runs Ninja.
+    pub like: Job,
+    pub configure: Option<Vec<String>>,
+    /// Ninja builds these, unless `build` is given others.
+    pub goals: Vec<String>,
+}
+
 /// Runs `command`, or with none an interactive shell.
-pub fn shell(plan: &Plan, planned: &BuildPlan, options: &Options, command: &[String]) -> Result<ExitStatus> {
+pub fn shell(plan: &Plan, spec: &BuildSpec, options: &Options, command: &[String]) -> Result<ExitStatus> {
     // No target's name holds a plus.
-    let (target, name) = (&planned.target, format!("{}+shell", planned.id));
-    let _lock = files::lock(&plan.places.target_lock(&name), &format!("the shell of {}", planned.id))?;
+    let (places, name) = (&plan.places, format!("{}+shell", spec.id));
+    let _lock = files::lock(&places.target_lock(&name), &format!("the shell of {}", spec.id))?;
     // Getting it may take minutes, for which the checkout need not be locked.
-    let ready = toolchain::prepare(target, &plan.places, &options.toolchain)?;
-    let session = &Session::start(&options.compile, options.toolchain.offline)?;
-    let checkout = plan.places.lock()?;
-    let snapshot = &Snapshot::take(plan)?;
-    let ready = &super::portable::with_sysroot(ready, plan, target, options)?;
-    let workspace = Workspace::new(&plan.places, &name, snapshot)?;
-    let build =
-        Build { plan, id: &planned.id, target, snapshot, options, session, shard: None, ready, workspace };
+    let ready = runner::prepare_toolchain(spec, places, options)?;
+    let checkout = places.lock()?;
+    let snapshot = Snapshot::take(plan)?;
+    let run = Run::new(places, &snapshot, options, None)?;
+    let build = Build::new(&run, spec, &ready, &name)?;
     // What was done by hand stays until an input changes.
-    let key = build.known_inputs(&planned.driver);
+    let key = build.key("");
     if build.workspace.state(Some(&key)).is_none() {
-        build.workspace.reset(snapshot)?;
+        build.workspace.reset(&snapshot)?;
         build.workspace.save(Some(key), State::default())?;
     }
-    let call = planned.variant().map(|variant| build.call(variant, &target.wheel, true)).transpose()?;
-    let scripts = files::fresh_folder(build.workspace.folder.join("bin"))?;
-    let downloads = Downloads::of_caller();
-    let mut mounts = call.as_ref().map_or_else(|| downloads.mounts(), |call| call.backend.mounts());
-    mounts.push(Mount::read_only(&scripts, "bin"));
-    let entered = build.enter_anyway(&mounts)?;
-    let environment = &entered.environment;
 
-    let run = |like: &Job| attend(environment.command(&build.job(like, environment, &scripts, command)));
-    let serve = |run: &dyn Fn(usize) -> Result<ExitStatus>| {
-        session.run(&plan.project().package, target, &build.workspace.build, None, run).0
-    };
-    let Some(call) = &call else {
-        let cmake = CMake::new(&build, &entered)?;
-        let like = downloads.allow(environment, cmake.0.job([""; 0]));
-        drop(checkout);
-        return serve(&|jobs| {
-            run(&like.clone().with(&build.write_scripts(&scripts, &cmake, environment, jobs)?))
-        });
-    };
-    let like = match build.prepare_backend(call, &entered, &mut Log::create(plan.places.log(&name))?) {
-        Ok((prepared, _)) => {
-            let text = line(&prepared.job.arguments);
-            match cfg!(windows) {
-                true => write_script(&scripts.join("build.cmd"), "@%HIPWHEEL_BUILD_LINE%\r\n")?,
-                false => write_script(&scripts.join("build"), &format!("#!/bin/sh\nexec {text}\n"))?,
-            }
-            prepared
-                .job
-                .with(&Variables::from_iter(cfg!(windows).then(|| ("HIPWHEEL_BUILD_LINE".into(), text))))
-        }
+    let (driver, downloads) = (build.driver()?, Downloads::of_caller());
+    let folder = files::fresh_folder(build.workspace.folder.join("bin"))?;
+    let mut mounts = if spec.backend().is_some() { driver.mounts() } else { downloads.mounts() };
+    mounts.push(Mount::read_only(&folder, "bin"));
+    let entered = enter_anyway(&build, &mounts)?;
+    let environment = &entered.environment;
+    let (like, scripts) = match driver.scripts(&mut Log::create(places.log(&name))?) {
+        Ok(scripts) => (scripts.like.clone(), Some(scripts)),
         Err(fault) => {
             warn_of(&fault)?;
-            downloads.allow(
-                environment,
-                Context::new(&build, &entered, &Variant::default(), call.backend.roots())?.job([""; 0]),
-            )
+            (Context::new(&build, entered, None, Vec::new())?.job([""; 0]), None)
         }
     };
     drop(checkout);
-    serve(&|_| run(&like))
+    let work = |jobs| {
+        let tree = environment.path(&build.workspace.build);
+        let variables = scripts.map(|it| it.write(&folder, &tree, jobs)).transpose()?.unwrap_or_default();
+        let like = downloads.allow(environment, like).with(&variables);
+        attend(environment.command(&job(&build, like, environment, &folder, command)))
+    };
+    build.compiling(None, work).0
 }
 
 /// A toolchain that cannot build is the one that most needs looking into.
@@ -93,71 +79,66 @@ fn warn_of(fault: &anyhow::Error) -> Result<()> {
     Ok(())
 }
 
-fn write_script(path: &Path, text: &str) -> Result<()> {
+pub fn write_script(path: &Path, text: &str) -> Result<()> {
     files::write(path, text)?;
     #[cfg(unix)]
     fs_err::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
     Ok(())
 }
 
-impl Build<'_> {
-    fn enter_anyway(&self, mounts: &[Mount]) -> Result<Entered> {
-        match self.enter(mounts) {
-            Ok(entered) => {
-                self.check(&entered, "Entering").or_else(|fault| warn_of(&fault)).map(|()| entered)
-            }
-            Err(fault) => {
-                let entered = toolchain::enter_without_sdk(self.ready, self.target, self.access(mounts)?)?;
-                warn_of(&fault).map(|()| entered)
-            }
+fn enter_anyway<'a>(build: &'a Build, mounts: &[Mount]) -> Result<&'a Entered> {
+    if let Err(fault) = build.enter(mounts).and_then(|entered| build.check(entered, "Entering")) {
+        warn_of(&fault)?;
+    }
+    build.enter_by(toolchain::enter_without_sdk, mounts)
+}
+
+/// `like` gives the variables.
+fn job(build: &Build, like: Job, environment: &Environment, scripts: &Path, command: &[String]) -> Job {
+    let [source, tree] = [&build.workspace.source, &build.workspace.build].map(|path| environment.path(path));
+    let job = Job { arguments: Vec::new(), interactive: true, ..like }.within(&tree);
+    let mut job = match command {
+        [] => {
+            let scripts = match build.spec.backend() {
+                None => "`configure` and `build` run the target's own commands",
+                Some(_) => "`build` runs the project's wheel backend",
+            };
+            ui::note(format_args!("{scripts}. {source} is a copy of the source."));
+            job.args(interactive_shell(environment)).passing(["TERM"]).within(&source)
         }
-    }
+        // Only cmd finds the scripts by their bare names.
+        _ if cfg!(windows) => job.args(["cmd", "/D", "/C"]).args(command),
+        // So that a missing program gives 127 under every engine.
+        _ => job.args(["/bin/sh", "-c", r#"exec "$@""#, "hipwheel"]).args(command),
+    };
+    environment.prepend_for(&mut job, "PATH", environment.path(scripts));
+    let own = [
+        ("PS1", format!("({}) $PWD \\$ ", build.spec.target.name)),
+        ("HIPWHEEL_TARGET", build.spec.target.name.clone()),
+        ("HIPWHEEL_SOURCE", source),
+        ("HIPWHEEL_BUILD", tree),
+    ];
+    job.variables.extend(own.map(|(name, value)| (name.to_owned(), value)));
+    job
+}
 
-    /// `like` gives the variables.
-    fn job(&self, like: &Job, environment: &Environment, scripts: &Path, command: &[String]) -> Job {
-        let [source, build] =
-            [&self.workspace.source, &self.workspace.build].map(|path| environment.path(path));
-        let job = Job { arguments: Vec::new(), interactive: true, ..like.clone() }.within(&build);
-        let mut job = match command {
-            [] => {
-                let scripts = match self.plan.project().driver {
-                    hipwheel_plan::matrix::Driver::CMake => {
-                        "`configure` and `build` run the target's own commands"
-                    }
-                    hipwheel_plan::matrix::Driver::Pep517 => "`build` runs the project's wheel backend",
-                };
-                ui::note(format_args!("{scripts}. {source} is a copy of the source."));
-                job.args(interactive_shell(environment)).passing(["TERM"]).within(&source)
-            }
-            // Only cmd finds the scripts by their bare names.
-            _ if cfg!(windows) => job.args(["cmd", "/D", "/C"]).args(command),
-            // So that a missing program gives 127 under every engine.
-            _ => job.args(["/bin/sh", "-c", r#"exec "$@""#, "hipwheel"]).args(command),
-        };
-        environment.prepend_for(&mut job, "PATH", environment.path(scripts));
-        let own = [
-            ("PS1", format!("({}) $PWD \\$ ", self.target.name)),
-            ("HIPWHEEL_TARGET", self.target.name.clone()),
-            ("HIPWHEEL_SOURCE", source),
-            ("HIPWHEEL_BUILD", build),
-        ];
-        job.variables.extend(own.map(|(name, value)| (name.to_owned(), value)));
-        job
-    }
-
+impl Scripts {
     /// `configure` adds its arguments to CMake's. Those of `build` go to Ninja in place of the matrix's targets.
-    /// Gives the variables that they need.
-    fn write_scripts(
-        &self,
-        folder: &Path,
-        cmake: &CMake,
-        environment: &Environment,
-        jobs: usize,
-    ) -> Result<Variables> {
-        let configure = line(&cmake.configure().arguments);
-        let build = line(&cmake.compile(jobs, &self.plan.project().cmake_targets).arguments);
-        let tree = line(&[environment.path(&self.workspace.build)]);
+    /// This gives the variables that the scripts need.
+    fn write(&self, folder: &Path, tree: &str, jobs: usize) -> Result<Variables> {
         let mut variables = Variables::new();
+        let Some(configure) = self.configure.as_deref().map(line) else {
+            let build = line(&self.like.arguments);
+            if cfg!(windows) {
+                variables.insert("HIPWHEEL_BUILD_LINE".into(), build);
+                write_script(&folder.join("build.cmd"), "@%HIPWHEEL_BUILD_LINE%\r\n")?;
+            } else {
+                write_script(&folder.join("build"), &format!("#!/bin/sh\nexec {build}\n"))?;
+            }
+            return Ok(variables);
+        };
+        let build = line(&Job::new(["ninja", "-j", &jobs.to_string(), "--"]).args(&self.goals).arguments);
+        let tree = line(&[tree.to_owned()]);
         let scripts = if cfg!(windows) {
             // cmd reads a script in the console's code page, so whatever may not be ASCII comes in a variable.
             variables.extend([

@@ -16,12 +16,12 @@ use hipwheel_support::ui;
 use rayon::prelude::*;
 
 use super::identity::Identity;
-use super::libraries::Library;
 use super::parts::Parts;
 use super::sbom;
 use super::write::{Member, Packer};
+use crate::artifact::Artifact;
+use crate::artifact::library::Library;
 use crate::artifact::record::Record;
-use crate::build::BaseWheel;
 
 /// Compresses the libraries, largest first so that no core is left with a big one at the end.
 pub fn compress_libraries(packer: &Packer, package: &str, libraries: &[Library]) -> Result<Vec<Member>> {
@@ -46,7 +46,7 @@ pub fn compress_libraries(packer: &Packer, package: &str, libraries: &[Library])
 pub struct Assembly<'a> {
     pub plan: &'a Plan,
     pub parts: &'a Parts,
-    pub base: &'a BaseWheel,
+    pub base: &'a Artifact,
     pub packer: &'a Packer,
 }
 
@@ -61,17 +61,23 @@ impl Assembly<'_> {
     /// Writes the wheel into `folder`. `members` are the compressed libraries.
     pub fn write(&self, mut members: Vec<Member>, folder: &Path) -> Result<Assembled> {
         let Self { plan, parts, packer, .. } = *self;
-        let mut base = Archive::open(&self.base.path)?;
+        let made = self.base.wheel.as_ref().context("the backend made no wheel")?;
+        let mut base = Archive::open(&made.path)?;
         self.check_package(&base.members)?;
         let identity = Identity::of(parts, &mut base)?;
         members.iter_mut().for_each(|member| member.name = identity.path(&member.name));
-        let paths: Vec<String> =
-            parts.libraries.iter().map(|it| identity.path(&it.member(&plan.project().package))).collect();
-        let mut natives =
-            Vec::from_iter(paths.iter().cloned().zip(parts.libraries.iter().map(|it| it.linkage.clone())));
+        let paths: Vec<String> = parts
+            .built
+            .libraries
+            .iter()
+            .map(|it| identity.path(&it.member(&plan.project().package)))
+            .collect();
+        let mut natives = Vec::from_iter(
+            paths.iter().cloned().zip(parts.built.libraries.iter().map(|it| it.linkage.clone())),
+        );
         let of_base = self.add_base(&mut base, &identity, &mut members)?;
         // The backend's Python says nothing of a module that CMake built.
-        let built_with = self.base.python.filter(|_| parts.built.is_some() || !of_base.is_empty());
+        let built_with = made.record.python.filter(|_| parts.built.wheel.is_some() || !of_base.is_empty());
         natives.extend(of_base);
 
         let names: Vec<String> = natives.iter().map(|(path, _)| file_name(Path::new(path))).collect();
@@ -81,12 +87,12 @@ impl Assembly<'_> {
 
         let mut texts = vec![("WHEEL".to_owned(), retag(&base.metadata("WHEEL")?, &name).into_bytes())];
         texts.extend(identity.metadata.clone().map(|text| ("METADATA".to_owned(), text.into_bytes())));
-        for record in parts.records() {
+        for record in parts.built.libraries.iter().filter_map(|it| it.record.as_ref()) {
             let record =
                 Record { path: record.path.as_ref().map(|path| identity.path(path)), ..record.clone() };
             texts.push((record.path_in_wheel(), record.to_json()));
         }
-        let listed = parts.libraries.iter().zip(&paths);
+        let listed = parts.built.libraries.iter().zip(&paths);
         let listed =
             listed.map(|(it, path)| sbom::Library { path, sha256: &it.sha256, record: it.record.as_ref() });
         texts.push((
@@ -123,9 +129,10 @@ impl Assembly<'_> {
             if ours.contains(&path.to_lowercase()) {
                 continue;
             }
-            let edited = self.base.natives.iter().find(|native| native.name == installed_path(&member));
+            let edited =
+                self.base.libraries.iter().find(|native| native.member("") == installed_path(&member));
             // Under pep517 every native file is among the libraries.
-            if self.parts.built.is_none() && is_native_name(&member) {
+            if self.parts.built.wheel.is_none() && is_native_name(&member) {
                 let copy = self.plan.places.staging().join("native");
                 base.extract(&member, &copy)?;
                 let linkage = Linkage::of_file(edited.map_or(&copy, |native| &native.path));
@@ -156,8 +163,9 @@ impl Assembly<'_> {
         let package = &self.plan.project().package;
         let top = package.split('.').next().unwrap_or(package);
         // Under pep517 no library has to be placed, so a single module will do.
-        let counted =
-            members.iter().filter(|path| self.parts.built.is_some() || installed_path(path).contains('/'));
+        let counted = members
+            .iter()
+            .filter(|path| self.parts.built.wheel.is_some() || installed_path(path).contains('/'));
         let names: BTreeSet<&str> = counted.filter_map(|path| top_level_name(path)).collect();
         if names.contains(top) {
             return Ok(());

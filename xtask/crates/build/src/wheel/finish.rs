@@ -61,8 +61,10 @@ fn stored(
     skip: Skip,
 ) -> Result<Vec<Dependency>> {
     let sha256 = files::sha256_file(file)?;
-    let mut found = base.bundle.get(name).cloned().unwrap_or_default();
-    if let Some(library) = parts.libraries.iter().find(|library| library.sha256 == sha256) {
+    let mut found = Vec::new();
+    if let Some(library) =
+        parts.built.libraries.iter().chain(&base.libraries).find(|library| library.sha256 == sha256)
+    {
         let folder = library.path.parent().context("a library needs a folder")?;
         for need in library.record.iter().flat_map(|record| &record.bundle) {
             let stored = need.stored_in(folder).hint("build it again");

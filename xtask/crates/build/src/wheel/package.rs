@@ -17,8 +17,9 @@ use super::assemble::{self, Assembly};
 use super::finish;
 use super::parts::{self, Parts};
 use super::write::Packer;
+use crate::artifact::Artifact;
 use crate::artifact::record::Record;
-use crate::build::{self, BaseWheel, Options};
+use crate::build::{self, Options};
 use crate::source::Snapshot;
 
 const TELL_APART: &str =
@@ -40,7 +41,7 @@ pub fn package(
         let serves = |(other, name, _): &(&WheelPlan, WheelName, _)| {
             other.is_sibling_of(wheel) && wheel.is_served_by(name)
         };
-        if parts.built.is_none() && made.iter().any(serves) {
+        if parts.built.wheel.is_none() && made.iter().any(serves) {
             continue;
         }
         let path = make(plan, snapshot, parts, options, &folder)?;
@@ -70,15 +71,24 @@ fn make(
     fs_err::create_dir_all(&staging)?;
     let packer = &Packer::new(&staging)?;
     let values = &parts.values();
-    let names = parts.libraries.iter().map(|library| library.name.clone()).collect();
-    let base = || match &parts.built {
-        Some(built) => Ok(BaseWheel::unedited(built.checked_wheel()?, built.wheel.python)),
-        None => build::base_wheel(plan, snapshot, &parts.wheel, values, names, options),
+    let names = parts.built.libraries.iter().map(|library| library.name.clone()).collect();
+    // A base wheel's own native files replace its members too. Their records stay out of the wheel.
+    let base = || match &parts.built.wheel {
+        Some(wheel) => Ok(Artifact { wheel: Some(wheel.clone()), libraries: Vec::new() }),
+        None => {
+            build::check_source(plan, snapshot, &parts.wheel.base)?;
+            build::base_wheel(
+                &parts.wheel.base.clone().completed(values, names),
+                &plan.places,
+                snapshot,
+                options,
+            )
+        }
     };
     // The backend is one Python process, so it runs beside the compression.
     let (base, members) = std::thread::scope(|scope| {
         let base = scope.spawn(base);
-        let members = assemble::compress_libraries(packer, &plan.project().package, &parts.libraries);
+        let members = assemble::compress_libraries(packer, &plan.project().package, &parts.built.libraries);
         (base.join().unwrap_or_else(|_| Err(anyhow!("making the base wheel failed"))), members)
     });
     let assembly = Assembly { plan, parts, base: &base?, packer };

@@ -4,12 +4,12 @@ use std::str::FromStr;
 
 use bytesize::ByteSize;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::Rule;
 use super::values::{Pattern, Size, Words};
 
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields, default, rename_all = "kebab-case", expecting = "the keys of `audit`")]
 pub struct AuditSettings {
     /// Findings that do not fail the audit, each with its reason.
@@ -42,7 +42,7 @@ impl Default for AuditSettings {
     }
 }
 
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a waiver such as {rule: size, library: libx.so, reason: TEXT}")]
 pub struct Waiver {
     /// The rule that is waived.

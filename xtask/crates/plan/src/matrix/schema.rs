@@ -73,9 +73,8 @@ pub struct Project {
     pub torch_index: Option<String>,
     /// Link against this glibc, whatever a Linux toolchain's own is.
     pub glibc: Option<super::Glibc>,
-    /// CMAKE_BUILD_TYPE.
-    #[serde(default = "release_build")]
-    pub build_type: String,
+    /// CMAKE_BUILD_TYPE. Without it, Release under `cmake`, and the project's own choice under `pep517`.
+    pub build_type: Option<String>,
     /// CMake options. Each one must be read by the project.
     #[serde(default)]
     pub cmake: Variables,
@@ -103,10 +102,6 @@ pub struct Project {
 
 fn this_folder() -> String {
     ".".to_owned()
-}
-
-fn release_build() -> String {
-    "Release".to_owned()
 }
 
 /// The file names that each back end collects.

@@ -1,46 +1,184 @@
 //! The builds of a plan: one for each target and GPU family and, under pep517, for each PyTorch and Python too.
 
+use std::path::PathBuf;
+
 use hipwheel_formats::python::{PythonVersion, TorchVersion, WheelName};
+use hipwheel_formats::rocm::{Architecture, Backend, Os};
+use hipwheel_support::places::Places;
 use serde::Serialize;
 
-use super::{Device, Target};
-use crate::matrix::{self, Project};
+use super::{FAMILY_PREFIX, Target, Values};
+use crate::matrix::{AuditSettings, Driver, Matrix, Pattern, Per, Subfolder, Variables, WheelSettings};
 
-const TORCH_INDEXES: &str = "https://download.pytorch.org/whl";
-
-#[derive(Debug, Clone)]
-pub struct BuildPlan {
+/// All of the matrix that one build may read. Its key holds the hash of this value, so no setting can be left out.
+/// For that reason, nothing in it may be skipped when it is serialised.
+#[derive(Debug, Clone, Serialize)]
+pub struct BuildSpec {
     /// Names its folders and its log: `linux-rocm-7.2.4`, or `linux-rocm-7.2.4+torch2.12+py3.13`.
     pub id: String,
     pub target: Target,
-    pub driver: Driver,
+    pub package: String,
+    /// The folder with pyproject.toml.
+    pub project: Subfolder,
+    pub build_type: Option<String>,
+    pub pass_env: Vec<String>,
+    /// The requirements that the matrix adds to the wheel's own.
+    pub requires: Vec<String>,
+    pub audit: AuditSettings,
+    /// The folder that gets its artifact, as seen from the matrix's folder.
+    pub output: PathBuf,
+    pub recipe: Recipe,
 }
 
-impl BuildPlan {
-    pub fn variant(&self) -> Option<&Variant> {
-        match &self.driver {
-            Driver::CMake => None,
-            Driver::Pep517(variant) => Some(variant),
+#[derive(Debug, Clone, Serialize)]
+pub enum Recipe {
+    CMake(CMakeRecipe),
+    Backend(BackendRecipe),
+}
+
+/// hipwheel runs CMake and Ninja, and collects the libraries.
+#[derive(Debug, Clone, Serialize)]
+pub struct CMakeRecipe {
+    /// The folder with CMakeLists.txt.
+    pub source: Subfolder,
+    /// With none, Ninja builds its default targets.
+    pub targets: Vec<String>,
+    pub libraries: Vec<Pattern>,
+}
+
+/// The project's own PEP 517 backend makes a wheel.
+#[derive(Debug, Clone, Serialize)]
+pub struct BackendRecipe {
+    pub variant: Variant,
+    pub env: Variables,
+    pub config_settings: Variables,
+    /// This is set where other builds add their libraries to the wheel.
+    pub base: Option<BaseWheel>,
+}
+
+/// What the build of a base wheel knows of the wheel that it is for.
+#[derive(Debug, Clone, Serialize)]
+pub struct BaseWheel {
+    /// The backend runs as the caller would run it: on this machine, with all the caller's variables and no SDK.
+    pub as_caller: bool,
+    /// Any device code that it compiles must serve these.
+    pub gpus: Vec<Architecture>,
+    /// The names of the libraries that the other builds add.
+    pub libraries: Vec<String>,
+}
+
+impl BuildSpec {
+    /// Gives the build of `target`, or of one of its families, at one point on the axes.
+    pub(super) fn of_target(matrix: &Matrix, target: &Target, variant: &Variant) -> Self {
+        let (project, wheel) = (&matrix.project, matrix.listing(target).wheel);
+        if project.driver == Driver::Pep517 {
+            let id = variant.id(&target.id());
+            let output = here().output(target.os).join(&id);
+            return Self::new(matrix, id, target, &wheel, output, backend(&wheel, variant, None));
+        }
+        // Targets with wheels of their own may use the same names, so each has a folder. So has each family.
+        let mut output = here().output(target.os);
+        if wheel.per == Some(Per::Target) && target.backend() != Backend::Cpu {
+            output.push(&target.name);
+        }
+        output.extend(target.family.iter().map(|family| format!("{FAMILY_PREFIX}{family}")));
+        let recipe = Recipe::CMake(CMakeRecipe {
+            source: project.cmake_source.clone(),
+            targets: project.cmake_targets.to_vec(),
+            libraries: project.libraries.of(target.backend()).to_vec(),
+        });
+        Self::new(matrix, target.id(), target, &wheel, output, recipe)
+    }
+
+    /// Gives the build of the base wheel for the wheel called `name`, in the toolchain of `maker` if there is one.
+    pub(super) fn of_base_wheel(
+        matrix: &Matrix,
+        (name, os): (&str, Os),
+        maker: Option<Target>,
+        (wheel, variant): (&WheelSettings, &Variant),
+        gpus: Vec<Architecture>,
+    ) -> Self {
+        let (id, as_caller) = (format!("{name}+base"), maker.is_none());
+        let recipe = backend(wheel, variant, Some(BaseWheel { as_caller, gpus, libraries: Vec::new() }));
+        let (output, target) = (here().target(&id).join("artifact"), maker.unwrap_or(Target::host(os)));
+        let spec = Self::new(matrix, id, &target, wheel, output, recipe);
+        Self { build_type: spec.build_type.filter(|_| !as_caller), ..spec }
+    }
+
+    fn new(
+        matrix: &Matrix,
+        id: String,
+        target: &Target,
+        wheel: &WheelSettings,
+        output: PathBuf,
+        recipe: Recipe,
+    ) -> Self {
+        let project = &matrix.project;
+        Self {
+            id,
+            target: target.clone(),
+            package: project.package.clone(),
+            project: project.wheel.source.clone(),
+            build_type: project.build_type.clone(),
+            pass_env: project.pass_env.to_vec(),
+            requires: wheel.requires.as_deref().unwrap_or_default().to_vec(),
+            audit: matrix.audit.clone(),
+            output,
+            recipe,
         }
     }
 
-    /// Whether the two differ at most in their Python.
-    pub fn is_sibling_of(&self, other: &Self) -> bool {
-        self.target.id() == other.target.id()
-            && self.variant().map(|it| &it.torch) == other.variant().map(|it| &it.torch)
+    pub fn backend(&self) -> Option<&BackendRecipe> {
+        match &self.recipe {
+            Recipe::CMake(_) => None,
+            Recipe::Backend(recipe) => Some(recipe),
+        }
     }
 
-    /// Whether a sibling's wheel installs on this build's Python.
+    pub fn base_wheel(&self) -> Option<&BaseWheel> {
+        self.backend()?.base.as_ref()
+    }
+
+    pub fn runs_as_caller(&self) -> bool {
+        self.base_wheel().is_some_and(|base| base.as_caller)
+    }
+
+    pub fn variant(&self) -> Variant {
+        self.backend().map(|recipe| recipe.variant.clone()).unwrap_or_default()
+    }
+
+    /// Tells the build of a base wheel what only the other builds could: its placeholders and their libraries.
+    pub fn completed(mut self, values: &Values, libraries: Vec<String>) -> Self {
+        if let Recipe::Backend(BackendRecipe { env, config_settings, base: Some(base), .. }) =
+            &mut self.recipe
+        {
+            for text in env.values_mut().chain(config_settings.values_mut()) {
+                *text = values.expand(text);
+            }
+            base.libraries = libraries;
+        }
+        self
+    }
+
+    /// Tells whether the two differ at most in their Python.
+    pub fn is_sibling_of(&self, other: &Self) -> bool {
+        self.target.id() == other.target.id() && self.variant().torch == other.variant().torch
+    }
+
+    /// Tells whether a sibling's wheel installs on this build's Python.
     pub fn is_served_by(&self, wheel: &WheelName) -> bool {
-        self.variant().and_then(|variant| variant.python).is_some_and(|python| wheel.installs_on(python))
+        self.variant().python.is_some_and(|python| wheel.installs_on(python))
     }
 }
 
-/// Who compiles.
-#[derive(Debug, Clone, PartialEq, Serialize)]
-pub enum Driver {
-    CMake,
-    Pep517(Variant),
+/// Gives paths that start at the matrix's folder, so that moving a checkout changes no key.
+fn here() -> Places {
+    Places { root: PathBuf::new() }
+}
+
+fn backend(wheel: &WheelSettings, variant: &Variant, base: Option<BaseWheel>) -> Recipe {
+    let (env, config_settings) = (wheel.env.clone(), wheel.config_settings.clone());
+    Recipe::Backend(BackendRecipe { variant: variant.clone(), env, config_settings, base })
 }
 
 /// One point on the axes `python` and `torch`.
@@ -54,25 +192,25 @@ pub struct Variant {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Torch {
     pub version: TorchVersion,
-    /// `None` is pip's usual index. It may hold a password.
-    #[serde(skip)]
+    /// `None` is pip's usual index. The URL may hold a password.
     pub index: Option<String>,
 }
 
 impl Variant {
-    /// Every pair. For each PyTorch the oldest Python comes first, since its wheel may serve the later ones.
-    pub fn all(pythons: &[PythonVersion], target: Option<&Target>) -> Vec<Self> {
-        fn or_none<T>(values: Vec<T>) -> Vec<Option<T>> {
-            if values.is_empty() { vec![None] } else { values.into_iter().map(Some).collect() }
+    /// Gives every pair. For each PyTorch the oldest Python comes first, since its wheel may serve the later ones.
+    pub(super) fn all(pythons: &[PythonVersion], torches: &[Torch]) -> Vec<Self> {
+        fn or_none<T: Clone>(values: &[T]) -> Vec<Option<T>> {
+            if values.is_empty() { vec![None] } else { values.iter().cloned().map(Some).collect() }
         }
-        let torches = or_none(target.map(torches_of).unwrap_or_default());
-        let pythons = or_none(pythons.to_vec());
-        let pairs = torches.iter().flat_map(|torch| pythons.iter().map(move |python| (torch, python)));
-        pairs.map(|(torch, python)| Self { python: *python, torch: torch.clone() }).collect()
+        let mut all = Vec::new();
+        for torch in or_none(torches) {
+            all.extend(or_none(pythons).into_iter().map(|python| Self { python, torch: torch.clone() }));
+        }
+        all
     }
 
-    /// `name`, followed by what tells this variant from the others. No target's name holds a plus.
-    pub fn id(&self, name: &str) -> String {
+    /// Gives `name`, followed by what tells this variant from the others. No target's name holds a plus.
+    pub(super) fn id(&self, name: &str) -> String {
         let torch = self.torch.as_ref().map(|torch| format!("+torch{}", torch.version));
         let python = self.python.map(|python| format!("+py{python}"));
         format!("{name}{}{}", torch.unwrap_or_default(), python.unwrap_or_default())
@@ -83,29 +221,15 @@ impl Variant {
     }
 }
 
-fn torches_of(target: &Target) -> Vec<Torch> {
-    let usual = match target.device {
-        Device::Hip { release, .. } => Some(format!("{TORCH_INDEXES}/rocm{}", release.series())),
-        Device::Cpu => Some(format!("{TORCH_INDEXES}/cpu")),
-        Device::Cuda { .. } => None,
-    };
-    let index = target.torch_index.clone().or(usual);
-    target.torch.iter().map(|version| Torch { version: version.clone(), index: index.clone() }).collect()
-}
-
-pub fn builds(project: &Project, targets: &[Target]) -> Vec<BuildPlan> {
-    let of_target = |target: &Target| match project.driver {
-        matrix::Driver::CMake => {
-            vec![BuildPlan { id: target.id(), target: target.clone(), driver: Driver::CMake }]
-        }
-        matrix::Driver::Pep517 => {
-            let build = |variant: Variant| BuildPlan {
-                id: variant.id(&target.id()),
-                target: target.clone(),
-                driver: Driver::Pep517(variant),
-            };
-            Variant::all(&target.python, Some(target)).into_iter().map(build).collect()
-        }
-    };
-    targets.iter().flat_map(of_target).collect()
+pub fn builds(matrix: &Matrix, targets: &[Target]) -> Vec<BuildSpec> {
+    let mut builds = Vec::new();
+    for target in targets {
+        let listing = matrix.listing(target);
+        let variants = match matrix.project.driver {
+            Driver::CMake => vec![Variant::default()],
+            Driver::Pep517 => Variant::all(&listing.python, &listing.torch),
+        };
+        builds.extend(variants.iter().map(|variant| BuildSpec::of_target(matrix, target, variant)));
+    }
+    builds
 }

@@ -136,8 +136,9 @@ pub fn check_axes(wheel: &WheelPlan) -> Result<(), Fault> {
 pub fn doubts(project: &Project) -> Vec<String> {
     const BUILD_TYPES: [&str; 5] = ["Release", "MinSizeRel", "RelWithDebInfo", "Debug", "None"];
     let mut doubts = Vec::new();
-    let build_type = &project.build_type;
-    if !BUILD_TYPES.iter().any(|known| known.eq_ignore_ascii_case(build_type)) {
+    if let Some(build_type) = &project.build_type
+        && !BUILD_TYPES.iter().any(|known| known.eq_ignore_ascii_case(build_type))
+    {
         let suggestion = did_you_mean(build_type, BUILD_TYPES);
         doubts.push(format!("CMake has no flags of its own for the build-type `{build_type}`{suggestion}"));
     }

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use hipwheel_formats::python::metadata;
-use hipwheel_formats::rocm::{Architecture, Backend};
+use hipwheel_formats::rocm::Architecture;
 use hipwheel_support::error::{Fault, Hint};
 use hipwheel_support::text::join;
 
 use super::Target;
-use crate::matrix::Families;
+use crate::matrix::{Families, Matrix};
 
 /// Starts the name of a family's folder in `output/`, and its part of an id.
 pub const PREFIX: &str = "family-";
@@ -23,20 +23,18 @@ impl Target {
     pub fn id(&self) -> String {
         id(&self.name, self.family.as_ref())
     }
+}
 
-    /// Those that divide it.
-    pub fn families(&self) -> Option<&Families> {
-        self.wheel.families.as_ref().filter(|families| self.backend() == Backend::Hip && !families.is_empty())
-    }
-
-    /// One for each family that has any of its GPUs. Without families, it is its own only part.
-    pub fn parts(&self) -> Vec<Self> {
-        let Some(families) = self.families().filter(|_| self.family.is_none()) else {
-            return vec![self.clone()];
-        };
+impl Matrix {
+    /// Gives a target for each family that has any of its GPUs. Without families, it is its own only part.
+    pub fn parts(&self, target: &Target) -> Vec<Target> {
+        let families = self.families(target);
+        if families.is_empty() || target.family.is_some() {
+            return vec![target.clone()];
+        }
         let part = |family: &String| {
-            let own = self.architectures().iter().filter(|it| holds(families, family, it));
-            Self { family: Some(family.clone()), ..self.with_architectures(own.cloned().collect()) }
+            let own = target.architectures().iter().filter(|it| holds(&families, family, it));
+            Target { family: Some(family.clone()), ..target.with_architectures(own.cloned().collect()) }
         };
         families.keys().map(part).filter(|part| !part.architectures().is_empty()).collect()
     }
@@ -70,11 +68,10 @@ pub fn check_names(families: &Families) -> Result<(), (&String, Fault)> {
 }
 
 /// Refuses a GPU that no wheel would hold.
-pub fn check_gpus(target: &Target) -> Result<(), Fault> {
-    let Some(families) = target.families() else { return Ok(()) };
+pub fn check_gpus(target: &Target, families: &Families) -> Result<(), Fault> {
     let is_left = |gpu: &&Architecture| !families.keys().any(|family| holds(families, family, gpu));
     let left: Vec<&Architecture> = target.architectures().iter().filter(is_left).collect();
-    if left.is_empty() {
+    if families.is_empty() || left.is_empty() {
         return Ok(());
     }
     let why = format!("no family holds {}, which {} builds for", join(left, " "), target.name);

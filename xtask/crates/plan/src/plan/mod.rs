@@ -5,6 +5,7 @@ mod builds;
 mod check;
 mod device;
 mod families;
+mod listing;
 mod placeholders;
 mod resolve;
 mod select;
@@ -18,16 +19,16 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-pub use builds::{BuildPlan, Driver, Torch, Variant};
+pub use builds::{BackendRecipe, BaseWheel, BuildSpec, CMakeRecipe, Recipe, Torch, Variant};
 pub use device::Device;
 pub use families::PREFIX as FAMILY_PREFIX;
+pub use listing::Listing;
 pub use placeholders::{Values, expand};
 pub use select::{Given, Selection, plan};
-pub use wheels::{WheelPlan, wheels};
+pub use wheels::WheelPlan;
 
-use crate::matrix::{Debian, MatrixFile, Per, Pip, Project, Runner, Size, Variables, WheelSettings};
+use crate::matrix::{Debian, MatrixFile, Pip, Project, Size, Variables};
 use hipwheel_formats::python::pyproject::Pyproject;
-use hipwheel_formats::python::{PythonVersion, TorchVersion};
 use hipwheel_formats::rocm::{Architecture, Backend, GpuTarget, Os, RocmRelease};
 use hipwheel_support::places::Places;
 
@@ -38,11 +39,14 @@ pub struct Plan {
     /// The selected targets.
     pub targets: Vec<Target>,
     /// What the selected targets compile, in order.
-    pub builds: Vec<BuildPlan>,
+    pub builds: Vec<BuildSpec>,
     /// What those builds are packed into.
     pub wheels: Vec<WheelPlan>,
     /// Every target of the matrix, in its order, as listed: `--python` and `--torch` apply, `--arch` does not.
     pub listed: Vec<Target>,
+    /// The wheels that all the listed targets would make, and those that a release makes.
+    pub listed_wheels: Vec<WheelPlan>,
+    pub released_wheels: Vec<WheelPlan>,
     /// Whether the call chose the targets, rather than the matrix's defaults.
     pub explicit: bool,
     /// Whether it chose them with `--all`.
@@ -65,22 +69,18 @@ impl Plan {
         self.targets.iter().find(|it| it.name.eq_ignore_ascii_case(name)).or_else(|| self.listed_target(name))
     }
 
-    /// Where a target's libraries go. Targets with wheels of their own may use the same names, so each has a
-    /// folder. So has each family.
-    pub fn output_of(&self, target: &Target) -> PathBuf {
-        let is_apart = target.wheel.per == Some(Per::Target) && target.backend() != Backend::Cpu;
-        let folder =
-            if is_apart { self.output_of_build(target, &target.name) } else { self.places.output(target.os) };
-        target.family.iter().fold(folder, |folder, family| folder.join(format!("{FAMILY_PREFIX}{family}")))
+    pub fn listing(&self, target: &Target) -> Listing<'_> {
+        self.file.matrix.listing(target)
     }
 
-    /// The builds as they would be without families. A shard only fills the cache, which all families share.
-    pub fn undivided_builds(&self) -> Vec<BuildPlan> {
-        builds::builds(self.project(), &self.targets)
+    /// Gives the builds as they would be without families. A shard only fills the cache, which all families share.
+    pub fn undivided_builds(&self) -> Vec<BuildSpec> {
+        builds::builds(&self.file.matrix, &self.targets)
     }
 
-    pub fn output_of_build(&self, target: &Target, id: &str) -> PathBuf {
-        self.places.output(target.os).join(id)
+    /// Gives the build of any target, or of one of its families.
+    pub fn build_of(&self, target: &Target, variant: &Variant) -> BuildSpec {
+        BuildSpec::of_target(&self.file.matrix, target, variant)
     }
 
     /// Refuses a Python that the project's `requires-python` excludes.
@@ -91,9 +91,11 @@ impl Plan {
 
     /// Replaces the selected targets, and with them the builds and the wheels.
     pub fn select(&mut self, targets: Vec<Target>) {
-        self.builds = builds::builds(self.project(), &Vec::from_iter(targets.iter().flat_map(Target::parts)));
-        self.wheels = wheels(self.project(), &targets, &[]);
+        let matrix = &self.file.matrix;
+        let parts = Vec::from_iter(targets.iter().flat_map(|target| matrix.parts(target)));
+        self.builds = builds::builds(matrix, &parts);
         self.targets = targets;
+        self.wheels = self.wheels_of(&self.targets, &[]);
     }
 
     pub fn listed_target(&self, name: &str) -> Option<&Target> {
@@ -101,7 +103,7 @@ impl Plan {
     }
 }
 
-/// One entry of `targets`, with the rules and the project's settings applied.
+/// What one entry of `targets` builds for, where, and with which options. Its other keys are its [`Listing`].
 #[derive(Debug, Clone, Serialize)]
 pub struct Target {
     pub name: String,
@@ -114,35 +116,34 @@ pub struct Target {
     pub toolchain: Toolchain,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub glibc: Option<crate::matrix::Glibc>,
-    #[serde(skip)]
     pub disk: Option<Size>,
     /// As typed; [`expand`] fills the placeholders once the paths are known. So for `env` and `hip_flags`.
     pub cmake: Variables,
     pub env: Variables,
     pub hip_flags: Vec<String>,
-    /// Skipped, like `shards`, because a build's fingerprint is of this type and must not depend on it.
-    #[serde(skip)]
-    pub runs_on: Option<Runner>,
-    /// 1 where it is not sharded.
-    #[serde(skip)]
-    pub shards: usize,
-    /// Oldest first. These four reach JSON through the plan's wheels.
-    #[serde(skip)]
-    pub python: Vec<PythonVersion>,
-    #[serde(skip)]
-    pub torch: Vec<TorchVersion>,
-    #[serde(skip)]
-    pub torch_index: Option<String>,
-    #[serde(skip)]
-    pub wheel: WheelSettings,
-    /// The flags and options that shape its libraries, as a record holds them.
-    #[serde(skip)]
-    pub settings: Variables,
     pub default: bool,
     pub release: bool,
 }
 
 impl Target {
+    /// Stands for this machine with no SDK, where a backend makes a base wheel for `os`.
+    fn host(os: Os) -> Self {
+        Self {
+            name: "host".to_owned(),
+            os,
+            device: Device::Cpu,
+            family: None,
+            toolchain: Toolchain::Host,
+            glibc: None,
+            disk: None,
+            cmake: Variables::new(),
+            env: Variables::new(),
+            hip_flags: Vec::new(),
+            default: false,
+            release: false,
+        }
+    }
+
     pub fn backend(&self) -> Backend {
         self.device.backend()
     }
@@ -171,13 +172,10 @@ impl Target {
             ("backend", Some(self.backend().to_string())),
             ("rocm", self.rocm().map(|rocm| rocm.to_string())),
             ("architectures", Some(list).filter(|list| !list.is_empty())),
+            ("family", self.family.clone()),
         ];
-        let family = self.family.clone().map(|family| ("family", Some(family)));
         Values::new(
-            known
-                .into_iter()
-                .chain(family)
-                .chain(["hip", "sdk", "source", "python", "torch"].map(|name| (name, None))),
+            known.into_iter().chain(["hip", "sdk", "source", "python", "torch"].map(|name| (name, None))),
         )
     }
 }

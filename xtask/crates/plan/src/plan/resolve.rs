@@ -1,7 +1,5 @@
 //! Applies the matrix's rules to its targets, and checks what one key alone cannot show.
 
-use std::collections::BTreeSet;
-
 use anyhow::Result;
 use hipwheel_formats::rocm::{Architecture, Backend, Os, ReleaseRange, RocmRelease, unique_architectures};
 use hipwheel_support::error::{Fault, Hint};
@@ -9,7 +7,7 @@ use hipwheel_support::text::did_you_mean;
 
 use super::check::{check_build_values, check_project, check_target};
 use super::toolchains::{rule_toolchain, toolchain, with_release};
-use super::{Device, Target, Toolchain, Values};
+use super::{Device, Target, Toolchain};
 use crate::matrix::{Driver, Matrix, MatrixFile, Per, TargetEntry, Variables, WheelSettings};
 
 /// A key of the entry at fault (or none), and the message.
@@ -82,6 +80,10 @@ pub fn unlisted_target(matrix: &Matrix, os: Os, rocm: RocmRelease) -> Result<Tar
     resolve(matrix, &entry).map_err(|(_, why)| why)
 }
 
+pub fn name_of(entry: &TargetEntry) -> String {
+    entry.name.as_ref().map_or_else(|| default_name(entry.os, entry.backend, entry.rocm), ToString::to_string)
+}
+
 fn default_name(os: Os, backend: Backend, rocm: Option<RocmRelease>) -> String {
     let os = os.to_string().to_lowercase();
     rocm.map_or_else(|| format!("{os}-{backend}"), |rocm| format!("{os}-rocm-{rocm}"))
@@ -101,7 +103,7 @@ fn resolve(matrix: &Matrix, entry: &TargetEntry) -> Result<Target, Misfit> {
         (Backend::Cuda, None, _) => Device::Cuda { gpus: Vec::new() },
         (Backend::Cpu, None, _) => Device::Cpu,
     };
-    let name = entry.name.as_ref().map_or_else(|| default_name(os, backend, rocm), ToString::to_string);
+    let name = name_of(entry);
     let applies = |rule_os: Option<Os>, range: &Option<ReleaseRange>| {
         rule_os.is_none_or(|it| it == os)
             && range.as_ref().is_none_or(|range| rocm.is_some_and(|it| range.contains(it)))
@@ -161,19 +163,14 @@ fn resolve(matrix: &Matrix, entry: &TargetEntry) -> Result<Target, Misfit> {
     }
 
     let project = &matrix.project;
-    let mut wheel = project.wheel.with(&entry.wheel);
-    if project.driver == Driver::Pep517 {
-        wheel.per = Some(Per::Target);
-    }
-    if entry.wheel != WheelSettings::default() && wheel.per != Some(Per::Target) {
+    let has_own_wheel =
+        project.driver == Driver::Pep517 || entry.wheel.per.or(project.wheel.per) == Some(Per::Target);
+    if entry.wheel != WheelSettings::default() && !has_own_wheel {
         let why = format!("{name} shares the {os} wheel, so it cannot have `wheel` settings of its own");
         return Err(("wheel", Fault::new(why).hint("set `wheel.per: target`")));
     }
-    let release = Values::new([("rocm", rocm.map(|rocm| rocm.to_string()))]);
-    let torch_index =
-        entry.torch_index.as_ref().or(project.torch_index.as_ref()).and_then(|url| release.fill(url));
     let merged = |base: &Variables, own: &Variables| base.clone().into_iter().chain(own.clone()).collect();
-    let target = Target {
+    Ok(Target {
         name,
         os,
         device: device.with_gpus(architectures),
@@ -184,21 +181,9 @@ fn resolve(matrix: &Matrix, entry: &TargetEntry) -> Result<Target, Misfit> {
         cmake: merged(&project.cmake, &entry.cmake),
         env: merged(&project.env, &entry.env),
         hip_flags: entry.hip_flags.as_ref().unwrap_or(&project.hip_flags).to_vec(),
-        python: sorted(entry.python.as_ref().unwrap_or(&project.python)),
-        torch: sorted(entry.torch.as_ref().unwrap_or(&project.torch)),
-        torch_index,
-        wheel,
-        runs_on: entry.runs_on.clone(),
-        shards,
         default: entry.default,
         release: entry.release,
-        settings: Variables::new(),
-    };
-    Ok(Target { settings: super::settings::of(project, &target), ..target })
-}
-
-pub fn sorted<T: Ord + Clone>(values: &[T]) -> Vec<T> {
-    Vec::from_iter(BTreeSet::from_iter(values.iter().cloned()))
+    })
 }
 
 pub fn check_vendor(architectures: &[Architecture], backend: Backend) -> Result<(), String> {

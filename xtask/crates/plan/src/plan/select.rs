@@ -55,8 +55,8 @@ impl Selection {
 
 pub fn plan(mut file: MatrixFile, selection: &Selection) -> Result<Plan> {
     let os = selection.os()?;
-    let mut listed = resolve::listed_targets(&file)?;
-    replace_axes(&mut file, &mut listed, selection)?;
+    let listed = resolve::listed_targets(&file)?;
+    replace_axes(&mut file, selection)?;
     let mut warnings = check::doubts(&file.matrix.project);
     let of_os = |wanted: fn(&Target) -> bool| -> Vec<Target> {
         listed.iter().filter(|target| target.os == os && wanted(target)).cloned().collect()
@@ -93,11 +93,26 @@ pub fn plan(mut file: MatrixFile, selection: &Selection) -> Result<Plan> {
         );
     }
     let (places, explicit, all) = (file.places(), selection.is_explicit(), selection.all);
-    let (builds, wheels) = (Vec::new(), Vec::new());
-    let mut plan =
-        Plan { places, file, targets: Vec::new(), builds, wheels, listed, explicit, all, warnings };
+    let released = Vec::from_iter(listed.iter().filter(|target| target.release).cloned());
+    let [wheels, listed_wheels, released_wheels] = Default::default();
+    let mut plan = Plan {
+        places,
+        file,
+        targets: Vec::new(),
+        builds: Vec::new(),
+        wheels,
+        listed,
+        listed_wheels,
+        released_wheels,
+        explicit,
+        all,
+        warnings,
+    };
     plan.select(targets);
-    let fault = plan.targets.iter().try_for_each(families::check_gpus);
+    plan.listed_wheels = plan.wheels_of(&plan.listed, &[]);
+    plan.released_wheels = plan.wheels_of(&released, &[]);
+    let fault =
+        plan.targets.iter().try_for_each(|it| families::check_gpus(it, &plan.file.matrix.families(it)));
     fault.map_err(|fault| plan.file.error_at("project/wheel/families", fault))?;
     check_wheels(&plan).map_err(|fault| plan.file.error_at("project/wheel", fault))?;
     for doubt in plan.wheels.iter().filter_map(|wheel| wheels::doubt(&plan.file.matrix.project, wheel)) {
@@ -110,28 +125,27 @@ pub fn plan(mut file: MatrixFile, selection: &Selection) -> Result<Plan> {
 
 /// The release's wheels are checked too, so that a clash shows before the release does.
 fn check_wheels(plan: &Plan) -> Result<(), Fault> {
-    let released: Vec<Target> = plan.listed.iter().filter(|target| target.release).cloned().collect();
     for wheel in &plan.wheels {
         check::check_axes(wheel)?;
         wheels::check_templates(wheel)?;
     }
     wheels::check_distinct(&plan.wheels)?;
-    wheels::check_distinct(&wheels::wheels(plan.project(), &released, &[]))
+    wheels::check_distinct(&plan.released_wheels)
 }
 
 /// `--python` and `--torch` replace the project's lists, and those of its targets.
-fn replace_axes(file: &mut MatrixFile, listed: &mut [Target], selection: &Selection) -> Result<()> {
-    let project = &mut file.matrix.project;
+fn replace_axes(file: &mut MatrixFile, selection: &Selection) -> Result<()> {
+    let (project, entries) = (&mut file.matrix.project, &mut file.matrix.targets);
     if let Some(given) = &selection.python {
         project.python = given.list()?;
-        listed.iter_mut().for_each(|target| target.python = resolve::sorted(&project.python));
+        entries.iter_mut().for_each(|entry| entry.python = None);
     }
     if let Some(given) = &selection.torch {
         if project.driver == Driver::CMake {
             return Err(check::torch_needs_pep517().usage_at(given.origin));
         }
         project.torch = given.list()?;
-        listed.iter_mut().for_each(|target| target.torch = resolve::sorted(&project.torch));
+        entries.iter_mut().for_each(|entry| entry.torch = None);
     }
     Ok(())
 }

@@ -1,37 +1,63 @@
-//! A target's flags and options, in the form in which a record keeps them.
+//! A build's flags and options, in the form in which a record keeps them.
 //!
 //! Records travel in the wheel, and the value of an option or a variable may be private. So a record holds only
 //! a hash of such a value, which is enough to say that it changed.
 
 use hipwheel_support::files::fingerprint;
 use hipwheel_support::secrets::redact;
+use hipwheel_support::text::join;
 
-use super::Target;
-use crate::matrix::{Driver, Project, Variables};
+use super::{BackendRecipe, BuildSpec, CMakeRecipe, Recipe, Target};
+use crate::matrix::Variables;
 
-pub fn of(project: &Project, target: &Target) -> Variables {
-    let plain = [
-        ("build-type", project.build_type.clone()),
-        ("glibc", target.glibc.map(|glibc| glibc.to_string()).unwrap_or_default()),
-        ("cmake-targets", project.cmake_targets.join(" ")),
-        (
-            "hip-flags",
-            if target.gpus().next().is_some() { shell_words::join(&target.hip_flags) } else { String::new() },
-        ),
-    ];
-    let plain = plain.into_iter().filter(|(_, value)| !value.is_empty());
-    let mut settings: Variables = plain.map(|(name, value)| (name.to_owned(), redact(&value, &[]))).collect();
-    let mut hashed = vec![("cmake", &target.cmake), ("env", &target.env)];
-    if project.driver == Driver::Pep517 {
-        hashed.extend([
-            ("wheel.env", &target.wheel.env),
-            ("wheel.config-settings", &target.wheel.config_settings),
-        ]);
+impl BuildSpec {
+    /// Gives each setting that shapes the build's files, by its key in the matrix. A setting that has its default
+    /// is left out, so that a key which a later hipwheel adds leaves stored records valid.
+    pub fn settings(&self) -> Variables {
+        // The pattern names every field, so that a new one cannot be forgotten here.
+        let Self {
+            target,
+            project,
+            build_type,
+            pass_env,
+            recipe,
+            id: _,
+            package: _,
+            requires: _,
+            audit: _,
+            output: _,
+        } = self;
+        let Target { glibc, cmake, env, hip_flags, .. } = target;
+        let mut plain = vec![
+            ("build-type", build_type.clone().unwrap_or_default()),
+            ("glibc", glibc.map(|glibc| glibc.to_string()).unwrap_or_default()),
+            ("pass-env", pass_env.join(" ")),
+        ];
+        if target.gpus().next().is_some() {
+            plain.push(("hip-flags", shell_words::join(hip_flags)));
+        }
+        let mut hashed = vec![("cmake", cmake), ("env", env)];
+        match recipe {
+            Recipe::CMake(CMakeRecipe { source, targets, libraries }) => plain.extend([
+                ("driver", "cmake".to_owned()),
+                ("cmake-source", source.to_string()),
+                ("cmake-targets", targets.join(" ")),
+                ("libraries", join(libraries, " ")),
+            ]),
+            Recipe::Backend(BackendRecipe { env, config_settings, variant: _, base: _ }) => {
+                plain.extend([("driver", "pep517".to_owned()), ("wheel.source", project.to_string())]);
+                hashed.extend([("wheel.env", env), ("wheel.config-settings", config_settings)]);
+            }
+        }
+        let mut settings = Variables::new();
+        for (name, value) in plain.into_iter().filter(|(_, value)| !["", "."].contains(&value.as_str())) {
+            settings.insert(name.to_owned(), redact(&value, &[]));
+        }
+        for (key, values) in hashed {
+            for (name, value) in values {
+                settings.insert(format!("{key}.{name}"), fingerprint(&redact(value, &[])));
+            }
+        }
+        settings
     }
-    for (key, values) in hashed {
-        settings.extend(
-            values.iter().map(|(name, value)| (format!("{key}.{name}"), fingerprint(&redact(value, &[])))),
-        );
-    }
-    settings
 }

@@ -146,3 +146,58 @@ fn families_that_cannot_work_are_refused() {
         assert!(refusal.contains(said), "{keys}: {refusal}");
     }
 }
+
+/// The first build's serialised spec is what its key is made of.
+fn first_spec(keys: &str) -> String {
+    let one = Selection { names: vec!["a".to_owned()], ..Selection::default() };
+    let targets = "targets: [{name: a, os: Linux, rocm: 7.2, architectures: gfx90a}]";
+    serde_json::to_string(&planned(keys, targets, one).unwrap().builds[0]).unwrap()
+}
+
+#[test]
+fn every_key_of_the_project_is_in_a_builds_spec_or_is_known_not_to_shape_a_build() {
+    // The snapshot's identity covers the first two.
+    let apart = ["source", "git", "package", "test"];
+    let shaping = [
+        ("cmake", "cmake-source: x"),
+        ("cmake", "cmake-targets: x"),
+        ("cmake", "libraries: {hip: x.so}"),
+        ("cmake", "build-type: Debug"),
+        ("cmake", "cmake: {X: 1}"),
+        ("cmake", "glibc: 2.28"),
+        ("cmake", "hip-flags: [-g]"),
+        ("cmake", "env: {X: 1}"),
+        ("cmake", "pass-env: X"),
+        ("pep517", "python: 3.12"),
+        ("pep517", "torch: 2.12"),
+        ("pep517, torch: 2.12", "torch-index: 'https://example.org'"),
+        ("pep517", "wheel: {source: x}"),
+        ("pep517", "wheel: {env: {X: 1}}"),
+        ("pep517", "wheel: {config-settings: {x: 1}}"),
+        ("pep517", "wheel: {requires: [x]}"),
+    ];
+    for (driver, key) in shaping {
+        assert_ne!(
+            first_spec(&format!("driver: {driver}, {key}")),
+            first_spec(&format!("driver: {driver}")),
+            "{key}"
+        );
+    }
+    let schema = crate::matrix::json_schema();
+    for key in schema.pointer("/properties/project/properties").unwrap().as_object().unwrap().keys() {
+        let is_tried = key == "driver" || shaping.iter().any(|(_, it)| it.starts_with(&format!("{key}:")));
+        assert!(is_tried || apart.contains(&key.as_str()), "say whether `{key}` shapes a build");
+    }
+    assert_eq!(first_spec("wheel: {local: x, strip: true}, test: {run: x}"), first_spec(""));
+}
+
+#[test]
+fn a_wheel_names_its_builds() {
+    let builds_of = |keys| {
+        let wheel = all(keys).unwrap().wheels.remove(0);
+        Vec::from_iter([wheel.base].into_iter().chain(wheel.adds).map(|build| build.id))
+    };
+    assert_eq!(builds_of(""), ["linux+base", "a", "b", "cpu"]);
+    assert_eq!(builds_of("driver: pep517, python: 3.12, wheel: {local: 'rocm{hip}'}"), ["a+py3.12"]);
+    assert!(all("wheel: {env: {X: '{rocm}'}}").unwrap_err().contains("is for one target"));
+}

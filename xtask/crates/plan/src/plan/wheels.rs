@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use hipwheel_formats::python::{PythonVersion, WheelName};
+use hipwheel_formats::python::WheelName;
 use hipwheel_formats::rocm::suffix::rocm_digits;
 use hipwheel_formats::rocm::{Architecture, Backend, HipVersion, Os};
 use hipwheel_support::error::{Fault, Hint};
 use hipwheel_support::text::join;
 
 use super::placeholders::{Values, mentions};
-use super::{Target, Variant, families};
+use super::{BuildSpec, Plan, Target, Variant, families};
 use crate::matrix::{Driver, Per, Project, WheelSettings};
 
 #[derive(Debug, Clone)]
@@ -23,6 +23,10 @@ pub struct WheelPlan {
     pub variant: Variant,
     /// The project's, with those of the wheel's own target on top.
     pub settings: WheelSettings,
+    /// The build in which the project's backend makes the wheel.
+    pub base: BuildSpec,
+    /// The builds whose libraries are added to that wheel.
+    pub adds: Vec<BuildSpec>,
 }
 
 impl WheelPlan {
@@ -35,14 +39,9 @@ impl WheelPlan {
         self.targets.iter().find_map(|target| target.family.as_ref())
     }
 
-    pub fn holds(&self, target: &str) -> bool {
-        self.targets.iter().any(|it| it.name.eq_ignore_ascii_case(target))
-    }
-
     /// The GPUs of all its targets, each once.
     pub fn architectures(&self) -> Vec<Architecture> {
-        let mut seen = BTreeSet::new();
-        self.targets.iter().flat_map(|it| it.architectures()).filter(|it| seen.insert(*it)).cloned().collect()
+        gpus_of(&self.targets)
     }
 
     /// Whether the two differ at most in their Python.
@@ -68,7 +67,7 @@ impl WheelPlan {
         let of_hip: Vec<&Target> = self.targets.iter().filter(|it| it.backend() == Backend::Hip).collect();
         let only = self.owner().or(of_hip.first().copied().filter(|_| of_hip.len() == 1));
         let architectures = only.map_or_else(|| self.architectures(), |it| it.architectures().to_vec());
-        let values = Values::new([
+        Values::new([
             ("target", only.map(|target| target.name.clone())),
             ("backend", Some(only.map_or(Backend::Hip, |target| target.backend()).to_string())),
             ("rocm", only.and_then(|target| target.rocm()).map(|rocm| rocm.to_string())),
@@ -76,12 +75,8 @@ impl WheelPlan {
             ("architectures", Some(join(architectures, ";")).filter(|list| !list.is_empty())),
             ("python", self.variant.python.map(|python| python.to_string())),
             ("torch", self.variant.torch_version().map(ToString::to_string)),
-        ]);
-        // Without the key, `{family}` is the project's own text.
-        match self.settings.families {
-            Some(_) => values.with("family", self.family().cloned()),
-            None => values,
-        }
+            ("family", self.family().cloned()),
+        ])
     }
 
     /// All that can make its file name differ from another's, as far as a plan can know. One toolchain has one
@@ -99,52 +94,89 @@ impl WheelPlan {
     }
 }
 
-/// The wheels that `targets` make. A platform in `further` gets one even if no target is for it.
-pub fn wheels(project: &Project, targets: &[Target], further: &[Os]) -> Vec<WheelPlan> {
-    let mut wheels = Vec::new();
-    let mut add = |name: &str, os, per, targets: Vec<&Target>, settings: &WheelSettings| {
-        let owner = targets.first().copied().filter(|_| per == Per::Target);
-        let pythons: BTreeSet<PythonVersion> = match (owner, targets.is_empty()) {
-            (Some(owner), _) => owner.python.iter().copied().collect(),
-            (None, true) => project.python.iter().copied().collect(),
-            (None, false) => targets.iter().flat_map(|it| &it.python).copied().collect(),
-        };
-        let parts: Vec<Target> = targets.iter().flat_map(|target| target.parts()).collect();
-        let families = BTreeSet::from_iter(parts.iter().filter_map(|part| part.family.as_ref()));
-        let whole = families.is_empty().then_some(None);
-        for family in families.into_iter().map(Some).chain(whole) {
-            // What has no family, as a CPU library has none, goes into each family's wheel.
-            let held =
-                || parts.iter().filter(|it| it.family.is_none() || it.family.as_ref() == family).cloned();
-            for variant in Variant::all(&Vec::from_iter(pythons.clone()), owner) {
-                let id = variant.id(&families::id(name, family));
-                wheels.push(WheelPlan {
-                    id,
-                    os,
-                    targets: held().collect(),
-                    per,
-                    variant,
-                    settings: settings.clone(),
-                });
+fn gpus_of(targets: &[Target]) -> Vec<Architecture> {
+    let mut seen = BTreeSet::new();
+    targets.iter().flat_map(|it| it.architectures()).filter(|it| seen.insert(*it)).cloned().collect()
+}
+
+impl Plan {
+    /// Gives the wheels that `targets` make. A platform in `further` gets one even if no target is for it.
+    pub fn wheels_of(&self, targets: &[Target], further: &[Os]) -> Vec<WheelPlan> {
+        // Under cmake a CPU library is the loader's fallback, so it goes into each of its platform's wheels.
+        let is_fallback =
+            |it: &&Target| self.project().driver == Driver::CMake && it.backend() == Backend::Cpu;
+        let is_apart = |it: &&Target| self.listing(it).wheel.per == Some(Per::Target) && !is_fallback(it);
+        let mut wheels = Vec::new();
+        for os in BTreeSet::from_iter(targets.iter().map(|it| it.os).chain(further.iter().copied())) {
+            let of_os = || targets.iter().filter(move |target| target.os == os);
+            let shared: Vec<&Target> = of_os().filter(|it| !is_apart(it)).collect();
+            if further.contains(&os) || !shared.iter().all(is_fallback) || !of_os().any(|it| is_apart(&it)) {
+                wheels.extend(self.series(os, Per::Platform, &shared));
+            }
+            for target in of_os().filter(is_apart) {
+                let held = Vec::from_iter([target].into_iter().chain(of_os().filter(is_fallback)));
+                wheels.extend(self.series(os, Per::Target, &held));
             }
         }
-    };
-    // Under cmake a CPU library is the loader's fallback, so it goes into each of its platform's wheels.
-    let is_fallback = |it: &&Target| project.driver == Driver::CMake && it.backend() == Backend::Cpu;
-    let platforms: BTreeSet<Os> = targets.iter().map(|it| it.os).chain(further.iter().copied()).collect();
-    for os in platforms {
-        let of_os = || targets.iter().filter(move |target| target.os == os);
-        let is_apart = |it: &&Target| it.wheel.per == Some(Per::Target) && !is_fallback(it);
-        let shared: Vec<&Target> = of_os().filter(|it| !is_apart(it)).collect();
-        if further.contains(&os) || !shared.iter().all(is_fallback) || !of_os().any(|it| is_apart(&it)) {
-            add(&os.to_string().to_lowercase(), os, Per::Platform, shared, &project.wheel);
-        }
-        for target in of_os().filter(is_apart) {
-            let held = [target].into_iter().chain(of_os().filter(is_fallback)).collect();
-            add(&target.name, os, Per::Target, held, &target.wheel);
-        }
+        wheels
     }
-    wheels
+
+    /// Gives a wheel of `targets` for each family, PyTorch and Python.
+    fn series(&self, os: Os, per: Per, targets: &[&Target]) -> Vec<WheelPlan> {
+        let (pythons, torches) = match (per, targets) {
+            (_, []) => (BTreeSet::from_iter(self.project().python.to_vec()), Vec::new()),
+            (Per::Target, [owner, ..]) => {
+                let listing = self.listing(owner);
+                (BTreeSet::from_iter(listing.python), listing.torch)
+            }
+            (Per::Platform, _) => {
+                (targets.iter().flat_map(|it| self.listing(it).python).collect(), Vec::new())
+            }
+        };
+        let variants = Variant::all(&Vec::from_iter(pythons), &torches);
+        let parts: Vec<Target> = targets.iter().flat_map(|target| self.file.matrix.parts(target)).collect();
+        let families = BTreeSet::from_iter(parts.iter().filter_map(|part| part.family.as_ref()));
+        let whole = families.is_empty().then_some(None);
+        let mut wheels = Vec::new();
+        for family in families.into_iter().map(Some).chain(whole) {
+            // What has no family, as a CPU library has none, goes into each family's wheel.
+            let held = parts.iter().filter(|it| it.family.is_none() || it.family.as_ref() == family);
+            let held = Vec::from_iter(held.cloned());
+            wheels.extend(variants.iter().map(|variant| self.wheel_of(os, per, &held, variant)));
+        }
+        wheels
+    }
+
+    /// Gives the wheel that holds `targets`. In a target's own wheel, that target comes first.
+    pub fn wheel_of(&self, os: Os, per: Per, targets: &[Target], variant: &Variant) -> WheelPlan {
+        let (name, settings) = match targets.first().filter(|_| per == Per::Target) {
+            Some(owner) => (owner.name.clone(), self.listing(owner).wheel),
+            None => (os.to_string().to_lowercase(), self.project().wheel.clone()),
+        };
+        let id = variant.id(&families::id(&name, targets.iter().find_map(|it| it.family.as_ref())));
+        let mut adds = Vec::from_iter(targets.iter().map(|target| self.build_of(target, variant)));
+        let base = match adds.iter().position(|build| build.backend().is_some()) {
+            Some(whole) => adds.remove(whole),
+            None => {
+                let maker = settings.toolchain.as_ref().and_then(|name| self.maker(name, targets));
+                let (matrix, gpus) = (&self.file.matrix, gpus_of(targets));
+                BuildSpec::of_base_wheel(matrix, (&id, os), maker, (&settings, variant), gpus)
+            }
+        };
+        WheelPlan { id, os, targets: targets.to_vec(), per, variant: variant.clone(), settings, base, adds }
+    }
+
+    /// Gives the target in whose toolchain the base wheel of `targets` is made. A HIP target that only lends its
+    /// toolchain compiles for the wheel's GPUs, not for its own.
+    fn maker(&self, name: &str, targets: &[Target]) -> Option<Target> {
+        if let Some(own) = targets.iter().find(|it| it.name.eq_ignore_ascii_case(name)) {
+            return Some(own.clone());
+        }
+        let maker = self.target(name)?;
+        let gpus = Vec::from_iter(gpus_of(targets).into_iter().filter(|it| it.amd().is_some()));
+        let lends = maker.backend() == Backend::Hip && !gpus.is_empty();
+        Some(if lends { maker.with_architectures(gpus) } else { maker.clone() })
+    }
 }
 
 /// Refuses wheels that would replace each other in `dist/`. Siblings do not: their tags differ, or else one
@@ -179,10 +211,13 @@ pub fn check_distinct(wheels: &[WheelPlan]) -> Result<(), Fault> {
     Ok(())
 }
 
-/// Refuses a shared wheel whose name or requirements ask for a value that differs between its targets.
+/// Refuses a shared wheel whose templates ask for a value that differs between its targets.
 pub fn check_templates(wheel: &WheelPlan) -> Result<(), Fault> {
-    let WheelSettings { name, local, requires, .. } = &wheel.settings;
-    let mut templates = name.iter().chain(local).chain(requires.iter().flat_map(|it| it.iter()));
+    let WheelSettings { name, local, requires, env, config_settings, .. } = &wheel.settings;
+    // In a toolchain, the backend gets the values of that toolchain's target.
+    let for_backend = env.values().chain(config_settings.values()).filter(|_| wheel.base.runs_as_caller());
+    let mut templates =
+        name.iter().chain(local).chain(requires.iter().flat_map(|it| it.iter())).chain(for_backend);
     let of_hip: Vec<_> =
         wheel.targets.iter().filter(|it| it.backend() == Backend::Hip).map(|it| &it.name).collect();
     let differs = |text: &&String| ["hip", "rocm", "target"].iter().any(|name| mentions(text, name));

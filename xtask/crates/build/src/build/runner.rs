@@ -1,0 +1,287 @@
+//! The one sequence that every build goes through: key, reuse, reset, drive, inspect, store.
+
+use std::cell::OnceCell;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use hipwheel_compile::journal::Journal;
+use hipwheel_compile::{Session, Shard, Summary};
+use hipwheel_formats::python::PythonVersion;
+use hipwheel_formats::python::pyproject::{self, Pyproject};
+use hipwheel_plan::plan::{BuildSpec, Recipe, Target};
+use hipwheel_support::files::{self, fingerprint};
+use hipwheel_support::places::Places;
+use hipwheel_support::process::Log;
+use hipwheel_support::text::join;
+use hipwheel_support::ui;
+use hipwheel_toolchain::engine::{Access, Environment, Job, Mount};
+use hipwheel_toolchain::toolchain::{self, Entered, Ready};
+
+use super::backend::Resolved;
+use super::cmake::CMakeDriver;
+use super::context::{Context, passed_names};
+use super::pep517::BackendDriver;
+use super::shell::Scripts;
+use super::workspace::{State, Workspace};
+use super::{Failure, Options, inspect};
+use crate::artifact::Artifact;
+use crate::artifact::collect::{Claims, Found};
+use crate::artifact::library::Library;
+use crate::source::Snapshot;
+
+/// What all the builds of one call share. It has no matrix, so a build can read only its [`BuildSpec`].
+pub struct Run<'a> {
+    pub places: &'a Places,
+    pub snapshot: &'a Snapshot,
+    pub options: &'a Options,
+    pub session: Session,
+    pub shard: Option<Shard>,
+    claims: Claims,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(
+        places: &'a Places,
+        snapshot: &'a Snapshot,
+        options: &'a Options,
+        shard: Option<Shard>,
+    ) -> Result<Self> {
+        let session = Session::start(&options.compile, options.toolchain.offline)?;
+        Ok(Self { places, snapshot, options, session, shard, claims: Claims::default() })
+    }
+}
+
+/// Gets the build's toolchain, with the sysroot for its `glibc`.
+pub fn prepare_toolchain(spec: &BuildSpec, places: &Places, options: &Options) -> Result<Ready> {
+    if spec.runs_as_caller() {
+        return Ok(Ready::host(&options.toolchain));
+    }
+    let ready = toolchain::prepare(&spec.target, places, &options.toolchain)?;
+    let Some(glibc) = spec.target.glibc else { return Ok(ready) };
+    ready.with_glibc(glibc, &places.log("glibc.toolchain"), &options.toolchain)
+}
+
+/// The part of a build that depends on its recipe.
+pub trait Driver {
+    /// Gives the folders that it needs in the toolchain, beyond the workspace.
+    fn mounts(&self) -> Vec<Mount> {
+        Vec::new()
+    }
+
+    /// Gives a hash of the inputs that it has found on this machine, or `None` where they cannot be known.
+    fn identity(&self) -> Option<String> {
+        Some(String::new())
+    }
+
+    /// Tells whether the Python requirements still come to the same files as in the build that left `state`.
+    fn has_same_requirements(&self, _state: &State) -> Result<bool> {
+        Ok(true)
+    }
+
+    /// Runs the project's build in a workspace that has just been reset.
+    fn drive(&self, log: &mut Log) -> Result<Products<'_>>;
+
+    /// Gives the scripts that run the same commands by hand, in `hipwheel shell`.
+    fn scripts(&self, log: &mut Log) -> Result<Scripts>;
+}
+
+/// What a driver has made, before any of it is checked.
+pub struct Products<'a> {
+    pub context: Context<'a>,
+    pub summary: Summary,
+    /// Where there is a wheel, each is named by its path in the finished one.
+    pub natives: Vec<Found>,
+    pub journal: Journal,
+    /// The project's own requirements. A package among them may bring libraries.
+    pub requires: Vec<String>,
+    pub wheel: Option<WheelProduct>,
+}
+
+pub struct WheelProduct {
+    pub path: PathBuf,
+    pub python: PythonVersion,
+    /// The exact PyTorch that it was built with.
+    pub torch: Option<String>,
+    pub requirements: Resolved,
+    /// It has GPU code objects that are files of their own.
+    pub has_loose_code: bool,
+}
+
+pub struct Build<'a> {
+    pub run: &'a Run<'a>,
+    pub spec: &'a BuildSpec,
+    pub ready: &'a Ready,
+    pub workspace: Workspace,
+    /// The toolchain is opened only when it is needed, since that may start a container.
+    entered: OnceCell<Entered>,
+}
+
+/// Gives the artifact of `spec`: the stored one if no input has changed, and otherwise a new one.
+pub fn run(run: &Run, spec: &BuildSpec, ready: &Ready) -> Result<(Artifact, Summary)> {
+    let (started, places, is_base) = (Instant::now(), run.places, spec.base_wheel().is_some());
+    let build = Build::new(run, spec, ready, &spec.id)?;
+    let driver = build.driver()?;
+    let key = driver.identity().map(|identity| build.key(&identity));
+    if let Some(artifact) = build.stored(key.as_deref(), &*driver)? {
+        run.claims.claim(artifact.records(), &spec.output)?;
+        if is_base {
+            ui::status("Reusing", "the base wheel")
+        } else {
+            ui::status("Fresh", &spec.id)
+        }
+        return Ok((artifact, Summary::default()));
+    }
+
+    let mut log = Log::create(places.log(&spec.id))?;
+    Artifact::withdraw(spec, places)?;
+    build.workspace.reset(run.snapshot)?;
+    build.check(build.enter(&driver.mounts())?, "Building")?;
+    let products = driver.drive(&mut log)?;
+    if run.shard.is_some() {
+        return Ok((Artifact::default(), products.summary));
+    }
+
+    let (wheel, libraries) = inspect::inspect(&build, &products, &mut log)?;
+    run.claims.claim(libraries.iter().map(|library| &library.record), &spec.output)?;
+    let artifact = Artifact::store(spec, places, wheel, &libraries)?;
+    // Any file of a toolchain without an identity may change, and only a wheel of Python files depends on none.
+    let is_pure = || artifact.records().all(|record| record.library.ends_with("-any.whl"));
+    if ready.identity.is_some() || spec.runs_as_caller() && is_pure() {
+        let requirements = products.wheel.map(|wheel| wheel.requirements).unwrap_or_default();
+        let records = artifact.records().cloned().collect();
+        build.workspace.save(key, State { requirements, records, ..State::default() })?;
+    }
+    if !is_base {
+        ui::status("Built", format_args!("{} in {:.1} s", spec.id, started.elapsed().as_secs_f64()));
+    }
+    Ok((artifact, products.summary))
+}
+
+impl<'a> Build<'a> {
+    /// `name` is that of its workspace.
+    pub fn new(run: &'a Run, spec: &'a BuildSpec, ready: &'a Ready, name: &str) -> Result<Self> {
+        let workspace = Workspace::new(run.places, name, run.snapshot)?;
+        Ok(Self { run, spec, ready, workspace, entered: OnceCell::new() })
+    }
+
+    pub fn driver(&'a self) -> Result<Box<dyn Driver + 'a>> {
+        Ok(match &self.spec.recipe {
+            Recipe::CMake(recipe) => Box::new(CMakeDriver { build: self, recipe }),
+            Recipe::Backend(recipe) => Box::new(BackendDriver::new(self, recipe)?),
+        })
+    }
+
+    /// Gives a hash of all inputs but the Python requirements. `found` stands for those that the driver found.
+    pub fn key(&self, found: &str) -> String {
+        let (Run { snapshot, options, .. }, ready) = (self.run, self.ready);
+        let passed =
+            Vec::from_iter(passed_names(self.spec).into_iter().map(|it| (std::env::var_os(&it), it)));
+        // On the host, the build sees its real folder.
+        let folder = ready.identity.is_none().then(|| self.workspace.folder.as_os_str());
+        fingerprint(&(
+            files::stamp_of_this_program(),
+            self.spec,
+            snapshot.identity(),
+            passed,
+            (ready.base.kind(), &ready.identity, &ready.provenance, folder),
+            (options.compile.plain, options.backend.no_isolation),
+            found,
+        ))
+    }
+
+    /// Gives the artifact of the last build, if that had the same inputs and its files are still the same.
+    fn stored(&self, key: Option<&str>, driver: &dyn Driver) -> Result<Option<Artifact>> {
+        let Some(state) = self.workspace.state(key).filter(|_| self.run.shard.is_none()) else {
+            return Ok(None);
+        };
+        let Ok(artifact) = Artifact::load(self.spec, self.run.places) else { return Ok(None) };
+        let is_whole =
+            artifact.records().eq(&state.records) && artifact.libraries.iter().all(Library::has_its_bundle);
+        Ok((is_whole && driver.has_same_requirements(&state)?).then_some(artifact))
+    }
+
+    pub fn pyproject(&self) -> Result<Pyproject> {
+        let (snapshot, folder) = (self.run.snapshot, &self.spec.project);
+        let shown = folder.under(snapshot.folder()).join(pyproject::FILE_NAME);
+        Pyproject::parse(&snapshot.read(folder, pyproject::FILE_NAME)?, &shown)
+    }
+
+    /// Tells whether its HIP files are meant to be split by GPU.
+    pub fn splits(&self) -> bool {
+        !self.run.options.compile.plain && self.spec.target.gpus().next().is_some()
+    }
+
+    /// Opens the toolchain, unless it is open. Only the first call's mounts count.
+    pub fn enter(&self, mounts: &[Mount]) -> Result<&Entered> {
+        self.enter_by(
+            if self.spec.runs_as_caller() { toolchain::enter_without_sdk } else { toolchain::enter },
+            mounts,
+        )
+    }
+
+    pub fn enter_by(
+        &self,
+        open: fn(&Ready, &Target, Access) -> Result<Entered>,
+        further: &[Mount],
+    ) -> Result<&Entered> {
+        if let Some(entered) = self.entered.get() {
+            return Ok(entered);
+        }
+        let launcher = self.run.session.mounts(&self.workspace.launcher)?;
+        let mounts = [&self.workspace.mounts(), &launcher, further].concat();
+        let entered = open(self.ready, &self.spec.target, Access { mounts, ..Access::default() })?;
+        Ok(self.entered.get_or_init(|| entered))
+    }
+
+    /// Announces the build, and holds the SDK to the target.
+    pub fn check(&self, Entered { environment, sdk }: &Entered, verb: &str) -> Result<()> {
+        let (spec, target) = (self.spec, &self.spec.target);
+        if spec.runs_as_caller() {
+            ui::status("Packaging", "the base wheel");
+            return Ok(());
+        } else if spec.base_wheel().is_some() {
+            ui::status("Packaging", format_args!("the base wheel in {}", target.name));
+            return Ok(());
+        }
+        let gpus = join(target.architectures(), " ");
+        let hip = sdk.hip.as_ref().map(|hip| format!("HIP {}, {gpus}, ", hip.version)).unwrap_or_default();
+        ui::status(verb, format_args!("{} ({hip}under {})", spec.id, self.ready.base.kind()));
+        sdk.check(
+            environment,
+            target,
+            self.ready,
+            if spec.backend().is_none() {
+                hipwheel_plan::matrix::Driver::CMake
+            } else {
+                hipwheel_plan::matrix::Driver::Pep517
+            },
+        )
+    }
+
+    /// Runs one step of the build. It gives what the job printed, or a [`Failure`].
+    pub fn step(
+        &self,
+        step: &'static str,
+        job: &Job,
+        environment: &Environment,
+        log: &mut Log,
+    ) -> Result<String> {
+        let output = log.run(&job.to_string(), environment.command(job))?;
+        if !output.status.success() {
+            environment.check_running()?;
+            self.run.snapshot.warn_of_absent_submodules();
+        }
+        let copy = environment.path(&self.workspace.source);
+        ensure!(
+            output.status.success(),
+            Failure::new(step, &output.text, &copy, self.run.snapshot.folder(), log.path())
+        );
+        Ok(output.text)
+    }
+
+    /// Serves the compiles that `work` starts. `work` is told how many commands it may run at once.
+    pub fn compiling<T>(&self, shard: Option<Shard>, work: impl FnOnce(usize) -> T) -> (T, Summary) {
+        self.run.session.run(&self.spec.package, &self.spec.target, &self.workspace.build, shard, work)
+    }
+}
