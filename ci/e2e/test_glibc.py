@@ -140,7 +140,9 @@ def printed_by(library):
 def test_two_libraries_share_one_cxx_library(project, compiler, glibc):
     project.matrix["project"]["glibc"] = glibc
     if compiler == "HIP":
-        project.matrix["project"]["env"] = {"CXX": project("shell", "--", "printenv", "HIPCXX").stdout.strip()}
+        project.matrix["project"]["env"] = {
+            "CXX": project("shell", "--", "printenv", "HIPCXX").stdout.strip()
+        }
     project.write("answer.cpp", NEWER_CXX)
     project.write("other.cpp", OTHER_CXX)
     project.append("CMakeLists.txt", "add_library(other SHARED other.cpp)\ntarget_link_libraries(tiny other)")
