@@ -74,11 +74,11 @@ std::terminate_handler handler() { return std::get_terminate(); }
 """
 ONLY_STREAMS = """
 #include <iostream>
+#include <future>
 #include <sstream>
-#include <thread>
 extern "C" void tiny_answer() {
     std::stringstream text;
-    std::thread([&] { text << 1.5 << std::to_string(2); }).join();
+    std::async(std::launch::async, [&] { text << 1.5 << std::to_string(2); }).get();
     try { throw std::runtime_error(text.str()); } catch (const std::exception& it) { std::cout << it.what(); }
 }
 """

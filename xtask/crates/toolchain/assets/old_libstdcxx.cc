@@ -1,5 +1,19 @@
 // What GCC 13's headers expect of the shared C++ library and an older one lacks. It cannot come from the static
 // library, whose files would bring second copies of `cout` and of the facets' ids.
+#ifdef CATEGORIES
+#include <dlfcn.h>
+
+// Error categories are compared by their address. So these give the shared library's wherever it has them, without
+// asking for its version when the library is loaded.
+#define CATEGORY(symbol)                                                                             \
+  extern "C" const void* own##symbol();                                                              \
+  extern "C" const void* symbol() {                                                                  \
+    static void* const shared = dlvsym(RTLD_DEFAULT, #symbol, "GLIBCXX_3.4.21");                     \
+    return shared ? reinterpret_cast<const void* (*)()>(shared)() : own##symbol();                   \
+  }
+CATEGORY(_ZNSt3_V216generic_categoryEv)
+CATEGORY(_ZNSt3_V215system_categoryEv)
+#else
 #include <locale>
 
 namespace std {
@@ -18,3 +32,4 @@ __attribute__((init_priority(101))) static ios_base::Init streams;
 FACETS(char)
 FACETS(wchar_t)
 }  // namespace std
+#endif

@@ -22,7 +22,8 @@ pub const NEWER: &str = "libstdc++_newer.a";
 /// The whole library, for a project that asks for `-static-libstdc++`.
 pub const WHOLE: &str = "libstdc++.a";
 /// These members of the archive keep their state in variables that are not exported.
-const HIDDEN_STATE: [&str; 2] = ["ios_init.o", "system_error.o"];
+const HIDDEN_STATE: [&str; 4] = ["ios_init.o", "locale.o", "locale_init.o", "localename.o"];
+const CATEGORIES: [&str; 2] = ["_ZNSt3_V216generic_categoryEv", "_ZNSt3_V215system_categoryEv"];
 const FOR_OLD_LIBSTDCXX: &str = include_str!("../../../assets/old_libstdcxx.cc");
 
 struct Export<'a> {
@@ -65,11 +66,14 @@ pub fn divide(prefix: &Path, glibc: Glibc, folder: &Path) -> Result<()> {
     // A member that is linked for one new function must not also stand in for old ones, such as `set_terminate`.
     write("old", &old_functions)?;
     run("objcopy", &["-D", "--localize-symbols=old", &newer])?;
+    let [generic, system] = CATEGORIES.map(|name| format!("--redefine-sym={name}=own{name}"));
+    run("ar", &["x", &newer, "system_error.o"])?;
+    run("objcopy", &[&generic, &system, "system_error.o"])?;
     write("more.cc", FOR_OLD_LIBSTDCXX)?;
-    for abi in [0, 1] {
-        let (object, abi) = (format!("more{abi}.o"), format!("-D_GLIBCXX_USE_CXX11_ABI={abi}"));
-        run("g++", &["-O2", "-fPIC", &abi, "-c", "more.cc", "-o", &object])?;
-        run("ar", &["rsD", &newer, &object])?;
+    let parts = ["-D_GLIBCXX_USE_CXX11_ABI=0", "-D_GLIBCXX_USE_CXX11_ABI=1", "-DCATEGORIES"];
+    for (part, object) in parts.into_iter().zip(["old_abi.o", "new_abi.o", "categories.o"]) {
+        run("g++", &["-O2", "-fPIC", part, "-c", "more.cc", "-o", object])?;
+        run("ar", &["rsD", &newer, "system_error.o", object])?;
     }
 
     // What is too new and has state stays shared. A library that uses it gets a newer tag, and not a second copy.
