@@ -9,10 +9,14 @@ use anyhow::{Context, Result};
 use super::POLL;
 use crate::interrupt;
 
+/// How long a child may take to tidy up after SIGTERM before it is killed.
+#[cfg(unix)]
+const GRACE: Duration = Duration::from_secs(10);
+
 /// Dropping it stops them all, unless the child has finished.
 pub struct Group {
     pub child: Child,
-    tether: Option<Tether>,
+    tether: Tether,
     _cleanup: interrupt::Cleanup,
 }
 
@@ -25,14 +29,10 @@ impl Group {
     pub(super) fn spawn_into(mut command: Command, output: Option<PipeReader>) -> Result<Self> {
         let cleanup = interrupt::Cleanup::pending();
         interrupt::check()?;
-        detach(&mut command);
         let program = command.get_program().to_string_lossy().into_owned();
-        let child = command.spawn().with_context(|| format!("cannot run `{program}`"))?;
-        // It holds the child's ends of the pipes.
-        drop(command);
-        let mut group = Self { child, tether: None, _cleanup: cleanup };
-        group.tether = Some(Tether::tie(&group.child, output)?);
-        Ok(group)
+        let mut tether = Tether::new(output)?;
+        let child = tether.spawn(&mut command).with_context(|| format!("cannot run `{program}`"))?;
+        Ok(Self { child, tether, _cleanup: cleanup })
     }
 
     /// Waits for the child, or for an interrupt.
@@ -55,20 +55,18 @@ impl Group {
     #[cfg(unix)]
     fn stop(&mut self) {
         use rustix::process::{Pid, Signal, kill_process_group};
-        /// How long a child may take to tidy up after SIGTERM before it is killed.
-        const GRACE: Duration = Duration::from_secs(10);
-
-        let _ = kill_process_group(Pid::from_child(&self.child), Signal::TERM);
+        let _ = kill_process_group(Pid::from_child(&self.tether.0), Signal::TERM);
         let asked = std::time::Instant::now();
         while self.is_running() && asked.elapsed() < GRACE {
             std::thread::sleep(POLL);
         }
-        let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
+        let _ = kill_process_group(Pid::from_child(&self.tether.0), Signal::KILL);
     }
 
     #[cfg(windows)]
     fn stop(&mut self) {
-        self.tether = None;
+        // The rest end when the job closes.
+        self.tether.spares_the_rest = false;
         let _ = self.child.kill();
     }
 }
@@ -78,9 +76,6 @@ impl Drop for Group {
         if self.is_running() {
             self.stop();
             let _ = self.child.wait();
-        }
-        if let Some(tether) = self.tether.take() {
-            tether.cut();
         }
     }
 }
@@ -92,20 +87,26 @@ pub fn detach(command: &mut Command) -> &mut Command {
     command
 }
 
-/// A shell that stops the child's process group when its stdin closes.
+/// A shell that leads the child's process group, and stops it when its stdin closes. It starts before the child,
+/// so that there is no moment in which the child runs unwatched.
 #[cfg(unix)]
 struct Tether(Child);
 
 #[cfg(unix)]
 impl Tether {
-    /// The shell drains `output` once hipwheel is gone, or SIGPIPE would end the child before it had stopped
-    /// its own children.
-    fn tie(child: &Child, output: Option<PipeReader>) -> Result<Self> {
+    /// The shell reads the child's id, and waits for hipwheel to end. It then drains `output`, or SIGPIPE would end
+    /// the child before it had stopped its own children. SIGKILL follows as soon as the child has ended, because the
+    /// first process of a sandbox ignores SIGTERM. A process that has ended has no `cwd`, even before it is reaped.
+    fn new(output: Option<PipeReader>) -> Result<Self> {
         use std::process::Stdio;
-        const WATCHDOG: &str = r#"read -r _; kill -s TERM -- "-$0"; exec cat <&1 >/dev/null"#;
+        const WATCHDOG: &str = r#"trap '' TERM HUP; read -r child; read -r _; kill -s TERM 0
+            command -p cat <&1 >/dev/null &
+            tenths=$0
+            while [ -e "/proc/$child/cwd" ] && [ $((tenths -= 1)) -gt 0 ]; do command -p sleep 0.1; done
+            kill -s KILL 0"#;
 
         let mut watchdog = Command::new("/bin/sh");
-        watchdog.args(["-c", WATCHDOG, &child.id().to_string()]);
+        watchdog.args(["-c", WATCHDOG, &(GRACE.as_secs() * 10).to_string()]);
         watchdog
             .stdin(Stdio::piped())
             .stdout(output.map_or(Stdio::null(), Stdio::from))
@@ -113,7 +114,17 @@ impl Tether {
         Ok(Self(detach(&mut watchdog).spawn().context("cannot run `/bin/sh`")?))
     }
 
-    fn cut(mut self) {
+    fn spawn(&mut self, command: &mut Command) -> std::io::Result<Child> {
+        use std::io::Write;
+        let child = std::os::unix::process::CommandExt::process_group(command, self.0.id() as i32).spawn()?;
+        let _ = self.0.stdin.as_ref().expect("piped").write_all(format!("{}\n", child.id()).as_bytes());
+        Ok(child)
+    }
+}
+
+#[cfg(unix)]
+impl Drop for Tether {
+    fn drop(&mut self) {
         let _ = self.0.kill();
         let _ = self.0.wait();
     }
@@ -121,22 +132,35 @@ impl Tether {
 
 /// A job object. Windows kills what is in it when its handle closes.
 #[cfg(windows)]
-struct Tether(win32job::Job);
+struct Tether {
+    job: win32job::Job,
+    /// What a finished child leaves behind may serve others, as MSVC's `mspdbsrv` serves every build.
+    spares_the_rest: bool,
+}
 
 #[cfg(windows)]
 impl Tether {
-    fn tie(child: &Child, _output: Option<PipeReader>) -> Result<Self> {
-        use std::os::windows::io::AsRawHandle;
+    fn new(_output: Option<PipeReader>) -> Result<Self> {
         let mut limits = win32job::ExtendedLimitInfo::new();
         let job =
             win32job::Job::create_with_limit_info(limits.limit_kill_on_job_close().limit_breakaway_ok())?;
-        // Refused for a child that has already ended.
-        let _ = job.assign_process(child.as_raw_handle() as isize);
-        Ok(Self(job))
+        Ok(Self { job, spares_the_rest: true })
     }
 
-    /// What a finished child leaves behind may serve others, as MSVC's `mspdbsrv` serves every build.
-    fn cut(self) {
-        let _ = self.0.set_extended_limit_info(&win32job::ExtendedLimitInfo::new());
+    fn spawn(&mut self, command: &mut Command) -> std::io::Result<Child> {
+        use std::os::windows::io::AsRawHandle;
+        let child = command.spawn()?;
+        // Refused for a child that has already ended.
+        let _ = self.job.assign_process(child.as_raw_handle() as isize);
+        Ok(child)
+    }
+}
+
+#[cfg(windows)]
+impl Drop for Tether {
+    fn drop(&mut self) {
+        if self.spares_the_rest {
+            let _ = self.job.set_extended_limit_info(&win32job::ExtendedLimitInfo::new());
+        }
     }
 }

@@ -84,11 +84,9 @@ impl Bwrap {
 impl Engine for Bwrap {
     fn command(&self, job: &Job) -> Command {
         let mut command = Command::new(&self.program);
-        command.env_clear().env("PATH", ROOT_PATH).envs(job.passed_values()).args(&self.arguments);
-        for (name, value) in &job.variables {
-            command.args(["--setenv", name, value]);
-        }
-        command.args(["--chdir", job.folder.as_deref().unwrap_or("/"), "--"]).args(&job.arguments);
+        let (variables, arguments) = job.wrapped();
+        command.env_clear().env("PATH", ROOT_PATH).envs(variables).args(&self.arguments);
+        command.args(["--chdir", job.folder.as_deref().unwrap_or("/"), "--"]).args(arguments);
         command
     }
 }

@@ -193,13 +193,9 @@ impl Engine for Container {
             let on_terminal = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
             command.arg("--interactive").args(on_terminal.then_some("--tty"));
         }
-        for name in &job.passed {
-            command.args(["--env", name]);
-        }
-        for (name, value) in &job.variables {
-            command.args(["--env", &format!("{name}={value}")]);
-        }
-        command.arg(&self.name).args(&job.arguments);
+        let (variables, arguments) = job.wrapped();
+        command.args(variables.keys().flat_map(|name| ["--env", name])).envs(&variables);
+        command.arg(&self.name).args(arguments);
         command
     }
 }

@@ -30,8 +30,9 @@ const KEPT: [&str; 20] = [
     "VIRTUAL_ENV",
 ];
 
-/// Windows programs depend on too many variables to list, so there only those that add flags stay out.
-const DROPPED: [&str; 10] = [
+/// Windows programs depend on too many variables to list, so there only those stay out that add flags, or that
+/// would lead git to the user's repository.
+const DROPPED: [&str; 13] = [
     "CFLAGS",
     "CXXFLAGS",
     "HIPFLAGS",
@@ -42,6 +43,9 @@ const DROPPED: [&str; 10] = [
     "LINK",
     "_LINK_",
     "CMAKE_TOOLCHAIN_FILE",
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
 ];
 
 /// The caller's variables that reach a host build.
@@ -69,7 +73,7 @@ impl Engine for Host {
                 command.env_remove(name);
             }
         }
-        command.envs(job.passed_values()).envs(&job.variables);
+        command.envs(job.values());
         if let Some(folder) = &job.folder {
             command.current_dir(folder);
         }

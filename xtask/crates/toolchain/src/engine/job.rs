@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fmt;
 
 use hipwheel_plan::matrix::Variables;
@@ -7,8 +9,9 @@ use hipwheel_plan::matrix::Variables;
 pub struct Job {
     pub arguments: Vec<String>,
     pub folder: Option<String>,
+    /// No engine puts a value of these, or of the passed ones, on a command line, which every user can read.
     pub variables: Variables,
-    /// Copied from the caller's environment by name, so that their values reach no command line.
+    /// These are copied from the caller's environment, unless `variables` has them.
     pub passed: Vec<String>,
     /// Connected to the user's terminal.
     pub interactive: bool,
@@ -51,8 +54,26 @@ impl Job {
         self
     }
 
-    pub(super) fn passed_values(&self) -> impl Iterator<Item = (&String, std::ffi::OsString)> {
-        self.passed.iter().filter_map(|name| Some((name, std::env::var_os(name)?)))
+    pub(super) fn values(&self) -> BTreeMap<&str, OsString> {
+        let passed = self.passed.iter().filter_map(|name| Some((name.as_str(), std::env::var_os(name)?)));
+        let mut values = BTreeMap::from_iter(passed);
+        values.extend(self.variables.iter().map(|(name, value)| (name.as_str(), value.into())));
+        values
+    }
+
+    /// Gives the variables to set for an engine's program, and the arguments for it to run inside.
+    ///
+    /// Under their own names, variables such as `HOME` and `LD_PRELOAD` would steer that program. So each travels
+    /// under another, and a shell inside gives it its name back.
+    pub(super) fn wrapped(&self) -> (BTreeMap<String, OsString>, Vec<String>) {
+        let (mut carried, mut script) = (BTreeMap::new(), String::new());
+        for (number, (name, value)) in self.values().into_iter().enumerate() {
+            let carrier = format!("HIPWHEEL_CARRIED_{number}");
+            script += &format!("export {}=\"${carrier}\"; unset {carrier}; ", shell_words::quote(name));
+            carried.insert(carrier, value);
+        }
+        let shell = ["/bin/sh", "-c", &(script + r#"exec "$@""#), "sh"].map(str::to_owned);
+        (carried, [&shell[..], &self.arguments].concat())
     }
 }
 
