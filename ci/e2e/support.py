@@ -94,6 +94,23 @@ def members(wheel):
         return {name: archive.read(name) for name in archive.namelist()}
 
 
+def git(folder, *arguments):
+    settings = ["user.name=Test", "user.email=test@example.invalid", "protocol.file.allow=always"]
+    return run(
+        ["git", *(word for it in settings for word in ("-c", it)), *arguments], cwd=folder
+    ).stdout.strip()
+
+
+def commit(folder, tag=None):
+    if not (folder / ".git").exists():
+        git(folder, "init", "--quiet")
+        (folder / ".gitignore").write_text(".hipwheel/\noutput/\ndist/\nmatrix.yaml\n")
+    git(folder, "add", "--all")
+    git(folder, "commit", "--quiet", "--allow-empty", "--message", "A change")
+    if tag:
+        git(folder, "tag", "--annotate", "--message", tag, tag)
+
+
 def checkout(folder):
     """A copy of the repository's own matrix and kernels, so that tests leave its output/ and dist/ alone."""
     shutil.copytree(

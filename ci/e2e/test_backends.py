@@ -6,7 +6,7 @@ import shutil
 import pytest
 from example_projects import OWN_BACKEND, Example, device_units, gpus_in, tags_of
 from portable import glibc_floor
-from support import assert_auditwheel_agrees, members, run_hipwheel, sha256, shared_library
+from support import assert_auditwheel_agrees, members, run_hipwheel, sha256
 
 TWO = ["gfx90a", "gfx1100"]
 full = pytest.mark.full
@@ -129,14 +129,6 @@ def test_the_host_engine_on_a_machine_with_the_sdk(module, sid):
     module.save()
     module.run_inside(sid, "ci", "--engine=host")
     assert gpus_in(module.wheel()) == ["gfx90a"]
-
-
-def test_a_module_that_a_build_by_hand_left_is_not_packed(module):
-    module.edit("setup.py", "\nsetup(", "\nsetup(package_data={'scaler': ['*.so']},")
-    shared_library(module.path / "src/scaler/_old.abi3.so")
-    shared_library(module.path / "src/scaler/libvendored.so")
-    (built,) = module.build()
-    assert [it["library"].split(".")[0] for it in built["libraries"]] == ["_core", "libvendored"]
 
 
 def test_the_shell_runs_the_backend(module):

@@ -146,8 +146,7 @@ def test_the_record_and_its_source_digest(project, tmp_path):
     windows = Project(tmp_path / "windows")
     windows.write("link.txt", "answer.cpp")
     windows.write(".gitignore", "ignored.txt\n")
-    for only_here in ("ignored.txt", "wheelhouse/tiny.whl", "shard-1.tar.gz"):
-        windows.write(only_here, "")
+    windows.write("ignored.txt", "")
     for name in ("answer.cpp", "CMakeLists.txt", "src/tiny/__init__.py"):
         (windows.path / name).write_bytes((project.path / name).read_bytes().replace(b"\n", b"\r\n"))
     for each in (project, windows):

@@ -233,27 +233,6 @@ def test_a_dollar_in_the_checkouts_path_does_not_reach_the_library(tmp_path):
     assert b"a$b" not in project.library("*_cpu.so").read_bytes()
 
 
-def test_a_checkout_that_git_refuses(project):
-    project.write(".gitignore", "ignored\n")
-    project.write("ignored", "")
-    run(["git", "init", "--quiet"], cwd=project.path)
-    refusing = {"GIT_TEST_ASSUME_DIFFERENT_OWNER": "1", "GIT_CONFIG_GLOBAL": "/dev/null"}
-    printed = build_cpu(project, env=refusing).stderr
-    assert "dubious ownership" in printed and "safe.directory" in printed
-    assert not list(project.path.glob(".hipwheel/targets/*/src/ignored"))
-
-    project.write("pyproject.toml", 'build-system.requires = ["setuptools-scm"]')
-    assert "version comes from git" in build_cpu(project, env=refusing, code=1).stderr
-
-
-def test_a_machine_without_git_builds(project, tmp_path):
-    run(["git", "init", "--quiet"], cwd=project.path)
-    (tmp_path / "bin").mkdir()
-    (tmp_path / "bin/bwrap").symlink_to(shutil.which("bwrap"))
-    build_cpu(project, env={"PATH": tmp_path / "bin"})
-    assert answer(project) == 42
-
-
 def test_a_package_under_purelib_gets_its_libraries_beside_it(project, libs):
     project.write(
         "setup.py",

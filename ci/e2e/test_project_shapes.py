@@ -5,7 +5,7 @@ import json
 import shutil
 
 import pytest
-from support import Project, members, run, sha256, shared_library
+from support import Project, commit, git, members, sha256, shared_library
 
 SEVERAL = """\
 cmake_minimum_required(VERSION 3.21)
@@ -42,23 +42,6 @@ PLUG_INS = {
     "hatch-vcs": DYNAMIC + 'requires = ["hatchling", "hatch-vcs"]\nbuild-backend = "hatchling.build"\n'
     '[tool.hatch.version]\nsource = "vcs"\nraw-options.root = "{root}"\n',
 }
-
-
-def git(folder, *arguments):
-    settings = ["user.name=Test", "user.email=test@example.invalid", "protocol.file.allow=always"]
-    return run(
-        ["git", *(word for it in settings for word in ("-c", it)), *arguments], cwd=folder
-    ).stdout.strip()
-
-
-def commit(folder, tag=None):
-    if not (folder / ".git").exists():
-        git(folder, "init", "--quiet")
-        (folder / ".gitignore").write_text(".hipwheel/\noutput/\ndist/\nmatrix.yaml\n")
-    git(folder, "add", "--all")
-    git(folder, "commit", "--quiet", "--allow-empty", "--message", "A change")
-    if tag:
-        git(folder, "tag", "--annotate", "--message", tag, tag)
 
 
 def files_of(folder):
@@ -274,7 +257,8 @@ def test_a_checkout_that_cannot_give_the_version_says_so(nested, libs, tmp_path)
     git(tmp_path, "clone", "--quiet", "--depth=1", nested.top.as_uri(), "shallow")
     nested.path = tmp_path / "shallow/sub folder"
     nested.dist = nested.path / "dist"
-    assert "reaches no tag" in pack(nested, libs)[1]
+    assert "reaches no tag" in pack(nested, libs, code=1)[1]
+    assert pack(nested, libs, env={"SETUPTOOLS_SCM_PRETEND_VERSION": "7"})[0] == "7"
 
     shutil.rmtree(tmp_path / "shallow/.git")
     assert "is no checkout" in pack(nested, libs, code=1)[1]

@@ -87,10 +87,9 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
     }
     for (from, to, repaired) in &made {
         repaired.as_ref().map(Repaired::keep_debug_files).transpose()?;
-        if repaired.is_none()
-            || fs_err::create_dir_all(&args.out).and_then(|()| std::fs::rename(from, to)).is_err()
-        {
-            files::publish_copy(&args.out, from, to)?;
+        match repaired {
+            Some(_) => files::move_file(from, to)?,
+            None => files::publish_copy(&args.out, from, to)?,
         }
     }
     super::print_paths(global, "wheels", &made.into_iter().map(|(_, to, _)| to).collect::<Vec<_>>())

@@ -82,7 +82,7 @@ pub fn init(matrix: &Path, options: &Options) -> Result<Vec<PathBuf>> {
 /// Appends the lines that `file` lacks, and gives the file if there were any.
 fn ignore(file: &Path) -> Result<Option<PathBuf>> {
     let bytes = if file.exists() { fs_err::read(file)? } else { Vec::new() };
-    let text = encoding_rs::UTF_8.decode(&bytes).0;
+    let text = hipwheel_support::text::decode(&bytes);
     let end = if text.contains("\r\n") { "\r\n" } else { "\n" };
     let is_there = |name: &&str| text.lines().any(|line| line.trim_end().trim_matches('/') == *name);
     let missing =

@@ -1,8 +1,8 @@
 //! The folder of the package in which the project's own build puts its libraries.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
-use hipwheel_support::files::slashed;
+use hipwheel_support::files::{normalize, slashed};
 
 use super::cmake::{Outcome, SOURCE, UNKNOWN};
 use super::layout::Layout;
@@ -10,17 +10,17 @@ use super::python::{Package, PythonProject, is_identifier};
 
 /// As it is imported, such as `example.lib`. It is the package itself where the CMake files name no other.
 pub fn find(layout: &Layout, python: &PythonProject, package: &Package, cmake: &Outcome) -> String {
-    let in_source = resolved(&layout.python.join(&package.folder));
+    let in_source = normalize(&layout.python.join(&package.folder));
     let imported = package.name.replace('.', "/");
     let inside = |folder: &str| {
         let rest = match folder.strip_prefix(SOURCE) {
             Some(rest) => {
-                let folder = resolved(&layout.cmake.as_ref()?.join(rest.trim_start_matches('/')));
+                let folder = normalize(&layout.cmake.as_ref()?.join(rest.trim_start_matches('/')));
                 slashed(folder.strip_prefix(&in_source).ok()?)
             }
             // It starts at the wheel's top, at an install prefix, or at a folder that only the backend names.
             None => {
-                let folder = slashed(&resolved(&Path::new(python.install_folder()).join(folder)));
+                let folder = slashed(&normalize(&Path::new(python.install_folder()).join(folder)));
                 let folder = Path::new(folder.trim_start_matches(UNKNOWN).trim_start_matches('/'));
                 slashed(folder.strip_prefix(&imported).or(folder.strip_prefix(&package.folder)).ok()?)
             }
@@ -31,15 +31,4 @@ pub fn find(layout: &Layout, python: &PythonProject, package: &Package, cmake: &
     let mut folders =
         libraries.flat_map(|it| it.destinations.iter().chain(it.properties.get("LIBRARY_OUTPUT_DIRECTORY")));
     folders.find_map(|folder| inside(folder)).unwrap_or_else(|| package.name.clone())
-}
-
-/// Without `.` and `..`, whether or not the folders exist.
-fn resolved(path: &Path) -> PathBuf {
-    let mut done = PathBuf::new();
-    for part in path.components().filter(|part| *part != Component::CurDir) {
-        if part != Component::ParentDir || !done.pop() {
-            done.push(part);
-        }
-    }
-    done
 }

@@ -17,7 +17,7 @@ pub fn read_start(path: &Path) -> String {
     if path.is_file() {
         let _ = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES).read_to_end(&mut bytes));
     }
-    encoding_rs::UTF_8.decode(&bytes).0.into_owned()
+    hipwheel_support::text::decode(&bytes)
 }
 
 impl Script {

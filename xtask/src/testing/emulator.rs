@@ -122,7 +122,7 @@ impl Emulator {
 /// The processor that a configuration describes, unless it is for several GPUs. File names change between
 /// releases, so the content decides.
 fn single_gpu_of(name: &str, text: &str) -> Option<String> {
-    let config: Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).ok()?;
+    let config: Value = serde_json::from_str(&hipwheel_support::text::decode(text.as_bytes())).ok()?;
     let counts = ["/vm/gpu/num_gpus", "/vm/num_gpus", "/num_gpus"].map(|path| config.pointer(path)?.as_u64());
     let named_counts = name.split(['_', '-', '.']).map(|word| word.strip_suffix("gpu")?.parse().ok());
     let is_single = counts.into_iter().chain(named_counts).flatten().all(|count| count == 1);

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
 use hipwheel_formats::binary::is_library_name;
@@ -109,14 +109,7 @@ fn native_flag(arguments: &[String]) -> Option<&String> {
 }
 
 fn whole(folder: &str, path: &str) -> String {
-    let mut whole = PathBuf::new();
-    for part in Path::new(folder).join(path).components() {
-        match part {
-            Component::ParentDir => drop(whole.pop()),
-            _ => whole.push(part),
-        }
-    }
-    slashed(&whole)
+    slashed(&files::normalize(Path::new(folder).join(path)))
 }
 
 /// The notes of one build.

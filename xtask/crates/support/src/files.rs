@@ -43,36 +43,79 @@ pub fn slashed(path: &Path) -> String {
     if cfg!(windows) { text.replace('\\', "/") } else { text.into_owned() }
 }
 
-/// Writes a file under a temporary name beside it, then renames it.
+/// A path without `.` and `..`, whether or not its folders exist. Links are not followed.
+pub fn normalize(path: impl AsRef<Path>) -> PathBuf {
+    path_clean::clean(path)
+}
+
+/// Writes a file as [`publish`] does, with the temporary file beside it.
 pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     let folder = path.parent().context("a file needs a folder")?;
     publish(folder, path, |file| Ok(file.write_all(contents.as_ref())?))
 }
 
 /// Fills a temporary file in `staging`, then renames it to `path`, so that not even a killed process leaves
-/// a partial file in the folder of `path`. Across file systems the finished file is copied beside it first.
+/// a partial file in the folder of `path`. A link, a device or a pipe at `path` stays, and is written through.
 pub fn publish(staging: &Path, path: &Path, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
-    let folder = path.parent().context("a file needs a folder")?;
     let attempt = || -> Result<()> {
-        fs_err::create_dir_all(folder)?;
+        if is_special(path) {
+            // The folder of such a path, as `/dev`, is no place for a temporary file.
+            let mut file = NamedTempFile::new()?;
+            fill(file.as_file_mut())?;
+            return copy_through(file.path(), path);
+        }
         let mut file = temporary(staging)?;
         fill(file.as_file_mut())?;
         file.as_file().sync_data()?;
-        match file.persist(path) {
-            Err(failed) if failed.error.kind() == io::ErrorKind::CrossesDevices => {
-                publish_copy(folder, failed.file.path(), path)
-            }
-            moved => Ok(moved.map(drop).map_err(|failed| failed.error)?),
-        }
+        move_file(&file.into_temp_path(), path)
     };
     attempt().with_context(|| format!("cannot write {}", path.display()))
 }
 
 pub fn publish_copy(staging: &Path, from: &Path, to: &Path) -> Result<()> {
     let (mut source, _) = fs_err::File::open(from)?.into_parts();
-    let mut fill = |file: &mut File| Ok(io::copy(&mut source, file).map(drop)?);
-    // `dyn` ends the recursion of generic instances between this function and `publish`.
-    publish(staging, to, &mut fill as &mut dyn FnMut(&mut File) -> Result<()>)
+    publish(staging, to, |file| Ok(io::copy(&mut source, file).map(drop)?))
+}
+
+/// Moves a finished file to `to`, with the promises of [`publish`].
+pub fn move_file(from: &Path, to: &Path) -> Result<()> {
+    fs_err::create_dir_all(to.parent().context("a file needs a folder")?)?;
+    if is_special(to) || std::fs::rename(from, to).is_err() {
+        copy_through(from, to)?;
+        remove(from)?;
+    }
+    Ok(())
+}
+
+fn is_special(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|found| !found.is_file())
+}
+
+/// Copies a file to whatever `to` leads to. A regular file there is replaced whole.
+fn copy_through(from: &Path, to: &Path) -> Result<()> {
+    const MOST_LINKS: usize = 40;
+    let (mut source, mut place) = (fs_err::File::open(from)?, std::path::absolute(to)?);
+    for _ in 0..MOST_LINKS {
+        let folder = fs_err::canonicalize(place.parent().context("a file needs a folder")?)?;
+        // A link such as the one behind `/dev/stdout` stands for an open file, whatever name it shows.
+        let is_open_file = folder.starts_with("/proc");
+        if let (false, Ok(target)) = (is_open_file, place.read_link()) {
+            place = folder.join(target);
+            continue;
+        }
+        if is_open_file && folder.ends_with(format!("{}/fd", std::process::id())) && place.ends_with("1") {
+            return Ok(ui::fill_stdout(&mut source)?);
+        } else if is_special(&place) {
+            io::copy(&mut source, &mut fs_err::OpenOptions::new().append(true).open(&place)?)?;
+        } else {
+            let mut file = temporary(&folder)?;
+            io::copy(source.file_mut(), file.as_file_mut())?;
+            file.as_file().sync_data()?;
+            file.persist(&place).map_err(|failed| failed.error)?;
+        }
+        return Ok(());
+    }
+    bail!("its links lead in a circle")
 }
 
 fn temporary(folder: &Path) -> Result<NamedTempFile> {

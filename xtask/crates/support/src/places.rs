@@ -1,7 +1,7 @@
 //! Where things are kept.
 
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
@@ -70,11 +70,6 @@ impl Places {
 
     pub fn log(&self, name: &str) -> PathBuf {
         self.state().join("logs").join(format!("{name}.log"))
-    }
-
-    /// Whether `path` is one of the folders that hipwheel writes.
-    pub fn is_generated(&self, path: &Path) -> bool {
-        path == self.state() || path == self.dist() || path == self.root.join("output")
     }
 
     /// Makes this process the only writer in the checkout, and clears what a killed one left.

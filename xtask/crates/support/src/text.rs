@@ -1,6 +1,12 @@
-//! Small helpers for messages and typed lists.
+//! Small helpers for messages, typed lists and users' files.
 
 use std::fmt::Display;
+
+/// The text of a file as an editor saved it: in UTF-8, or in the encoding that its byte order mark names. Bytes
+/// that are not valid there become U+FFFD.
+pub fn decode(bytes: &[u8]) -> String {
+    encoding_rs::UTF_8.decode(bytes).0.into_owned()
+}
 
 pub fn join(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)

@@ -26,8 +26,20 @@ fn inert(text: impl Display) -> String {
 /// Why a result could not be written, if one could not.
 static LOST_RESULT: OnceLock<std::io::Error> = OnceLock::new();
 
+/// Whether stdout has carried a file, which a line of text after it would damage.
+static STDOUT_IS_TAKEN: OnceLock<()> = OnceLock::new();
+
+/// Writes a file to stdout. Later results go to stderr.
+pub(crate) fn fill_stdout(file: &mut impl std::io::Read) -> std::io::Result<()> {
+    let _ = STDOUT_IS_TAKEN.set(());
+    std::io::copy(file, &mut std::io::stdout()).and_then(|_| std::io::stdout().flush())
+}
+
 /// Prints one result. A reader that has gone away (`| head`) is not an error.
 pub fn result(text: impl Display) {
+    if STDOUT_IS_TAKEN.get().is_some() {
+        return note(text);
+    }
     let written = writeln!(anstream::stdout(), "{}", inert(text)).and_then(|()| std::io::stdout().flush());
     if let Some(error) = written.err().filter(|error| error.kind() != ErrorKind::BrokenPipe) {
         let _ = LOST_RESULT.set(error);

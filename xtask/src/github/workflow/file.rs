@@ -108,7 +108,7 @@ fn matrix_of(workflow: &str) -> Option<&str> {
 /// What a file holds, less what a Windows checkout or editor adds.
 fn read(path: &Path) -> Result<Option<String>> {
     match fs_err::read(path) {
-        Ok(bytes) => Ok(Some(encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n"))),
+        Ok(bytes) => Ok(Some(hipwheel_support::text::decode(&bytes).replace("\r\n", "\n"))),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error.into()),
     }

@@ -102,7 +102,7 @@ impl Listfiles {
             let mut bytes = Vec::new();
             std::fs::File::open(file).ok()?.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes).ok()?;
             let price = if bytes.len() > MAX_FILE_BYTES { usize::MAX } else { bytes.len() * 12 };
-            self.budget.pay(price).then(|| syntax::parse(&encoding_rs::UTF_8.decode(&bytes).0).into())
+            self.budget.pay(price).then(|| syntax::parse(&hipwheel_support::text::decode(&bytes)).into())
         };
         self.budget.pay(WORD + 4 * path.len()).then_some(())?;
         self.parsed.borrow_mut().entry(path.to_owned()).or_insert_with(read).clone()

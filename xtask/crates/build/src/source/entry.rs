@@ -1,7 +1,6 @@
 //! One file, link or empty folder of a snapshot.
 
 use std::fs::Metadata;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -9,16 +8,15 @@ use anyhow::Result;
 use hipwheel_support::files::{self, slashed};
 use serde::{Deserialize, Serialize};
 
-use super::store::{Hashes, Store};
-
-/// Every file of a copy has this time, so that no tool can tell which was checked out or edited last.
-const FILE_TIME: Duration = Duration::from_secs(946_684_800);
+use super::store::{Content, Store};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Entry {
     File {
-        hashes: Hashes,
+        content: Content,
         executable: bool,
+        /// This time is absent for a file that git tracks, since it would only tell the order of a checkout.
+        modified: Option<Duration>,
         /// Until this changes, the file need not be read again.
         stamp: Option<Stamp>,
     },
@@ -50,32 +48,51 @@ fn stamp_and_mode(_: &Metadata) -> (Option<Stamp>, bool) {
 
 impl Entry {
     /// `None` for a file that has gone since it was listed, as an editor's swap file may.
-    pub fn of_file(path: &Path, known: Option<&Self>, store: &Store) -> Result<Option<Self>> {
-        let opened = fs_err::metadata(path).and_then(|metadata| {
+    pub fn of_file(
+        path: &Path,
+        is_tracked: bool,
+        known: Option<&Self>,
+        store: &Store,
+    ) -> Result<Option<Self>> {
+        let read = || -> Result<Self> {
+            let metadata = fs_err::metadata(path)?;
             let (now, executable) = stamp_and_mode(&metadata);
-            let is_current = matches!(known, Some(Self::File { hashes, stamp, .. })
-                if now.is_some() && *stamp == now && store.holds(&hashes.exact));
-            Ok((now, executable, (!is_current).then(|| fs_err::File::open(path)).transpose()?))
-        });
-        match opened {
-            Ok((stamp, executable, Some(file))) => {
-                Ok(Some(Self::File { hashes: store.add(file)?, executable, stamp }))
-            }
-            Ok((.., None)) => Ok(known.cloned()),
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(error.into()),
+            let content = match known {
+                Some(Self::File { content, stamp, .. })
+                    if now.is_some() && *stamp == now && store.holds(&content.exact) =>
+                {
+                    content.clone()
+                }
+                _ => store.add(fs_err::File::open(path)?)?,
+            };
+            let modified = metadata.modified()?.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+            Ok(Self::File { content, executable, modified: (!is_tracked).then_some(modified), stamp: now })
+        };
+        match read() {
+            Err(_) if !path.exists() => Ok(None),
+            read => read.map(Some),
+        }
+    }
+
+    /// Orders the files of a copy from old to new, so that make and its like never take a leftover for up to date.
+    /// Compiled files come first, since they may be for other GPUs or flags. Then come the untracked files, in the
+    /// order that they have on the disk, and last all the tracked ones together.
+    pub fn freshness(&self) -> (bool, Duration) {
+        match self {
+            Self::File { content, modified, .. } => (!content.is_compiled, modified.unwrap_or(Duration::MAX)),
+            _ => (true, Duration::MAX),
         }
     }
 
     pub fn hash(&self) -> Option<&str> {
-        if let Self::File { hashes, .. } = self { Some(&hashes.exact) } else { None }
+        if let Self::File { content, .. } = self { Some(&content.exact) } else { None }
     }
 
     /// All that a build can see of it.
     pub fn exact(&self) -> (&str, &[u8]) {
         match self {
-            Self::File { hashes, executable, .. } => {
-                (if *executable { "program" } else { "file" }, hashes.exact.as_bytes())
+            Self::File { content, executable, .. } => {
+                (if *executable { "program" } else { "file" }, content.exact.as_bytes())
             }
             Self::Link(target) => ("link", target.as_os_str().as_encoded_bytes()),
             Self::EmptyFolder => ("folder", &[]),
@@ -86,16 +103,16 @@ impl Entry {
     /// out as a file that holds its target.
     pub fn portable(&self) -> Option<String> {
         match self {
-            Self::File { hashes, .. } => Some(hashes.portable.clone()),
+            Self::File { content, .. } => Some(content.portable.clone()),
             Self::Link(target) => Some(files::sha256(slashed(target))),
             Self::EmptyFolder => None,
         }
     }
 
     /// Makes it at `path`. A file is writable whatever the original is, since builds write into their copy.
-    pub fn create(&self, path: &Path, store: &Store) -> Result<()> {
+    pub fn create(&self, path: &Path, time: SystemTime, store: &Store) -> Result<()> {
         match self {
-            Self::File { hashes, executable, .. } => {
+            Self::File { content, executable, .. } => {
                 let mut options = fs_err::OpenOptions::new();
                 #[cfg(unix)]
                 fs_err::os::unix::fs::OpenOptionsExt::mode(
@@ -105,8 +122,8 @@ impl Entry {
                 #[cfg(not(unix))]
                 let _ = executable;
                 let mut file = options.write(true).create_new(true).open(path)?;
-                store.write_out(&hashes.exact, &mut file)?;
-                file.file().set_modified(SystemTime::UNIX_EPOCH + FILE_TIME)?;
+                store.write_out(&content.exact, &mut file)?;
+                file.file().set_modified(time)?;
             }
             #[cfg(unix)]
             Self::Link(target) => fs_err::os::unix::fs::symlink(target, path)?,

@@ -6,10 +6,12 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
-use hipwheel_support::error::{Fault, Hint};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use hipwheel_support::error::Hint;
 use hipwheel_support::files::{self, fingerprint};
 use xshell::{Cmd, Shell, cmd};
+
+use super::leftovers::FOLDER_NAMES;
 
 /// Set inside a git hook. They would point every command, a wheel backend's too, at the user's repository.
 pub const LOCATING: [&str; 5] =
@@ -60,39 +62,71 @@ fn paths<'a>(index: &'a str, mode: &'a str) -> impl Iterator<Item = &'a str> {
     entries.filter_map(|entry| Some(entry.split_once('\t')?.1))
 }
 
-/// What git makes of the source folder.
-pub enum Checkout {
-    /// The files that it tracks there, those of submodules included, each followed by a zero byte.
-    Tracked(String),
-    /// There is a repository, and git will not read it.
-    Refused(Fault),
-    /// There is no repository, it tracks nothing here, or the machine has no git.
-    None,
+#[derive(Clone, Copy, PartialEq)]
+pub enum Status {
+    Tracked,
+    Untracked,
+    Submodule,
 }
 
-impl Checkout {
-    pub fn of(folder: &Path) -> Self {
-        let names = Git::at(folder).and_then(|git| git.ask(&["ls-files", "-z", "--recurse-submodules"]));
-        match (names, files::repository_of(folder)) {
-            (Ok(names), _) if !names.is_empty() => Self::Tracked(names),
-            (Err(error), Some(top)) if which::which("git").is_ok() => {
-                let (said, top) = (error.to_string(), top.to_string_lossy());
-                let fix = match said.contains("safe.directory") {
-                    true => {
-                        format!("run `git config --global --add safe.directory {}`", shell_words::quote(&top))
-                    }
-                    false => "mend the checkout, so that `git status` works there".to_owned(),
-                };
-                let reason = said.lines().next().unwrap_or_default();
-                Self::Refused(Fault::new(format!("git refuses the checkout: {reason}")).hint(fix))
-            }
-            _ => Self::None,
-        }
-    }
+pub fn is_sdist(folder: &Path) -> bool {
+    folder.join("PKG-INFO").exists()
+}
 
-    pub fn tracked(&self) -> impl Iterator<Item = &str> {
-        if let Self::Tracked(names) = self { names.as_str() } else { "" }.split_terminator('\0')
+/// Lists what git tracks under `folder`, and what it would add. Another repository in there is one entry.
+///
+/// There is no list outside a checkout, for a folder that git ignores whole, or for an sdist that git does not track.
+pub fn files(folder: &Path) -> Result<Option<Vec<(PathBuf, Status)>>> {
+    let real = dunce::canonicalize(folder)?;
+    let Some(top) = files::repository_of(&real) else { return Ok(None) };
+    let git = Git::at(folder)?;
+    let listing = git.command(&["ls-files", "-z", "-t", "--stage", "--others", "--exclude-standard"]);
+    let skipped = FOLDER_NAMES.map(|name| format!("--exclude={name}"));
+    let listed = match listing.args(skipped).env("LC_ALL", "C").output() {
+        Ok(output) if output.status.success() => output.stdout,
+        _ if is_sdist(folder) => return Ok(None),
+        Ok(output) => {
+            let said = String::from_utf8_lossy(&output.stderr);
+            // An archive may hold a stub of `.git`.
+            if said.contains("not a git repository (or any") {
+                return Ok(None);
+            }
+            let top = top.to_string_lossy();
+            let fix = match said.contains("safe.directory") {
+                true => {
+                    format!("run `git config --global --add safe.directory {}`", shell_words::quote(&top))
+                }
+                false => format!(
+                    "mend it, so that `git status` works there; or remove {top}/.git to copy all files"
+                ),
+            };
+            bail!(anyhow!("git refuses the checkout: {}", said.lines().next().unwrap_or_default()).hint(fix))
+        }
+        Err(_) => bail!(
+            anyhow!("only git can tell which files of {} are source", top.display()).hint("install git")
+        ),
+    };
+    let mut found = Vec::new();
+    for entry in listed.split(|byte| *byte == 0) {
+        // An entry is `? PATH` or `TAG MODE OBJECT STAGE<tab>PATH`.
+        let (name, status) = match (entry, memchr::memchr(b'\t', entry)) {
+            ([b'?', b' ', name @ ..], _) => (name, Status::Untracked),
+            (_, Some(tab)) if entry[2..].starts_with(SUBMODULE_MODE.as_bytes()) => {
+                (&entry[tab + 1..], Status::Submodule)
+            }
+            (_, Some(tab)) => (&entry[tab + 1..], Status::Tracked),
+            _ => continue,
+        };
+        #[cfg(unix)]
+        let name: &std::ffi::OsStr =
+            std::os::unix::ffi::OsStrExt::from_bytes(name.strip_suffix(b"/").unwrap_or(name));
+        #[cfg(not(unix))]
+        let name = str::from_utf8(name)?.trim_end_matches('/');
+        found.push((folder.join(name), status));
     }
+    let is_untracked = found.iter().all(|(path, status)| *status == Status::Untracked || path == folder);
+    let is_archive = is_untracked && (is_sdist(folder) || found.iter().all(|(path, _)| path == folder));
+    Ok((!is_archive).then_some(found))
 }
 
 /// The submodules under `folder`, at any depth, that have not been checked out.
@@ -169,7 +203,7 @@ impl Repository {
     pub fn mirror(&self, top: &Path) -> Result<()> {
         let folder = files::fresh_folder(top.join(".git"))?;
         fs_err::create_dir_all(folder.join("refs"))?;
-        self.stores.iter().try_for_each(|store| link_objects(store, &folder.join("objects")))?;
+        self.stores.iter().try_for_each(|store| copy_objects(store, &folder.join("objects")))?;
         let write = |name: &str, lines: &[String]| fs_err::write(folder.join(name), lines.join("\n") + "\n");
         let mut refs: Vec<String> = self.tags.lines().map(str::to_owned).collect();
         refs.extend(self.branch.iter().map(|branch| format!("{} {branch}", self.commit)));
@@ -215,8 +249,8 @@ fn stores(objects: PathBuf) -> Vec<PathBuf> {
     found
 }
 
-/// Git never rewrites an object or a pack, so links serve as copies, as they do for a local `git clone`.
-fn link_objects(store: &Path, copy: &Path) -> Result<()> {
+/// Hard links would let a build change the user's own files, even by a mere `chmod -R`.
+fn copy_objects(store: &Path, copy: &Path) -> Result<()> {
     for entry in walkdir::WalkDir::new(store).min_depth(2).max_depth(2) {
         let from = entry?.into_path();
         let (name, to) = (files::file_name(&from), copy.join(from.strip_prefix(store)?));
@@ -224,7 +258,7 @@ fn link_objects(store: &Path, copy: &Path) -> Result<()> {
             || !name.starts_with('.') && (name.ends_with(".pack") || name.ends_with(".idx"));
         if is_object && !to.exists() {
             fs_err::create_dir_all(to.parent().context("an object has a folder")?)?;
-            fs_err::hard_link(&from, &to).or_else(|_| fs_err::copy(&from, &to).map(drop))?;
+            fs_err::copy(&from, &to)?;
         }
     }
     Ok(())

@@ -5,12 +5,14 @@
 
 mod entry;
 mod git;
+mod leftovers;
 mod list;
 mod store;
 mod versioning;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use rayon::prelude::*;
@@ -18,9 +20,9 @@ use sha2::{Digest, Sha256};
 
 use entry::Entry;
 pub use git::LOCATING as GIT_LOCATING;
-use git::{Checkout, Repository};
+use git::Repository;
+pub use leftovers::is_setuptools_folder;
 use list::Listed;
-pub use list::is_setuptools_folder;
 use store::Store;
 pub use versioning::uses_git;
 
@@ -29,10 +31,16 @@ use hipwheel_plan::matrix::Subfolder;
 use hipwheel_plan::plan::Plan;
 use hipwheel_support::error::{Fault, Hint};
 use hipwheel_support::files::{self, slashed};
+use hipwheel_support::text::join;
 use hipwheel_support::ui;
+
+/// The newest files of a copy have this time, and each older one is a second before the next.
+const NEWEST: Duration = Duration::from_secs(946_684_800);
 
 pub struct Snapshot {
     folder: PathBuf,
+    /// The matrix's name in `entries`, and a folder with an empty file for each hash that it has had.
+    matrix: (String, PathBuf),
     store: Store,
     /// By their paths from the source folder.
     entries: BTreeMap<String, Entry>,
@@ -51,13 +59,13 @@ impl Snapshot {
         })?;
         let kept = plan.places.state().join("source");
         let (memo, store) = (kept.join("entries.json"), Store::open(kept.join("files"))?);
-        let checkout = Checkout::of(&folder);
         let recall = || serde_json::from_slice::<BTreeMap<String, Entry>>(&std::fs::read(&memo).ok()?).ok();
-        let (known, listed) =
-            rayon::join(|| recall().unwrap_or_default(), || list::list(&folder, plan, &checkout));
+        let (known, listed) = rayon::join(|| recall().unwrap_or_default(), || list::list(&folder, plan));
         let read = |(name, listed): (String, Listed)| {
             let entry = match listed {
-                Listed::File => Entry::of_file(&folder.join(&name), known.get(&name), &store).transpose()?,
+                Listed::File { is_tracked } => {
+                    Entry::of_file(&folder.join(&name), is_tracked, known.get(&name), &store).transpose()?
+                }
                 Listed::Link(target) => Ok(Entry::Link(target)),
                 Listed::EmptyFolder => Ok(Entry::EmptyFolder),
             };
@@ -68,10 +76,17 @@ impl Snapshot {
             files::write(&memo, serde_json::to_vec(&entries)?)?;
             store.keep_only(&entries.values().filter_map(Entry::hash).collect())?;
         }
-        let (identity, digest) = hash_both_ways(&entries);
-        let mut snapshot = Self { folder, store, entries, repository: None, identity, digest };
+        let matrix =
+            (slashed(plan.file.path().strip_prefix(&folder).unwrap_or(Path::new(""))), kept.join("matrices"));
+        if let Some(hash) =
+            entries.get(&matrix.0).and_then(Entry::portable).filter(|it| !matrix.1.join(it).exists())
+        {
+            files::write(&matrix.1.join(hash), "")?;
+        }
+        let (identity, digest) = rayon::join(|| identity(&entries), || digest(&entries, None));
+        let mut snapshot = Self { folder, matrix, store, entries, repository: None, identity, digest };
         let reads_git = uses_git(plan, snapshot.pyproject(plan).ok().as_ref());
-        snapshot.repository = versioning::repository(plan, &snapshot.folder, &checkout, reads_git)?;
+        snapshot.repository = versioning::repository(plan, &snapshot.folder, reads_git)?;
         snapshot.identity.extend(snapshot.repository.as_ref().map(Repository::identity));
         Ok(snapshot)
     }
@@ -89,6 +104,16 @@ impl Snapshot {
     /// Blind to line endings and permissions, so that every checkout of one commit gives the same.
     pub fn digest(&self) -> &str {
         &self.digest
+    }
+
+    /// Whether a build that recorded this digest had this source. The matrix may have been edited in this checkout
+    /// since then, because its settings are compared apart, and most of them do not concern a build.
+    pub fn has_digest(&self, recorded: &str) -> bool {
+        let (name, hashes) = &self.matrix;
+        let mut hashes = std::fs::read_dir(hashes).into_iter().flatten().flatten();
+        recorded == self.digest
+            || hashes
+                .any(|hash| recorded == digest(&self.entries, Some((name, &files::file_name(&hash.path())))))
     }
 
     /// Whether some file of the source has these bytes.
@@ -168,6 +193,56 @@ impl Snapshot {
         }
     }
 
+    /// Names the Python files of the package that were not copied, unless the backend has made them itself.
+    /// `members` are the paths in the backend's wheel.
+    pub fn warn_of_ignored_modules(&self, members: &[String]) {
+        let members = BTreeSet::from_iter(
+            members.iter().map(|it| it.split_once(".data/purelib/").map_or(&**it, |it| it.1)),
+        );
+        let mut missing = BTreeSet::new();
+        for (package, folder) in self.packages(&members) {
+            let walk = walkdir::WalkDir::new(self.folder.join(folder)).min_depth(1).into_iter();
+            let is_importable =
+                |entry: &walkdir::DirEntry| !entry.file_name().to_string_lossy().starts_with('.');
+            for file in walk.filter_entry(is_importable).flatten() {
+                let name = slashed(file.path().strip_prefix(&self.folder).unwrap_or(file.path()));
+                let is_left_out = name.ends_with(".py") && !self.entries.contains_key(&name);
+                if is_left_out && !members.contains(&*name.replacen(folder, package, 1)) {
+                    missing.insert(name);
+                }
+            }
+        }
+        if !missing.is_empty() {
+            let why = Fault::new(format!(
+                "the wheel lacks what git ignores in the package: {}",
+                join(missing, ", ")
+            ));
+            ui::advise(
+                &why.hint("if the package needs it, have the build make it, or run `git add --force`"),
+            );
+        }
+    }
+
+    /// Finds the folder of the source from which each top folder of a wheel has most of its files.
+    fn packages<'a>(&'a self, members: &BTreeSet<&'a str>) -> BTreeMap<&'a str, &'a str> {
+        let by_rest = BTreeSet::from_iter(
+            members.iter().filter_map(|it| it.split_once('/')).map(|(top, rest)| (rest, top)),
+        );
+        let mut counts = BTreeMap::<_, usize>::new();
+        for name in self.entries.keys().filter(|name| name.ends_with(".py")) {
+            for (folder, rest) in name.match_indices('/').map(|(at, _)| (&name[..at], &name[at + 1..])) {
+                for (_, package) in by_rest.range((rest, "")..).take_while(|it| it.0 == rest) {
+                    *counts.entry((*package, folder)).or_default() += 1;
+                }
+            }
+        }
+        let mut found = Vec::from_iter(counts);
+        found.sort_by_key(|((package, folder), count)| (*count, Path::new(folder).ends_with(package)));
+        let mut packages = BTreeMap::new();
+        packages.extend(found.into_iter().map(|(pair, _)| pair));
+        packages
+    }
+
     /// Fills `copy`, which is empty or absent.
     pub fn copy_to(&self, copy: &Path) -> Result<()> {
         let source = self.within(copy);
@@ -175,23 +250,34 @@ impl Snapshot {
             self.entries.keys().filter_map(|name| Path::new(name).parent()).collect();
         fs_err::create_dir_all(&source)?;
         folders.iter().try_for_each(|folder| fs_err::create_dir_all(source.join(folder)))?;
-        self.entries
-            .par_iter()
-            .try_for_each(|(name, entry)| entry.create(&source.join(name), &self.store))?;
+        let order = Vec::from_iter(BTreeSet::from_iter(self.entries.values().map(Entry::freshness)));
+        self.entries.par_iter().try_for_each(|(name, entry)| {
+            let newer = order.len() - order.partition_point(|it| *it <= entry.freshness());
+            let time = SystemTime::UNIX_EPOCH + NEWEST - Duration::from_secs(newer as u64);
+            entry.create(&source.join(name), time, &self.store)
+        })?;
         let mirrored = self.repository.iter().try_for_each(|repository| repository.mirror(copy));
         mirrored.context("cannot give the copy of the source its git repository")
     }
 }
 
-/// The identity and the digest.
-fn hash_both_ways(entries: &BTreeMap<String, Entry>) -> (String, String) {
-    let (mut exact, mut portable) = (Sha256::new(), Sha256::new());
+fn identity(entries: &BTreeMap<String, Entry>) -> String {
+    let mut hasher = Sha256::new();
     for (name, entry) in entries {
         let (kind, content) = entry.exact();
-        [name.as_bytes(), kind.as_bytes(), content]
-            .iter()
-            .for_each(|part| [part, &b"\0"[..]].iter().for_each(|it| exact.update(it)));
-        entry.portable().iter().for_each(|hash| portable.update(format!("{hash}  {name}\n")));
+        hasher.update([name.as_bytes(), kind.as_bytes(), content, b""].join(&0));
     }
-    (hex::encode(exact.finalize()), format!("sha256:{}", hex::encode(portable.finalize())))
+    hex::encode(hasher.finalize())
+}
+
+/// Stored records hold this hash, so its recipe never changes. `replaced` gives one file another hash.
+fn digest(entries: &BTreeMap<String, Entry>, replaced: Option<(&String, &String)>) -> String {
+    let mut hasher = Sha256::new();
+    for (name, entry) in entries {
+        if let Some(own) = entry.portable() {
+            let hash = replaced.filter(|(other, _)| *other == name).map_or(&own, |(_, hash)| hash);
+            hasher.update(format!("{hash}  {name}\n"));
+        }
+    }
+    format!("sha256:{}", hex::encode(hasher.finalize()))
 }

@@ -16,13 +16,18 @@ pub struct Store {
     names: HashSet<OsString>,
 }
 
-/// The hashes of one file.
+/// What a file's bytes show.
 #[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
-pub struct Hashes {
+pub struct Content {
     pub exact: String,
     /// With each CRLF as LF, so that it is the same in a Linux and a Windows checkout.
     pub portable: String,
+    pub is_compiled: bool,
 }
+
+/// ELF, an archive, LLVM's bitcode, two kinds of offload bundle, PE and COFF start with these bytes.
+const COMPILED: [&[u8]; 7] =
+    [b"\x7fELF", b"!<arch>\n", b"BC\xc0\xde", b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB", b"MZ\x90", b"\x64\x86"];
 
 impl Store {
     pub fn open(folder: PathBuf) -> Result<Self> {
@@ -35,11 +40,13 @@ impl Store {
         self.names.contains(std::ffi::OsStr::new(hash))
     }
 
-    /// Hashes the file and keeps it in one pass, so that the hashes are those of the kept bytes.
-    pub fn add(&self, file: impl Read) -> Result<Hashes> {
+    /// Content the file and keeps it in one pass, so that the hashes are those of the kept bytes.
+    pub fn add(&self, file: impl Read) -> Result<Content> {
         let mut kept = tempfile::NamedTempFile::new_in(&self.folder)?;
         let (mut exact, mut portable) = (Sha256::new(), Sha256::new());
         let (mut reader, mut writer) = (BufReader::new(file), BufWriter::new(kept.as_file_mut()));
+        let head = reader.fill_buf()?;
+        let is_compiled = COMPILED.iter().any(|start| head.starts_with(start));
         let mut line = Vec::new();
         while reader.by_ref().take(1 << 20).read_until(b'\n', &mut line)? > 0 {
             writer.write_all(&line)?;
@@ -53,7 +60,7 @@ impl Store {
         writer.into_inner().map_err(io::IntoInnerError::into_error)?;
         let [exact, portable] = [exact, portable].map(|hasher| hex::encode(hasher.finalize()));
         kept.persist(self.folder.join(&exact))?;
-        Ok(Hashes { exact, portable })
+        Ok(Content { exact, portable, is_compiled })
     }
 
     /// Writes a kept file to `to`. One that was damaged is dropped, so the next snapshot reads it again.

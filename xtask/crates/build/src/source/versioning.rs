@@ -8,7 +8,7 @@ use hipwheel_plan::plan::Plan;
 use hipwheel_support::error::{Fault, Hint};
 use hipwheel_support::ui;
 
-use super::git::{Checkout, Repository};
+use super::git::{self, Repository};
 
 /// `project.git`, or else what pyproject.toml asks for. A file that cannot be read is reported when the wheel
 /// is made.
@@ -17,21 +17,8 @@ pub fn uses_git(plan: &Plan, pyproject: Option<&Pyproject>) -> bool {
 }
 
 /// A source archive has no repository, and holds its version in a file; so only `git: true` insists on one.
-pub fn repository(
-    plan: &Plan,
-    folder: &Path,
-    checkout: &Checkout,
-    reads_git: bool,
-) -> Result<Option<Repository>> {
-    let has_own_version = plan.project().git.is_none() && folder.join("PKG-INFO").exists();
-    if let Checkout::Refused(refusal) = checkout {
-        let with = |effect: &str| Fault { message: format!("{refusal}\n{effect}"), ..refusal.clone() };
-        if reads_git && !has_own_version && !version_is_given(plan) {
-            return Err(with("The project's version comes from git, so it would be wrong.").into());
-        }
-        ui::advise(&with("Files that .gitignore names are left out, even those that git tracks."));
-        return Ok(None);
-    }
+pub fn repository(plan: &Plan, folder: &Path, reads_git: bool) -> Result<Option<Repository>> {
+    let has_own_version = plan.project().git.is_none() && git::is_sdist(folder);
     let repository = match reads_git.then(|| Repository::read(folder)).transpose() {
         Ok(repository) => repository,
         Err(_) if has_own_version => None,
@@ -50,11 +37,13 @@ pub fn repository(
         }
     };
     if repository.as_ref().is_some_and(|repository| repository.is_cut_from_tags(folder)) {
-        ui::advise(
-            &Fault::new("this shallow clone reaches no tag, so a version from git will be wrong").hint(
-                "run `git fetch --unshallow --tags`; in GitHub Actions, check out with `fetch-depth: 0`",
-            ),
-        );
+        let fix = "run `git fetch --unshallow --tags`; in GitHub Actions, check out with `fetch-depth: 0`";
+        if plan.project().git.is_some() {
+            ui::advise(&Fault::new("this shallow clone reaches no tag, so git cannot describe it").hint(fix));
+        } else if !version_is_given(plan) {
+            let why = Fault::new("this shallow clone reaches no tag, so the version from git would be wrong");
+            return Err(why.hint(format!("{fix}; or set `project.git: true` to take it as it is")).into());
+        }
     }
     Ok(repository)
 }
@@ -68,5 +57,5 @@ fn version_is_given(plan: &Plan) -> bool {
         .filter(|name| on_host || project.pass_env.contains(name))
         .chain(project.wheel.env.keys().cloned());
     let marks = ["_PRETEND_VERSION", "_SCM_VERSION", "_VERSIONING_BYPASS"];
-    project.git.is_none() && names.any(|name| marks.iter().any(|mark| name.contains(mark)))
+    names.any(|name| marks.iter().any(|mark| name.contains(mark)))
 }

@@ -91,7 +91,9 @@ fn make(
         let members = assemble::compress_libraries(packer, &plan.project().package, &parts.built.libraries);
         (base.join().unwrap_or_else(|_| Err(anyhow!("making the base wheel failed"))), members)
     });
-    let assembly = Assembly { plan, parts, base: &base?, packer };
+    let base = &base?;
+    snapshot.warn_of_ignored_modules(&Archive::open(&base.path)?.members);
+    let assembly = Assembly { plan, parts, base, packer };
     finish::finish(&assembly, assembly.write(members?, folder)?, &options.toolchain)
 }
 
@@ -119,10 +121,7 @@ pub fn deliver(plan: &Plan, wheel: &Path, folder: &Path) -> Result<PathBuf> {
         }
     }
     finish::deliver_debug_files(plan, wheel)?;
-    fs_err::create_dir_all(folder)?;
-    if std::fs::rename(wheel, &path).is_err() {
-        files::publish_copy(folder, wheel, &path)?;
-    }
+    files::move_file(wheel, &path)?;
     for (other, _) in earlier.iter().filter(|(_, other)| *other != name) {
         ui::status("Replacing", file_name(other));
         files::remove(other)?;

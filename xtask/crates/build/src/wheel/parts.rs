@@ -65,7 +65,7 @@ fn refuse_stale(plan: &Plan, snapshot: &Snapshot, record: &Record) -> Result<()>
             .hint("run `hipwheel build` again")
     );
     ensure!(
-        record.source_digest.as_ref().is_none_or(|digest| digest == snapshot.digest()),
+        record.source_digest.as_ref().is_none_or(|digest| snapshot.has_digest(digest)),
         anyhow!("the source has changed since {built} was built").hint(ONE_SOURCE)
     );
     Ok(())

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use hipwheel_support::usage;
+use hipwheel_support::{text, usage};
 use toml::{Table, Value};
 
 use super::PythonVersion;
@@ -37,7 +37,7 @@ impl Pyproject {
 
     /// An error names `file`.
     pub fn parse(bytes: &[u8], file: &Path) -> Result<Self> {
-        let table = encoding_rs::UTF_8.decode(bytes).0.parse();
+        let table = text::decode(bytes).parse();
         table.map(Self).map_err(|error| usage!("cannot read {}: {error}", file.display()))
     }
 

@@ -81,8 +81,8 @@ impl MatrixFile {
         if bytes.len() as u64 > MAX_BYTES {
             return Err(usage!("{} is too large: the limit for a matrix is 1 MB", path.display()));
         }
-        let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
-        if malformed {
+        let text = hipwheel_support::text::decode(&bytes);
+        if text.contains(char::REPLACEMENT_CHARACTER) {
             return Err(
                 usage!("{} is not valid UTF-8", path.display()).hint("save it with the UTF-8 encoding")
             );

@@ -11,7 +11,7 @@ pub fn of(url: &Url) -> Result<Option<Authenticator>> {
         return Ok(None);
     };
     // The parser's own message quotes the word that it stopped at, which may be part of a password.
-    let netrc: Netrc = encoding_rs::UTF_8.decode(&fs_err::read(&path)?).0.parse().map_err(|_| {
+    let netrc: Netrc = hipwheel_support::text::decode(&fs_err::read(&path)?).parse().map_err(|_| {
         anyhow!("{} is not made of `machine HOST login USER password PASSWORD` entries", path.display())
     })?;
     Ok(netrc.hosts.into_iter().find_map(|(name, entry)| name.eq_ignore_ascii_case(host).then_some(entry)))

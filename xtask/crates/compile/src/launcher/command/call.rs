@@ -1,9 +1,10 @@
 //! One compiler command, as the build system gave it.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use hipwheel_support::files::{normalize, slashed};
 use hipwheel_toolchain::engine::INSIDE;
 
 use super::amend;
@@ -30,7 +31,7 @@ pub struct Call {
 impl Call {
     pub fn new(compiler: String, line: Line, folder: String, roots: &Roots) -> Self {
         let path = |name: Option<&str>| {
-            tidy(&roots.fixed(&Path::new(&folder).join(name.unwrap_or("?")).to_string_lossy()))
+            slashed(&normalize(roots.fixed(&Path::new(&folder).join(name.unwrap_or("?")).to_string_lossy())))
         };
         let object = varying::steady(&path(line.value("-o")));
         let source = path(line.sources().next().map(|it| it.name()));
@@ -106,18 +107,6 @@ impl Call {
             not_cached: None,
         }
     }
-}
-
-/// A name without `.` and `..`. It only labels a file, so links do not matter.
-fn tidy(path: &str) -> String {
-    let mut tidied = PathBuf::new();
-    for part in Path::new(path).components() {
-        match part {
-            Component::ParentDir => drop(tidied.pop()),
-            _ => tidied.push(part),
-        }
-    }
-    tidied.display().to_string()
 }
 
 #[cfg(test)]
