@@ -1,18 +1,20 @@
 // What GCC 13's headers expect of the shared C++ library and an older one lacks. It cannot come from the static
 // library, whose files would bring second copies of `cout` and of the facets' ids.
-#ifdef CATEGORIES
+#ifdef GETTERS
 #include <dlfcn.h>
 
-// Error categories are compared by their address. So these give the shared library's wherever it has them, without
-// asking for its version when the library is loaded.
-#define CATEGORY(symbol)                                                                             \
+// A process has one of each error category and handler. So these give the shared library's wherever it has them,
+// without asking for its version when the library is loaded.
+#define GETTER(symbol, version)                                                                      \
   extern "C" const void* own##symbol();                                                              \
   extern "C" const void* symbol() {                                                                  \
-    static void* const shared = dlvsym(RTLD_DEFAULT, #symbol, "GLIBCXX_3.4.21");                     \
+    static void* const shared = dlvsym(RTLD_DEFAULT, #symbol, version);                              \
     return shared ? reinterpret_cast<const void* (*)()>(shared)() : own##symbol();                   \
   }
-CATEGORY(_ZNSt3_V216generic_categoryEv)
-CATEGORY(_ZNSt3_V215system_categoryEv)
+GETTER(_ZNSt3_V216generic_categoryEv, "GLIBCXX_3.4.21")
+GETTER(_ZNSt3_V215system_categoryEv, "GLIBCXX_3.4.21")
+GETTER(_ZSt13get_terminatev, "GLIBCXX_3.4.20")
+GETTER(_ZSt15get_new_handlerv, "GLIBCXX_3.4.20")
 #else
 #include <locale>
 

@@ -92,7 +92,9 @@ fn make(
         (base.join().unwrap_or_else(|_| Err(anyhow!("making the base wheel failed"))), members)
     });
     let base = &base?;
-    snapshot.warn_of_ignored_modules(&Archive::open(&base.path)?.members);
+    if let Some(made) = &base.wheel {
+        snapshot.warn_of_ignored_modules(&Archive::open(&made.path)?.members);
+    }
     let assembly = Assembly { plan, parts, base, packer };
     finish::finish(&assembly, assembly.write(members?, folder)?, &options.toolchain)
 }

@@ -24,7 +24,7 @@ const TRIPLE: &str = "x86_64-conda-linux-gnu";
 const GCC: &str = "13.4.0";
 const OPENMP: [&str; 2] = ["libgomp=15.2.0", "llvm-openmp=21.1.8"];
 /// Raised whenever a view's contents change.
-const LAYOUT: u32 = 6;
+const LAYOUT: u32 = 7;
 /// A toolchain's own headers and libraries, such as HIP's on Debian, stay within reach behind the sysroot's.
 const OWN_HEADERS: [&str; 3] = ["/usr/local/include", "/usr/include", "/usr/include/x86_64-linux-gnu"];
 const OWN_LIBRARIES: [&str; 4] = ["/usr/local/lib", "/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib"];

@@ -23,7 +23,13 @@ pub const NEWER: &str = "libstdc++_newer.a";
 pub const WHOLE: &str = "libstdc++.a";
 /// These members of the archive keep their state in variables that are not exported.
 const HIDDEN_STATE: [&str; 4] = ["ios_init.o", "locale.o", "locale_init.o", "localename.o"];
-const CATEGORIES: [&str; 2] = ["_ZNSt3_V216generic_categoryEv", "_ZNSt3_V215system_categoryEv"];
+/// `old_libstdcxx.cc` stands in for these functions, and falls back on them under other names.
+const GETTERS: [&str; 4] = [
+    "_ZNSt3_V216generic_categoryEv",
+    "_ZNSt3_V215system_categoryEv",
+    "_ZSt13get_terminatev",
+    "_ZSt15get_new_handlerv",
+];
 const FOR_OLD_LIBSTDCXX: &str = include_str!("../../../assets/old_libstdcxx.cc");
 
 struct Export<'a> {
@@ -55,6 +61,11 @@ pub fn divide(prefix: &Path, glibc: Glibc, folder: &Path) -> Result<()> {
     let (listed, mut stateful, mut old_functions) = (nm()?, BTreeSet::from(HIDDEN_STATE), String::new());
     for (member, name, class) in definitions(&listed) {
         let Some(export) = exports.get(name) else { continue };
+        if GETTERS.contains(&name) && !export.is_old {
+            run("ar", &["x", &newer, member])?;
+            run("objcopy", &[&format!("--redefine-sym={name}=own{name}"), member])?;
+            run("ar", &["rsD", &newer, member])?;
+        }
         // A string's `npos` is only a constant.
         if ["B", "D", "u"].contains(&class) && !name.ends_with("4nposE") {
             stateful.insert(member);
@@ -66,14 +77,11 @@ pub fn divide(prefix: &Path, glibc: Glibc, folder: &Path) -> Result<()> {
     // A member that is linked for one new function must not also stand in for old ones, such as `set_terminate`.
     write("old", &old_functions)?;
     run("objcopy", &["-D", "--localize-symbols=old", &newer])?;
-    let [generic, system] = CATEGORIES.map(|name| format!("--redefine-sym={name}=own{name}"));
-    run("ar", &["x", &newer, "system_error.o"])?;
-    run("objcopy", &[&generic, &system, "system_error.o"])?;
     write("more.cc", FOR_OLD_LIBSTDCXX)?;
-    let parts = ["-D_GLIBCXX_USE_CXX11_ABI=0", "-D_GLIBCXX_USE_CXX11_ABI=1", "-DCATEGORIES"];
-    for (part, object) in parts.into_iter().zip(["old_abi.o", "new_abi.o", "categories.o"]) {
+    let parts = ["-D_GLIBCXX_USE_CXX11_ABI=0", "-D_GLIBCXX_USE_CXX11_ABI=1", "-DGETTERS"];
+    for (part, object) in parts.into_iter().zip(["old_abi.o", "new_abi.o", "getters.o"]) {
         run("g++", &["-O2", "-fPIC", part, "-c", "more.cc", "-o", object])?;
-        run("ar", &["rsD", &newer, "system_error.o", object])?;
+        run("ar", &["rsD", &newer, object])?;
     }
 
     // What is too new and has state stays shared. A library that uses it gets a newer tag, and not a second copy.
