@@ -2,8 +2,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use hipwheel_build::repair::{Editor, Exempt, Finder};
-use hipwheel_build::wheel::repair::{Repair, Repaired};
+use hipwheel_build::repair::{Editor, Finder};
+use hipwheel_build::wheel::{self, Contents, Repair};
 use hipwheel_formats::python::WheelName;
 use hipwheel_formats::rocm::Os;
 use hipwheel_plan::matrix::{AuditSettings, Pattern, Waiver, Words};
@@ -32,7 +32,7 @@ pub struct Args {
     /// Bundle nothing for a library whose `platform-tag` is waived, as for `audit`
     #[arg(long, value_name = "RULE[:LIBRARY]=REASON")]
     waive: Vec<Waiver>,
-    /// Keep these names loadable when a chain of links becomes one file; can be repeated
+    /// Of a library's several copies, such as libx.so and libx.so.1, keep only these; can be repeated
     #[arg(long, value_name = "PATTERNS")]
     keep: Vec<Words<Pattern>>,
     /// Take symbol tables and debug data out of the libraries, which is the default
@@ -66,12 +66,11 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
     let hint = "install it, or add its folder to LD_LIBRARY_PATH; if users have it, name it with --provided";
     let mut finder = Finder::new(&host, scratch.folder.join("found"), hint);
 
-    let mut made: Vec<(PathBuf, PathBuf, Option<Repaired>)> = Vec::new();
+    let mut made: Vec<(PathBuf, PathBuf)> = Vec::new();
     for (index, wheel) in args.wheels.iter().enumerate() {
         let folder = files::fresh_folder(scratch.folder.join(index.to_string()))?;
-        let repaired = repair(args, wheel, &folder, &mut finder)
+        let from = repair(args, wheel, &folder, &mut finder)
             .with_context(|| format!("cannot repair {}", wheel.display()))?;
-        let from = repaired.as_ref().map_or(wheel, |it| &it.wheel).clone();
         let to = args.out.join(file_name(&from));
         let is_target = |input: &&PathBuf| {
             to.canonicalize().is_ok_and(|to| input.canonicalize().is_ok_and(|it| it == to))
@@ -80,44 +79,35 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
             return Err(usage!("the repaired wheel would replace {}", input.display())
                 .hint("name another folder with --out"));
         }
-        if made.iter().any(|(_, other, _)| *other == to) {
+        if made.iter().any(|(_, other)| *other == to) {
             return Err(usage!("two of the wheels would both become {}", to.display()));
         }
-        made.push((from, to, repaired));
+        made.push((from, to));
     }
-    for (from, to, repaired) in &made {
-        repaired.as_ref().map(Repaired::keep_debug_files).transpose()?;
-        match repaired {
-            Some(_) => files::move_file(from, to)?,
-            None => files::publish_copy(&args.out, from, to)?,
-        }
-    }
-    super::print_paths(global, "wheels", &made.into_iter().map(|(_, to, _)| to).collect::<Vec<_>>())
+    let moved = made.iter().map(|(from, _)| wheel::move_into(from, &args.out, &args.debug_out));
+    super::print_paths(global, "wheels", &moved.collect::<Result<Vec<_>>>()?)
 }
 
-fn repair(args: &Args, wheel: &Path, scratch: &Path, finder: &mut Finder) -> Result<Option<Repaired>> {
+/// Gives the repaired wheel, which waits in `scratch`.
+fn repair(args: &Args, wheel: &Path, scratch: &Path, finder: &mut Finder) -> Result<PathBuf> {
+    let contents = match WheelName::of(wheel)? {
+        name if name.os() == Some(Os::Windows) || name.platform.starts_with("macosx") => None,
+        _ => Contents::from_wheel(wheel, scratch)?,
+    };
+    let Some(mut contents) = contents else {
+        ui::warn(format_args!("{} has no Linux library, and is copied as it is", file_name(wheel)));
+        let copy = scratch.join(file_name(wheel));
+        return files::publish_copy(scratch, wheel, &copy).map(|()| copy);
+    };
     let options = toolchain::Options { offline: args.offline, ..Default::default() };
     let provided = Words(args.provided.iter().flat_map(|words| words.iter().cloned()).collect());
     let repair = Repair {
-        exempt: Exempt::new(
-            &AuditSettings { provided, waive: args.waive.clone(), ..Default::default() },
-            Vec::new(),
-        ),
-        debug: (!args.no_strip).then(|| args.debug_out.clone()),
+        audit: &AuditSettings { provided, waive: args.waive.clone(), ..Default::default() },
         keep: &|name| args.keep.iter().flat_map(|words| words.iter()).any(|pattern| pattern.matches(name)),
-        tag: &|oldest, why| {
-            ui::status("Tagging", why);
-            Ok(oldest)
-        },
-        editor: Editor::new(places::home()?.join("logs/patchelf.log"), &options),
-        scratch,
+        strip: !args.no_strip,
+        editor: &Editor::new(places::home()?.join("logs/patchelf.log"), &options),
     };
-    let repaired = match WheelName::of(wheel)? {
-        name if name.os() == Some(Os::Windows) || name.platform.starts_with("macosx") => None,
-        _ => repair.run(wheel, &mut |name, file, skip| finder.closure(name, file, skip))?,
-    };
-    if repaired.is_none() {
-        ui::warn(format_args!("{} has no Linux library, and is copied as it is", file_name(wheel)));
-    }
-    Ok(repaired)
+    contents.repair(&repair, Some(finder))?;
+    ui::status("Tagging", contents.retag_platform(None)?);
+    contents.write(scratch)
 }

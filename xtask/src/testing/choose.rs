@@ -54,9 +54,8 @@ pub fn toolchain_for<'a>(
 impl Candidate {
     pub fn open(path: &Path) -> Result<Self> {
         let name = WheelName::of(path).map_err(|error| usage!("{error}"))?;
-        let mut archive = Archive::open(path)?;
-        let records =
-            Record::all_in(&mut archive).with_context(|| format!("cannot read {}", path.display()))?;
+        let archive = Archive::open(path)?;
+        let records = Record::all_in(&archive).with_context(|| format!("cannot read {}", path.display()))?;
         Ok(Self { path: path.to_owned(), name, members: archive.members, records })
     }
 

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow};
 use bytesize::ByteSize;
-use hipwheel_build::wheel::read::{Contents, Wheel, base_name};
 use hipwheel_formats::binary::{Binary, Depth, DeviceCode, Format, LooseKind, Parsed, Spool, in_gpu_order};
+use hipwheel_formats::python::archive::base_name;
 use hipwheel_formats::python::platform::{Floor, glibc_floor};
 use hipwheel_support::text::{counted, join};
 use serde::Serialize;
@@ -15,6 +15,7 @@ use serde::Serialize;
 use super::Grid;
 use super::kernels::{Lister, Row, Table};
 use super::units::Unit;
+use crate::wheel::{Body, Wheel};
 
 /// The text shows more files of loose code than this as one.
 const MAX_LOOSE_FILES: usize = 8;
@@ -179,9 +180,9 @@ impl Inventory {
         let mut archived = Unit::archived_ids(&wheel);
         let mut libraries = Vec::new();
         for member in &wheel.members {
-            let (entry, code) = match &member.contents {
-                Contents::Library(binary) => (Entry::of_host(binary), &binary.code),
-                Contents::Loose(kind, code) => (Entry::of_loose(*kind, code), &**code),
+            let (entry, code) = match &member.body {
+                Body::Library(binary) => (Entry::of_host(binary), &binary.code),
+                Body::Loose(kind, code) => (Entry::of_loose(*kind, code), &**code),
                 _ => continue,
             };
             libraries.push(Entry {

@@ -12,6 +12,7 @@ pub mod sizes;
 mod subject;
 mod units;
 mod wanted;
+pub mod wheel;
 pub mod which;
 
 use std::path::Path;
@@ -22,10 +23,11 @@ pub use finding::{Finding, Severity, Site, passes};
 pub use grid::Grid;
 pub use report::{Cause, Report, causes};
 
+use crate::wheel::Wheel;
 use hipwheel_build::artifact::identify::series_of;
 use hipwheel_build::artifact::record::Record;
-use hipwheel_build::wheel::read::{Wheel, base_name};
 use hipwheel_formats::binary::Depth;
+use hipwheel_formats::python::archive::base_name;
 use hipwheel_formats::rocm::GpuTarget;
 pub use hipwheel_plan::matrix::Rule;
 use hipwheel_plan::matrix::{AuditSettings, Libraries};
@@ -45,8 +47,8 @@ pub struct Expectations {
     pub released: Vec<String>,
     /// Every library with device code must serve these.
     pub gpus: Vec<GpuTarget>,
-    /// The call has `--all`, as a release does.
-    pub is_release: bool,
+    /// The matrix sets `wheel.python-tag` for this wheel.
+    pub python_tag_is_requested: bool,
 }
 
 impl Expectations {
@@ -57,18 +59,22 @@ impl Expectations {
                 .iter()
                 .any(|it| it.owner().is_some() || it.family().is_some())
         };
-        let targets = match planned_as(&plan.wheels, wheel).first() {
+        let planned = planned_as(&plan.wheels, wheel).first().copied();
+        let targets = match planned {
             Some(planned) => planned.targets.clone(),
             None if is_another_targets() => Vec::new(),
             None => plan.targets.clone(),
         };
         Self {
+            python_tag_is_requested: planned
+                .map_or(&plan.project().wheel, |it| &it.settings)
+                .python_tag
+                .is_some(),
             settings: plan.file.matrix.audit.clone(),
             patterns: Some(plan.project().libraries.clone()),
             builds: targets.iter().map(|target| plan.build_of(target, &Variant::default())).collect(),
             released: plan.listed.iter().filter(|it| it.release).map(|it| it.name.clone()).collect(),
             gpus: Vec::new(),
-            is_release: plan.all,
         }
     }
 }

@@ -1,7 +1,6 @@
 //! What the `audit` command holds each wheel to.
 
 use anyhow::Result;
-use hipwheel_build::wheel::read::Wheel;
 use hipwheel_formats::python::archive::top_level_name;
 use hipwheel_formats::rocm::GpuTarget;
 use hipwheel_plan::matrix::{MatrixFile, Pattern, Size, Waiver, Words};
@@ -10,6 +9,7 @@ use hipwheel_support::ui;
 use hipwheel_support::usage;
 
 use super::{Expectations, Finding, Rule, planned_as};
+use crate::wheel::Wheel;
 
 /// Flags that add to the matrix's `audit` key, or beat it.
 pub struct Overrides {

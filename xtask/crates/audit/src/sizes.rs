@@ -11,12 +11,12 @@ use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use flate2::{Compression, write::DeflateEncoder};
 use hipwheel_formats::binary::{Region, Spool, in_gpu_order, printable};
+use hipwheel_formats::python::archive::Archive;
 use hipwheel_support::text::counted;
 use hipwheel_support::{files, interrupt};
 use object::{Object, ObjectSection, ReadCache};
 use rayon::prelude::*;
 use serde::Serialize;
-use zip::ZipArchive;
 
 use super::inventory::Entry;
 
@@ -68,22 +68,20 @@ impl Sizes {
             files.push(File { path: name.clone(), packed: size, size, ..File::default() });
             files[0].measure(spool.region(), false)?;
         } else {
-            let archive = ZipArchive::new(spool.region())?;
+            let archive = Archive::open(path)?;
             let hosts: BTreeSet<&String> =
                 libraries.iter().filter(|it| it.is_host()).map(|it| &it.path).collect();
-            let members = (0..archive.len()).into_par_iter().map_with(archive, |archive, index| {
-                let mut member = archive.by_index(index)?;
-                let (path, size) = (printable(member.name()?.as_bytes()), member.size());
-                let mut file = File { path, packed: member.compressed_size(), size, ..File::default() };
+            let members = archive.members.par_iter().map(|path| {
+                let (entry, path) = (archive.entry(path)?, printable(path.as_bytes()));
+                let mut file = File { path, packed: entry.packed, size: entry.size, ..File::default() };
                 if hosts.contains(&file.path) {
-                    let unpacked = Spool::fill(&mut member, size)?;
+                    let unpacked = archive.read(entry, |content| Spool::fill(content, entry.size))?;
                     file.measure(unpacked.region(), true)
                         .with_context(|| format!("cannot read {}", file.path))?;
                 }
                 Ok(file)
             });
             files = members.collect::<Result<_>>()?;
-            files.retain(|file| !file.path.ends_with('/'));
         }
         files.sort_by(|a, b| (b.packed, &a.path).cmp(&(a.packed, &b.path)));
         let mut gpus = BTreeMap::new();

@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use hipwheel_build::artifact::record::{self, Record};
-use hipwheel_build::wheel::read::{Contents, Member, Wheel, base_name};
 use hipwheel_formats::binary::Binary;
+use hipwheel_formats::python::archive::base_name;
 use hipwheel_formats::rocm::suffix::rocm_digits;
 use hipwheel_formats::rocm::{Backend, Coverage};
 use hipwheel_plan::plan::Target;
 
 use super::Expectations;
 use super::units::Unit;
+use crate::wheel::{Body, Member, Wheel};
 
 pub struct Subject<'a> {
     pub wheel: &'a Wheel,
@@ -53,8 +54,8 @@ impl<'a> NativeFile<'a> {
 
 /// By the file that each describes: its name or, under pep517, its path.
 pub fn records_of(wheel: &Wheel) -> BTreeMap<&str, Result<Record>> {
-    let parsed = wheel.members.iter().filter_map(|member| match &member.contents {
-        Contents::Metadata(json) => {
+    let parsed = wheel.members.iter().filter_map(|member| match &member.body {
+        Body::Metadata(json) => {
             Some((member.path.strip_suffix(record::SUFFIX)?.splitn(3, '/').last()?, Record::parse(json)))
         }
         _ => None,

@@ -3,9 +3,9 @@
 //! The runtime picks one code object from each fat binary, so a library needs a GPU's code in every one of them. A
 //! program picks its loose code objects itself, so those count together.
 
+use crate::wheel::{Body, Member, Wheel};
 use std::collections::{BTreeMap, BTreeSet};
 
-use hipwheel_build::wheel::read::{Contents, Member, Wheel};
 use hipwheel_formats::binary::{Binary, in_gpu_order};
 use hipwheel_formats::rocm::{Coverage, GpuTarget, provided};
 use hipwheel_support::text::counted;
@@ -143,7 +143,7 @@ impl<'a> Unit<'a> {
     pub fn label(&self) -> String {
         match (self.source, &self.files[..]) {
             (Source::KernelFiles(blas), _) => format!("{}'s kernel files", blas.name()),
-            (Source::Loose, [only]) if matches!(only.contents, Contents::Library(_)) => {
+            (Source::Loose, [only]) if matches!(only.body, Body::Library(_)) => {
                 format!("embedded in {}", only.file_name())
             }
             (_, [only]) => only.file_name().to_owned(),

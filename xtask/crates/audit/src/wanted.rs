@@ -2,16 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use hipwheel_build::wheel::read::Contents;
 use hipwheel_formats::rocm::{Architecture, Backend, GpuTarget, provided};
 
 use super::subject::{NativeFile, Subject};
 use super::units::{Source, Unit};
+use crate::wheel::Body;
 
 pub type Gpus = BTreeSet<GpuTarget>;
 
 pub fn by_unit(subject: &Subject<'_>, unit: &Unit<'_>) -> Gpus {
-    let is_only_embedded = || unit.files.iter().all(|member| matches!(member.contents, Contents::Library(_)));
+    let is_only_embedded = || unit.files.iter().all(|member| matches!(member.body, Body::Library(_)));
     match unit.source {
         Source::KernelFiles(_) => {
             Some(by_wheel(subject)).filter(|gpus| !gpus.is_empty()).unwrap_or_else(|| own_gpus(subject))

@@ -5,7 +5,6 @@ use std::fmt;
 use std::path::Path;
 
 use anyhow::Result;
-use hipwheel_build::wheel::read::{Member, Wheel};
 use hipwheel_formats::binary::{Depth, in_gpu_order, is_native_name};
 use hipwheel_formats::rocm::selection::{Libraries, Machine, Match};
 use hipwheel_formats::rocm::suffix::{LibraryName, Version};
@@ -17,6 +16,7 @@ use serde::Serialize;
 
 use super::finding::some_of;
 use super::units::{Source, Unit};
+use crate::wheel::{Member, Wheel};
 
 const SPIRV: &str = "amdgcnspirv";
 

@@ -4,6 +4,7 @@ use hipwheel_support::text::join;
 use schemars::{Schema, json_schema};
 use serde_json::json;
 
+use crate::python::tags::PythonTag;
 use crate::python::{PlatformTag, PythonVersion, TorchVersion};
 use crate::rocm::{Architecture, Backend, Os, ReleaseRange, RocmRelease};
 
@@ -53,5 +54,6 @@ described! {
     RocmRelease => json_schema!({"type": ["number", "string"], "pattern": r"^\s*\d+\.\d+(\.\d+)?\s*$", "examples": ["7.2.4"]}),
     ReleaseRange => text(&[">=7.0, <7.14"]),
     Architecture => text(&["gfx90a", "gfx942", "gfx1100", "gfx1201", "gfx11-generic"]),
+    PythonTag => text(&["py3", "cp310-abi3"]),
     PlatformTag => text(&["manylinux_2_28_x86_64"]),
 }

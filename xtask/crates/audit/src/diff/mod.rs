@@ -8,7 +8,6 @@ use std::path::Path;
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use hipwheel_build::wheel::read::{Contents, Wheel};
 use hipwheel_formats::binary::{CodeObject, Depth, in_gpu_order};
 use hipwheel_formats::python::archive::installed_path;
 use hipwheel_formats::rocm::{Coverage, GpuTarget};
@@ -17,6 +16,7 @@ use hipwheel_support::{interrupt, ui};
 use serde::Serialize;
 
 use super::units::Unit;
+use crate::wheel::{Body, Wheel};
 use kernels::KernelChange;
 
 /// Stands for all the files that hold only device code. Their names often change from one release to the next.
@@ -104,8 +104,8 @@ fn parts(wheel: &Wheel) -> BTreeMap<String, Part<'_>> {
     let archived = Unit::archived_ids(wheel);
     let (mut parts, mut loose) = (BTreeMap::new(), Part { path: LOOSE, ..Part::default() });
     for member in &wheel.members {
-        match &member.contents {
-            Contents::Library(binary) => {
+        match &member.body {
+            Body::Library(binary) => {
                 let path = installed_path(&member.path);
                 let key = without_hash(path).filter(|key| !parts.contains_key(key));
                 let part = Part {
@@ -120,7 +120,7 @@ fn parts(wheel: &Wheel) -> BTreeMap<String, Part<'_>> {
                 };
                 parts.insert(key.unwrap_or_else(|| path.to_owned()), part);
             }
-            Contents::Loose(_, code) if code.is_for_amd() => {
+            Body::Loose(_, code) if code.is_for_amd() => {
                 loose.size += member.size;
                 loose.objects.extend(code.code_objects());
             }

@@ -1,11 +1,11 @@
 //! The runtime that a library is meant for can load its code objects.
 
-use hipwheel_build::wheel::read::Member;
 use hipwheel_formats::binary::in_gpu_order;
 use hipwheel_formats::rocm::suffix::{Version, rocm_digits};
 use hipwheel_formats::rocm::{RocmRelease, provided};
 
 use crate::subject::{NativeFile, Subject};
+use crate::wheel::Member;
 use crate::{Finding, Rule};
 
 /// Each code object version, with the first HIP and the first ROCm release that load it.

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use hipwheel_build::wheel::read::Contents;
 use hipwheel_formats::binary::{LooseKind, in_gpu_order};
 use hipwheel_formats::rocm::{Coverage, GpuTarget};
 use hipwheel_support::text::counted;
@@ -10,6 +9,7 @@ use hipwheel_support::text::counted;
 use crate::subject::Subject;
 use crate::units::{Blas, Source, Unit};
 use crate::wanted::{self, Gpus};
+use crate::wheel::Body;
 use crate::{Finding, Rule, Severity};
 
 const RULE: Rule = Rule::MissingArchitecture;
@@ -42,8 +42,8 @@ pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
 }
 
 fn archived_ids(subject: &Subject<'_>) -> Vec<String> {
-    let archives = subject.wheel.members.iter().filter_map(|member| match &member.contents {
-        Contents::Loose(LooseKind::Kpack, code) => Some(code),
+    let archives = subject.wheel.members.iter().filter_map(|member| match &member.body {
+        Body::Loose(LooseKind::Kpack, code) => Some(code),
         _ => None,
     });
     in_gpu_order(archives.flat_map(|code| &code.loose).map(|object| object.architecture.as_str()))

@@ -7,8 +7,6 @@ use crate::subject::Subject;
 use crate::{Finding, Rule};
 
 pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
-    // It does no harm in a wheel for the machine that built it.
-    let finding = if subject.expected.is_release { Finding::error } else { Finding::warning };
     for library in &subject.libraries {
         let Some([first, rest @ ..]) = library.record.as_ref().map(|it| &it.native_cpu[..]) else { continue };
         let more = if rest.is_empty() {
@@ -17,6 +15,6 @@ pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
             format!(", like {}", counted(rest.len(), "other file"))
         };
         let message = format!("{first}{more}, so it may crash on any other CPU");
-        findings.push(finding(Rule::NativeCpu, library.path(), message, NativeCpu::FIX));
+        findings.push(Finding::error(Rule::NativeCpu, library.path(), message, NativeCpu::FIX));
     }
 }

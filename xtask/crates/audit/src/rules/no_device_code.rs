@@ -1,11 +1,11 @@
 //! A ROCm library holds device code.
 
-use hipwheel_build::wheel::read::{Contents, Member};
 use hipwheel_formats::rocm::suffix::rocm_digits;
 use hipwheel_formats::rocm::{Backend, provided};
 
 use crate::subject::{NativeFile, Subject};
 use crate::units::Source;
+use crate::wheel::{Body, Member};
 use crate::{Finding, Rule};
 
 const FIX: &str = "build it with the HIP back end: check that the project reads the CMake option that chooses \
@@ -17,7 +17,7 @@ pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
         .iter()
         .filter(|library| subject.backend_of(library) == Some(Backend::Hip))
         .collect();
-    let is_code_file = |member: &&Member| matches!(member.contents, Contents::Loose(..));
+    let is_code_file = |member: &&Member| matches!(member.body, Body::Loose(..));
     let has_code_files =
         subject.units.iter().any(|it| it.source == Source::Loose && it.files.iter().any(is_code_file));
     for library in subject.libraries.iter().filter(|library| !library.has_device_code()) {

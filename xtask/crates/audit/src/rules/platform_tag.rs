@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use hipwheel_build::wheel::read::Wheel;
 use hipwheel_formats::binary::Format;
 use hipwheel_formats::python::PlatformTag;
 use hipwheel_formats::python::platform::{Floor, first_policy_with};
-use hipwheel_formats::rocm::provided::{Needer, provider};
+use hipwheel_formats::rocm::provided::{Signs, links_pytorch, provider};
 use hipwheel_support::text::join;
 
 use crate::subject::{NativeFile, Subject};
+use crate::wheel::Wheel;
 use crate::{Finding, Rule};
 
 const RULE: Rule = Rule::PlatformTag;
@@ -56,9 +56,10 @@ pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
     let sonames = subject.libraries.iter().filter_map(|library| library.binary.linkage.soname.as_deref());
     let bundled: BTreeSet<&str> =
         subject.wheel.members.iter().map(|it| it.file_name()).chain(sonames).collect();
+    let has_pytorch = subject.libraries.iter().any(|library| links_pytorch(&library.binary.linkage));
     for library in &subject.libraries {
         findings.extend(promises.iter().find_map(|promise| check_promise(library, promise, &bundled)));
-        findings.extend(check_needs(subject, library, &bundled));
+        findings.extend(check_needs(subject, library, &bundled, has_pytorch));
     }
 }
 
@@ -124,9 +125,13 @@ fn check_promise(
 }
 
 /// The needed libraries that nothing brings.
-fn check_needs(subject: &Subject<'_>, library: &NativeFile<'_>, bundled: &BTreeSet<&str>) -> Option<Finding> {
+fn check_needs(
+    subject: &Subject<'_>,
+    library: &NativeFile<'_>,
+    bundled: &BTreeSet<&str>,
+    has_pytorch: bool,
+) -> Option<Finding> {
     let linkage = &library.binary.linkage;
-    let needer = Needer { needed: &linkage.needed, runpaths: &linkage.runpaths, requires: &subject.requires };
     let is_met = |name: &str| {
         let by_platform = match linkage.format {
             Format::Pe => subject.lowercase_names.contains(&name.to_lowercase()),
@@ -135,10 +140,27 @@ fn check_needs(subject: &Subject<'_>, library: &NativeFile<'_>, bundled: &BTreeS
             }
         };
         by_platform
-            || provider(name, needer).is_some()
+            || provider(name, &linkage.runpaths, has_pytorch).is_some()
             || subject.expected.settings.provided.iter().any(|pattern| pattern.matches(name))
     };
-    let unmet: Vec<&String> = linkage.needed.iter().filter(|name| !is_met(name)).collect();
+    // A build knows where it found each library, and its record lists those that no required package holds.
+    let built = library.record.as_ref().filter(|record| record.source_digest.is_some());
+    let signs = |name: &str| match built {
+        Some(record) if record.bundle.iter().any(|need| need.name == name) => Signs::default(),
+        _ => Signs::of(name, &linkage.runpaths, &subject.requires),
+    };
+    let (assumed, unmet): (Vec<&String>, Vec<&String>) =
+        linkage.needed.iter().filter(|name| !is_met(name)).partition(|name| signs(name).any());
+    // A system's libraries have a version in their names. Those of packages seldom do.
+    let doubtful =
+        assumed.iter().find(|name| built.is_none() && name.contains(".so.") && !signs(name).runpath);
+    if let Some(name) = doubtful.filter(|_| unmet.is_empty()) {
+        let message =
+            format!("it needs {name}, and only the name suggests that a required package brings it");
+        let fix = "run `hipwheel repair` where the wheel was built; if the package holds it, list it in \
+                   `audit.provided` or --provided";
+        return Some(Finding::warning(RULE, library.path(), message, fix));
+    }
     let is_debug = |name: &&String| DEBUG_RUNTIMES.contains(&name.to_lowercase().as_str());
     let names = join(&unmet, ", ");
     let bundle = "put it in the wheel (`hipwheel repair` does) or link it statically; if users have it, list it in \

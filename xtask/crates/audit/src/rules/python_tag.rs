@@ -14,8 +14,14 @@ pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
     let Some(name) = subject.wheel.name() else { return };
     // A wheel may carry one module several times, once for each Python.
     let mut modules: BTreeMap<String, Vec<(&NativeFile, ModuleNeed)>> = BTreeMap::new();
-    for file in &subject.libraries {
-        if let Some(need) = ModuleNeed::of(file.member.file_name(), &file.binary.linkage) {
+    // A backend knows how its files use Python. Whoever overrules it with `wheel.python-tag` has less to go by.
+    let is_requested = subject.expected.python_tag_is_requested;
+    // A program has its own interpreter, if any.
+    for file in subject.libraries.iter().filter(|file| !file.binary.is_program) {
+        let linkage = &file.binary.linkage;
+        let of_api =
+            (is_requested && linkage.python.uses_api).then_some(ModuleNeed::Unstated { one_version: false });
+        if let Some(need) = ModuleNeed::of(file.member.file_name(), linkage).or(of_api) {
             findings.extend(check_link(file, &need));
             modules.entry(module_of(file, &need)).or_default().push((file, need));
         }
@@ -38,8 +44,12 @@ pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
             _ => "tag the wheel for just the Pythons that its modules were built for".to_owned(),
         };
         let promise = format!("the wheel's tag {unserved} invites other Pythons");
-        findings.push(if file.binary.linkage.is_extension_module(file.member.file_name()) {
+        let linkage = &file.binary.linkage;
+        findings.push(if linkage.is_extension_module(file.member.file_name()) {
             let message = format!("it is an extension module for {built_for}, and {promise}");
+            Finding::error(RULE, file.path(), message, fix)
+        } else if linkage.python.uses_api || ModuleNeed::of("", linkage).is_some() {
+            let message = format!("it uses the C API of {built_for}, and {promise}");
             Finding::error(RULE, file.path(), message, fix)
         } else {
             let message = format!("it has no init function, but is named for {built_for}, and {promise}");

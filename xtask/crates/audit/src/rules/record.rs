@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use hipwheel_build::wheel::read::{Member, Wheel};
 use hipwheel_formats::binary::printable;
 use hipwheel_formats::python::WheelName;
+use hipwheel_formats::python::archive::is_plain_path;
 use hipwheel_formats::rocm::Backend;
 use hipwheel_support::text::{counted, join};
 
 use crate::subject::{NativeFile, Subject};
+use crate::wheel::{Member, Wheel};
 use crate::{Finding, Rule};
 
 const REPACK: &str = "make the wheel again; edit one only with `wheel unpack` and `wheel pack`";
@@ -56,8 +57,7 @@ fn check_names(wheel: &Wheel, fault: &mut dyn FnMut(&str, &str)) {
         fault(&wheel.file_name, "it holds two members of one name, and the public index refuses that");
     }
     for path in wheel.members.iter().map(|member| &member.path) {
-        let drive = path.as_bytes().get(1) == Some(&b':');
-        if drive || path.contains('\\') || path.split('/').any(|part| ["", ".."].contains(&part)) {
+        if !is_plain_path(path) {
             fault(path, "its path is not a plain relative one, and may be installed outside the environment");
         }
     }

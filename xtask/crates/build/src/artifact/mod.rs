@@ -15,6 +15,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use collect::Found;
 pub use foreign::collect_from;
 use hipwheel_formats::python::{WheelName, tags};
+use hipwheel_plan::matrix::WheelSettings;
 use hipwheel_plan::plan::{BuildSpec, FAMILY_PREFIX, Plan, Recipe, Target};
 use hipwheel_support::error::Hint;
 use hipwheel_support::files::{self, file_name};
@@ -155,11 +156,16 @@ impl Artifact {
         self.wheel.iter().map(|wheel| &wheel.record).chain(of_libraries)
     }
 
-    /// Gives the backend's name for the wheel, with the Python tags that its contents allow.
-    pub fn wheel_name(&self) -> Result<Option<WheelName>> {
+    /// Gives the backend's name for the wheel, with the Python tags that the finished wheel will have.
+    pub fn wheel_name(&self, settings: &WheelSettings) -> Result<Option<WheelName>> {
         let Some(wheel) = &self.wheel else { return Ok(None) };
         let files = self.libraries.iter().map(|it| (it.name.as_str(), &it.linkage));
-        Ok(Some(tags::by_contents(&WheelName::of(&wheel.path)?, files, wheel.record.python)))
+        Ok(Some(tags::final_tags(
+            &WheelName::of(&wheel.path)?,
+            settings.python_tag.as_ref(),
+            files,
+            wheel.record.python,
+        )))
     }
 }
 

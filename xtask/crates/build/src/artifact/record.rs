@@ -114,16 +114,12 @@ impl Record {
     }
 
     /// The records that a finished wheel carries.
-    pub fn all_in(wheel: &mut Archive) -> Result<Vec<Self>> {
+    pub fn all_in(wheel: &Archive) -> Result<Vec<Self>> {
         let folder = format!("{}/{WHEEL_FOLDER}/", wheel.dist_info);
-        let names = Vec::from_iter(
-            wheel.members.iter().filter(|it| it.starts_with(&folder) && it.ends_with(SUFFIX)).cloned(),
-        );
         let read = |name: &String| {
-            let json = std::io::read_to_string(std::io::Read::take(wheel.member(name)?.content, 1 << 20))?;
-            Self::parse(json.as_bytes()).with_context(|| format!("cannot read the record {name}"))
+            Self::parse(&wheel.head(name, 1 << 20)?).with_context(|| format!("cannot read the record {name}"))
         };
-        names.iter().map(read).collect()
+        wheel.members.iter().filter(|it| it.starts_with(&folder) && it.ends_with(SUFFIX)).map(read).collect()
     }
 
     pub fn path_beside(library: &Path) -> PathBuf {

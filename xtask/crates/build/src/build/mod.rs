@@ -106,13 +106,14 @@ pub fn build(
             None => build_one(plan, &run, spec)?,
         };
         artifact.records().filter_map(inspect::native_cpu_fault).for_each(|fault| ui::advise(&fault));
+        let planned = plan.wheels.iter().find(|wheel| wheel.base.id == spec.id);
         let built = Built {
             target: spec.target.name.clone(),
             build: spec.id.clone(),
             libraries: artifact.libraries.iter().filter_map(|library| library.record.clone()).collect(),
             compile,
             paths: artifact.libraries.iter().map(|library| library.path.clone()).collect(),
-            wheel: artifact.wheel_name()?,
+            wheel: artifact.wheel_name(planned.map_or(&plan.project().wheel, |it| &it.settings))?,
         };
         done.push((spec, built));
     }

@@ -43,6 +43,7 @@ pub fn find_bundles(build: &Build, products: &Products) -> Result<Vec<Vec<Depend
             let finder = finder.get_or_insert_with(|| {
                 Finder::new(environment, scratch, MISSING).preferring(first_folders(build, &products.context))
             });
+            finder.requires.clone_from(&exempt.requires);
             finder.further =
                 [products.journal.folders_of(&needer), sdk_folders(products.context.entered)].concat();
             bundle = finder.closure(&library.name, &library.path, &skip)?;

@@ -7,10 +7,10 @@ use std::sync::Mutex;
 use anyhow::{Context, Result, ensure};
 use hipwheel_formats::binary::Linkage;
 use hipwheel_support::error::Hint;
-use hipwheel_support::process;
+use hipwheel_support::{files, interrupt, process, ui};
 use hipwheel_toolchain::toolchain::{self, patchelf};
 
-use super::{Shape, elf};
+use super::{Shape, appended, elf};
 
 /// patchelf holds a file in memory twice, so only one that is larger than this is edited at a time.
 const LARGE: u64 = 48 << 20;
@@ -45,6 +45,15 @@ impl<'a> Editor<'a> {
     /// Writes the edited `input` to `output`.
     pub fn apply(&self, edit: &Edit, input: &Path, output: &Path) -> Result<()> {
         let shape = Shape::of(input)?;
+        let Some(start) = shape.appended else { return self.patch(edit, &shape, input, output) };
+        let image = output.with_extension("image");
+        appended::copy_image(input, start, &image)?;
+        self.patch(edit, &shape, &image, output)?;
+        files::remove(&image)?;
+        appended::restore(input, start, output)
+    }
+
+    fn patch(&self, edit: &Edit, shape: &Shape, input: &Path, output: &Path) -> Result<()> {
         let program = {
             let _fetching = self.fetching.lock();
             let fetch = if shape.is_delicate { patchelf::for_moved_headers } else { patchelf::program };
@@ -55,8 +64,9 @@ impl<'a> Editor<'a> {
         command.args(edit.renames.iter().flat_map(|(old, new)| ["--replace-needed", old, new]));
         match edit.runpaths.as_deref() {
             Some([]) => command.arg("--remove-rpath"),
+            // A `DT_RUNPATH` would end the search in the `DT_RPATH` of the files that load this one.
             Some(paths) => command
-                .args(shape.uses_rpath.then_some("--force-rpath"))
+                .args((!Linkage::of_file(input)?.has_runpath).then_some("--force-rpath"))
                 .args(["--set-rpath", &paths.join(":")]),
             None => &mut command,
         };
@@ -82,22 +92,31 @@ impl<'a> Editor<'a> {
             .hint("link the library that it needs statically, or list that as provided")
     }
 
-    /// Writes `input` without its symbol table and debug data to `output`, and those to `debug`. The outer
-    /// error is this machine's, and the inner one says why this file cannot be stripped.
-    pub fn strip(&self, input: &Path, output: &Path, debug: &Path) -> Result<Result<()>> {
+    /// Writes `input`, which is called `name`, to `output` without its symbol table and debug data, and those to
+    /// `debug`. Gives false for a file that has none, or that cannot be stripped without harm.
+    pub fn strip(&self, name: &str, input: &Path, output: &Path, debug: &Path) -> Result<bool> {
+        let shape = Shape::of(input)?;
+        if !shape.can_be_stripped || shape.is_delicate || shape.appended.is_some() {
+            return Ok(false);
+        }
         let program = which::which("objcopy")
             .context("stripping a library needs objcopy, which is not installed")
             .hint("install binutils, or turn stripping off")?;
         let objcopy = |flags: &[&str], to: &Path| {
             let mut command = Command::new(&program);
             command.args(flags).arg(input).arg(to);
-            anyhow::Ok(process::capture(command)?.success("objcopy").map(drop))
+            process::capture(command)?.success("objcopy")
         };
-        if let Err(error) = objcopy(&["--only-keep-debug"], debug)? {
-            return Ok(Err(error));
-        }
+        fs_err::create_dir_all(debug.parent().context("a file needs a folder")?)?;
         let link = format!("--add-gnu-debuglink={}", debug.display());
-        let stripped = objcopy(&["--strip-unneeded", "--remove-section=.gnu_debuglink", &link], output)?;
-        Ok(stripped.and_then(|()| Shape::of(input)?.check_kept(input, output)))
+        let strip = || {
+            objcopy(&["--only-keep-debug"], debug)?;
+            objcopy(&["--strip-unneeded", "--remove-section=.gnu_debuglink", &link], output)?;
+            shape.check_kept(input, output)
+        };
+        let Err(error) = strip() else { return Ok(true) };
+        interrupt::check()?;
+        ui::warn(format_args!("{name} is not stripped, since that would damage it: {error:#}"));
+        files::remove(debug).map(|()| false)
     }
 }

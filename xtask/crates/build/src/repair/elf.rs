@@ -5,7 +5,8 @@ use std::io::{BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use hipwheel_formats::binary::Spool;
+use hipwheel_formats::binary::{Spool, is_library_name};
+use hipwheel_formats::rocm::provided::is_openmp;
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader, SectionHeader};
 use object::{Endianness, Object, ObjectSection, ObjectSymbol, ReadCache, elf};
 
@@ -29,8 +30,8 @@ impl Extent {
 
 #[derive(Debug, Clone, Default)]
 pub struct Shape {
-    /// It has `DT_RPATH`, which is searched before `LD_LIBRARY_PATH`, and no `DT_RUNPATH`.
-    pub uses_rpath: bool,
+    /// Where the data starts that follows its ELF image, if it has any.
+    pub appended: Option<u64>,
     /// It has a symbol table or debug data.
     pub can_be_stripped: bool,
     /// A tool such as kpack's has moved its program headers. Most editors damage such a file.
@@ -38,6 +39,10 @@ pub struct Shape {
     /// The symbols that it needs, and for which it names no version.
     pub unversioned: Vec<String>,
     pub defined: BTreeSet<String>,
+    /// It calls `dlopen`.
+    opens_libraries: bool,
+    /// It calls `dladdr`, which tells it its own folder.
+    pub finds_itself: bool,
     /// Code and data, the device's included, which no edit may touch.
     contents: Vec<(String, Extent)>,
     loaded: Vec<Extent>,
@@ -53,9 +58,17 @@ impl Shape {
         let file = ElfFile64::<Endianness, _>::parse(&data)?;
         let endian = file.endian();
         let mut shape = Self { is_delicate: file.elf_header().e_phoff(endian) != 64, ..Self::default() };
+        let top = file.elf_header();
+        let after = |offset: u64, count: usize, size: u64| offset.saturating_add(count as u64 * size);
+        let mut end = after(top.e_shoff(endian), file.elf_section_table().len(), 64).max(after(
+            top.e_phoff(endian),
+            file.elf_program_headers().len(),
+            56,
+        ));
         for section in file.sections() {
             let (name, header) = (section.name()?, section.elf_section_header());
             let (offset, size) = header.file_range(endian).unwrap_or_default();
+            end = end.max(offset.saturating_add(size));
             shape.can_be_stripped |= name == ".symtab" || name.starts_with(".debug_");
             shape.is_delicate |= name == KPACK;
             let is_program = header.sh_type(endian) == elf::SHT_PROGBITS && section.address() != 0;
@@ -65,6 +78,7 @@ impl Shape {
         }
         for segment in file.elf_program_headers() {
             let (offset, size) = segment.file_range(endian);
+            end = end.max(offset.saturating_add(size));
             let extent = Extent { offset, address: segment.p_vaddr(endian), size };
             match segment.p_type(endian) {
                 elf::PT_LOAD if size > 0 => shape.loaded.push(extent),
@@ -72,14 +86,14 @@ impl Shape {
                 _ => {}
             }
         }
-        let sections = file.elf_section_table();
-        let dynamic = sections.dynamic_table(endian, &data)?;
-        let has = |tag| dynamic.iter().any(|entry| entry.tag == tag);
-        shape.uses_rpath = has(elf::DT_RPATH) && !has(elf::DT_RUNPATH);
-        let versions = sections.versions(endian, &data)?;
+        // Editors pad a file with zeros.
+        shape.appended = spool.region().skip_zeros(end)?.map(|_| end);
+        let versions = file.elf_section_table().versions(endian, &data)?;
         for symbol in file.dynamic_symbols() {
             let index = versions.as_ref().map(|table| table.version_index(endian, symbol.index()));
             let name = String::from_utf8_lossy(symbol.name_bytes()?).into_owned();
+            shape.opens_libraries |= symbol.is_undefined() && ["dlopen", "dlmopen"].contains(&&*name);
+            shape.finds_itself |= symbol.is_undefined() && name == "dladdr";
             if !symbol.is_undefined() {
                 shape.defined.insert(name);
             } else if !symbol.is_weak() && index.is_none_or(|index| index.is_local() || index.is_global()) {
@@ -87,6 +101,31 @@ impl Shape {
             }
         }
         Ok(shape)
+    }
+
+    /// Gives the strings that the file called `name` may pass to `dlopen`: those that end as a library's name does.
+    /// It is `None` for a file that opens nothing.
+    pub fn opened_by(name: &str, path: &Path) -> Result<Option<BTreeSet<String>>> {
+        let (shape, spool) = (Self::of(path)?, Spool::open(path)?);
+        // An OpenMP runtime names debugging tools and offloading plug-ins, and works without them.
+        if !shape.opens_libraries || is_openmp(name) {
+            return Ok(None);
+        }
+        let mut names = BTreeSet::new();
+        for (_, extent) in
+            shape.contents.iter().filter(|(name, _)| [".rodata", ".data"].contains(&name.as_str()))
+        {
+            let section = spool.region().part(extent.offset, extent.size)?;
+            for (at, _) in section.find(&[b".so"], usize::MAX)? {
+                let around = section.after(at.saturating_sub(255))?.head(300)?;
+                let (before, rest) = around.split_at(at.min(255) as usize);
+                let start = before.iter().rposition(|it| !it.is_ascii_graphic()).map_or(0, |last| last + 1);
+                let end = before.len() + rest.iter().position(|it| *it == 0).unwrap_or(rest.len());
+                let text = String::from_utf8_lossy(&around[start..end]);
+                names.extend(is_library_name(&text).then(|| text.into_owned()));
+            }
+        }
+        Ok(Some(names))
     }
 
     /// Checks that `edited` has the code and data of `original`, whose shape this is, and can still be mapped.

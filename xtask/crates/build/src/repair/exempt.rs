@@ -1,8 +1,9 @@
 //! What is never bundled.
 
 use hipwheel_formats::binary::Linkage;
+use hipwheel_formats::python::metadata::{escaped, split_name};
 use hipwheel_formats::python::platform::first_policy_with;
-use hipwheel_formats::rocm::provided::{Needer, provider};
+use hipwheel_formats::rocm::provided::{Signs, links_pytorch, provider};
 use hipwheel_plan::matrix::{AuditSettings, Pattern, Rule};
 
 #[derive(Debug, Clone, Default)]
@@ -12,6 +13,8 @@ pub struct Exempt {
     waived: Vec<Option<Pattern>>,
     /// The wheel's requirements.
     pub requires: Vec<String>,
+    /// Some file of the wheel links PyTorch.
+    pub has_pytorch: bool,
 }
 
 impl Exempt {
@@ -21,13 +24,12 @@ impl Exempt {
             provided: settings.provided.to_vec(),
             waived: waivers.map(|waiver| waiver.library.clone()).collect(),
             requires,
+            has_pytorch: false,
         }
     }
 
     /// Whether `library` is left to the user's machine. The file named `needer` needs it, and has `linkage`.
     pub fn covers(&self, library: &str, needer: &str, linkage: &Linkage) -> bool {
-        let asking =
-            Needer { needed: &linkage.needed, runpaths: &linkage.runpaths, requires: &self.requires };
         let is_waived = |pattern: &Option<Pattern>| {
             pattern.as_ref().is_none_or(|pattern| pattern.matches(needer) || pattern.matches(library))
         };
@@ -36,8 +38,18 @@ impl Exempt {
         first_policy_with(name).is_some()
             // A second interpreter in the process would crash it.
             || name.starts_with("libpython3")
-            || provider(name, asking).is_some()
+            || provider(name, &linkage.runpaths, self.has_pytorch || links_pytorch(linkage)).is_some()
+            || self.signs(name, linkage) == Signs { name: true, runpath: true }
             || self.provided.iter().any(|pattern| pattern.matches(name))
             || self.waived.iter().any(is_waived)
+    }
+
+    /// Gives the signs that a required package holds `library`. With only one, it counts where the library is found.
+    pub fn signs(&self, library: &str, needer: &Linkage) -> Signs {
+        Signs::of(library, &needer.runpaths, &self.requires)
+    }
+
+    pub fn requires_pytorch(&self) -> bool {
+        self.requires.iter().any(|requirement| escaped(split_name(requirement).0) == "torch")
     }
 }

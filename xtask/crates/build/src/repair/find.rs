@@ -5,24 +5,28 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use hipwheel_formats::binary::{Format, Linkage};
+use hipwheel_formats::python::archive::base_name;
+use hipwheel_formats::python::runpath::after_origin;
+use hipwheel_formats::rocm::provided::Signs;
 use hipwheel_support::error::Hint;
 use hipwheel_support::files;
 use hipwheel_toolchain::engine::{Environment, Job};
 
-use super::{Dependency, Need, Shape, origin};
+use super::{Dependency, Need, origin, plugins};
 
-/// Given a name and some paths, prints each that is a file and then its real path. The system's own come last.
+/// Given a name and some paths, prints each that is a file and then its real path. An empty path stands for the
+/// system's own folders.
 const CANDIDATES: &str = r#"
 name=$1; shift
-{
-  printf '%s\n' "$@"
+for path; do
+  [ -z "$path" ] || { printf '%s\n' "$path"; continue; }
   PATH=$PATH:/sbin:/usr/sbin ldconfig -p 2>/dev/null | grep -F -- "$name " | while read -r found rest; do
     [ "$found" != "$name" ] || printf '%s\n' "${rest#* => }"
   done
   for folder in /lib/x86_64-linux-gnu /usr/lib/x86_64-linux-gnu /lib64 /usr/lib64 /lib /usr/lib; do
     printf '%s\n' "$folder/$name"
   done
-} | while IFS= read -r path; do
+done | while IFS= read -r path; do
   [ ! -f "$path" ] || printf '%s\n%s\n' "$path" "$(readlink -f -- "$path")"
 done"#;
 
@@ -38,6 +42,8 @@ pub struct Finder<'a> {
     library_path: Vec<String>,
     /// Searched after `LD_LIBRARY_PATH` and the runpaths, and before the system's folders.
     pub further: Vec<String>,
+    /// The wheel's requirements. A package among them may hold a library, which then is not bundled.
+    pub requires: Vec<String>,
     /// What to do about a library that is missing.
     hint: &'a str,
     found: BTreeMap<(String, Vec<String>), Located>,
@@ -51,6 +57,16 @@ struct Located {
     folder: String,
 }
 
+impl Located {
+    /// A similar name counts only for a library in a Python environment, and a runpath for any but the system's.
+    fn is_of_a_requirement(&self, signs: Signs) -> bool {
+        let is_in_a_package =
+            self.folder.split('/').any(|it| ["site-packages", "dist-packages"].contains(&it));
+        let is_of_the_system = self.folder.starts_with("/usr/") || self.folder.starts_with("/lib");
+        signs.any() && is_in_a_package || signs.runpath && !is_of_the_system
+    }
+}
+
 impl<'a> Finder<'a> {
     pub fn new(environment: &'a Environment, scratch: PathBuf, hint: &'a str) -> Self {
         let listed = environment.variable("LD_LIBRARY_PATH").unwrap_or_default();
@@ -61,6 +77,7 @@ impl<'a> Finder<'a> {
             first: Vec::new(),
             library_path,
             further: Vec::new(),
+            requires: Vec::new(),
             hint,
             found: BTreeMap::new(),
         }
@@ -73,46 +90,63 @@ impl<'a> Finder<'a> {
 
     /// Everything that `file`, which is called `name`, needs directly or through others, except what is skipped.
     pub fn closure(&mut self, name: &str, file: &Path, skip: Skip) -> Result<Vec<Dependency>> {
-        let mut all: Vec<Dependency> = Vec::new();
-        let first = (name.to_owned(), file.to_owned(), Linkage::of_file(file)?, None::<String>, Vec::new());
+        // A waiver for the wheel's own file covers all that it brings in.
+        let (needer, mut all) = (base_name(name), Vec::<Located>::new());
+        let first = (name.to_owned(), Linkage::of_file(file)?, None::<String>, Vec::new(), Vec::new());
         let mut queue = VecDeque::from([first]);
-        while let Some((chain, file, linkage, folder, inherited)) = queue.pop_front() {
-            // A waiver for the wheel's own file covers all that it brings in.
-            let needer = name.rsplit('/').next().unwrap_or(name);
-            let is_new =
-                |it: &&String| !skip(it, needer, &linkage) && all.iter().all(|had| had.need.name != **it);
-            let wanted: Vec<&String> = linkage.needed.iter().filter(is_new).collect();
-            if wanted.is_empty() {
-                continue;
-            }
-            let own = linkage.runpaths.iter().filter_map(|path| expand(path, folder.as_deref()));
-            let runpaths: Vec<String> = own.chain(inherited).collect();
-            let order = match Shape::of(&file)?.uses_rpath {
-                true => [&runpaths[..], &self.library_path, &self.further],
-                false => [&self.library_path[..], &runpaths, &self.further],
+        while let Some((chain, linkage, folder, inherited, mut last)) = queue.pop_front() {
+            let own =
+                Vec::from_iter(linkage.runpaths.iter().filter_map(|path| expand(path, folder.as_deref())));
+            let rpaths = if linkage.has_runpath { inherited } else { [own.clone(), inherited].concat() };
+            let searched = match linkage.has_runpath {
+                true => [&self.library_path[..], &own].concat(),
+                false => [&rpaths[..], &self.library_path].concat(),
             };
-            // A library's own folder comes last: a build often finds its neighbours by a path that is gone now.
-            let folders = [self.first.clone(), order.concat(), Vec::from_iter(folder)].concat();
-            for library in wanted {
-                let Located { dependency, linkage, folder } = self
-                    .locate(library, &folders)
-                    .with_context(|| format!("cannot bundle {library}, which {chain} needs"))?;
-                let chain = format!("{library} (needed by {chain})");
-                queue.push_back((chain, dependency.file.clone(), linkage, Some(folder), runpaths.clone()));
-                all.push(dependency);
+            // After the loader's own places come the folders of the files on the way here, since a build often
+            // finds a library's neighbours by a path that is gone now.
+            last.splice(..0, own.into_iter().chain(folder));
+            let folders = [&self.first[..], &searched, &self.further, &[String::new()], &last].concat();
+            for library in &linkage.needed {
+                if skip(library, needer, &linkage) || all.iter().any(|it| it.dependency.need.name == *library)
+                {
+                    continue;
+                }
+                let signs = Signs::of(library, &linkage.runpaths, &self.requires);
+                let cannot = || format!("cannot bundle {library}, which {chain} needs");
+                let located = match self.locate(library, &folders).with_context(cannot)? {
+                    Some(located) if located.is_of_a_requirement(signs) => continue,
+                    Some(located) => located,
+                    None if signs.any() => continue,
+                    None => return Err(anyhow!("it was not found").hint(self.hint).context(cannot())),
+                };
+                let (chain, folder) =
+                    (format!("{library} (needed by {chain})"), Some(located.folder.clone()));
+                queue.push_back((chain, located.linkage.clone(), folder, rpaths.clone(), last.clone()));
+                all.push(located);
             }
         }
-        Ok(all)
+        for Located { dependency, linkage, folder } in &all {
+            let is_met = |name: &str| {
+                skip(name, needer, linkage)
+                    || all.iter().any(|it| stem(&it.dependency.need.name) == stem(name))
+            };
+            let checked = plugins::refuse(self.environment, dependency, linkage, folder, &is_met);
+            checked.with_context(|| format!("cannot bundle {} for {name}", dependency.need.name))?;
+        }
+        Ok(all.into_iter().map(|it| it.dependency).collect())
     }
 
-    fn locate(&mut self, name: &str, folders: &[String]) -> Result<Located> {
+    fn locate(&mut self, name: &str, folders: &[String]) -> Result<Option<Located>> {
         let key = (name.to_owned(), folders.to_vec());
         if let Some(known) = self.found.get(&key) {
-            return Ok(known.clone());
+            return Ok(Some(known.clone()));
         }
         let paths = match name.contains('/') {
             true => vec![name.to_owned()],
-            false => folders.iter().map(|folder| format!("{folder}/{name}")).collect(),
+            false => folders
+                .iter()
+                .map(|it| if it.is_empty() { String::new() } else { format!("{it}/{name}") })
+                .collect(),
         };
         let job = Job::new(["sh", "-c", CANDIDATES, "hipwheel", name]).args(paths);
         let printed = self.environment.capture(&job)?.success("the search for it")?;
@@ -136,9 +170,9 @@ impl<'a> Finder<'a> {
                 same.map_or_else(|| origin::of(self.environment, real), |it| it.dependency.origin.clone());
             let folder = path.rsplit_once('/').map_or(".", |(folder, _)| folder).to_owned();
             let located = Located { dependency: Dependency { need, file, origin }, linkage, folder };
-            return Ok(self.found.entry(key).or_insert(located).clone());
+            return Ok(Some(self.found.entry(key).or_insert(located).clone()));
         }
-        Err(anyhow!(passed_over.unwrap_or("it was not found".to_owned())).hint(self.hint))
+        passed_over.map_or(Ok(None), |why| Err(anyhow!(why).hint(self.hint)))
     }
 
     /// A copy on the host.
@@ -153,9 +187,13 @@ impl<'a> Finder<'a> {
     }
 }
 
-/// A runpath as a folder. A file in a wheel has no `origin` on this machine.
-fn expand(runpath: &str, origin: Option<&str>) -> Option<String> {
-    match runpath.strip_prefix("$ORIGIN").or_else(|| runpath.strip_prefix("${ORIGIN}")) {
+fn stem(name: &str) -> Option<&str> {
+    base_name(name).split(".so").next()
+}
+
+/// Gives a runpath as a folder. A file in a wheel has no `origin` on this machine.
+pub(super) fn expand(runpath: &str, origin: Option<&str>) -> Option<String> {
+    match after_origin(runpath) {
         Some(rest) => Some(format!("{}{rest}", origin?)),
         None => runpath.starts_with('/').then(|| runpath.to_owned()),
     }

@@ -1,15 +1,19 @@
 //! The libraries that a wheel has to carry because users' machines lack them: which they are, where they come
-//! from, and how a file is edited to use them. `wheel::repair` puts them into a wheel.
+//! from, and how a file is edited to use them. `wheel::Contents::repair` puts them into a wheel.
 
+mod appended;
 mod dependency;
 mod edit;
 mod elf;
 mod exempt;
 mod find;
 mod origin;
+mod plugins;
+mod runpaths;
 
 pub use dependency::{Dependency, Need, Origin, hashed_name};
 pub use edit::{Edit, Editor};
 pub use elf::Shape;
 pub use exempt::Exempt;
 pub use find::{Finder, Skip};
+pub(crate) use runpaths::{Answer, Sibling, Siblings, clean_runpaths};

@@ -1,15 +1,21 @@
-//! Reads and writes wheels.
+//! Makes wheels. A wheel's [`Contents`] are gathered, repaired and retagged in memory, and then written once.
 
-mod assemble;
+mod bundle;
+mod contents;
 mod deflate;
-mod finish;
+mod deliver;
 mod identity;
 mod libraries;
+mod links;
+mod pack;
 mod package;
 mod parts;
-pub mod read;
-pub mod repair;
-pub mod sbom;
+mod repair;
+mod retag;
+mod sbom;
 mod write;
 
-pub use package::{deliver, package};
+pub use contents::Contents;
+pub use deliver::{deliver, move_into};
+pub use package::package;
+pub use repair::Repair;

@@ -3,29 +3,26 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use hipwheel_formats::python::WheelName;
-use hipwheel_formats::python::archive::Archive;
+use hipwheel_formats::python::archive::{Archive, installed_path, top_level_name};
 use hipwheel_formats::rocm::Backend;
 use hipwheel_plan::plan::{Plan, WheelPlan};
-use hipwheel_support::error::{Fault, Hint};
-use hipwheel_support::files::{self, file_name};
-use hipwheel_support::text::join;
-use hipwheel_support::ui;
+use hipwheel_support::error::Hint;
+use hipwheel_support::files;
+use hipwheel_support::text::{did_you_mean, join};
 
-use super::assemble::{self, Assembly};
-use super::finish;
+use super::contents::{BuiltFile, Contents};
+use super::deliver::{TELL_APART, replaces};
 use super::parts::{self, Parts};
-use super::write::Packer;
+use super::repair::Repair;
 use crate::artifact::Artifact;
-use crate::artifact::record::Record;
+use crate::artifact::library::Library;
 use crate::build::{self, Options};
+use crate::repair::Editor;
 use crate::source::Snapshot;
 
-const TELL_APART: &str =
-    "give each its own name: set `wheel.per: target`, with a `wheel.local` such as \"rocm{rocm}\"";
-
-/// Gives the wheels, which wait under `.hipwheel/` until [`deliver`] moves them. The caller holds the lock.
+/// Gives the wheels, which wait under `.hipwheel/` until [`super::deliver`] moves them. The caller holds the lock.
 pub fn package(
     plan: &Plan,
     snapshot: &Snapshot,
@@ -67,75 +64,72 @@ fn make(
     options: &Options,
     folder: &Path,
 ) -> Result<PathBuf> {
-    let staging = plan.places.staging();
-    fs_err::create_dir_all(&staging)?;
-    let packer = &Packer::new(&staging)?;
-    let values = &parts.values();
-    let names = parts.built.libraries.iter().map(|library| library.name.clone()).collect();
-    // A base wheel's own native files replace its members too. Their records stay out of the wheel.
-    let base = || match &parts.built.wheel {
-        Some(wheel) => Ok(Artifact { wheel: Some(wheel.clone()), libraries: Vec::new() }),
+    let (values, settings) = (&parts.values(), &parts.wheel.settings);
+    let base = match &parts.built.wheel {
+        Some(wheel) => Artifact { wheel: Some(wheel.clone()), libraries: Vec::new() },
         None => {
             build::check_source(plan, snapshot, &parts.wheel.base)?;
+            let names = parts.built.libraries.iter().map(|library| library.name.clone()).collect();
             build::base_wheel(
                 &parts.wheel.base.clone().completed(values, names),
                 &plan.places,
                 snapshot,
                 options,
-            )
+            )?
         }
     };
-    // The backend is one Python process, so it runs beside the compression.
-    let (base, members) = std::thread::scope(|scope| {
-        let base = scope.spawn(base);
-        let members = assemble::compress_libraries(packer, &plan.project().package, &parts.built.libraries);
-        (base.join().unwrap_or_else(|_| Err(anyhow!("making the base wheel failed"))), members)
-    });
-    let base = &base?;
-    if let Some(made) = &base.wheel {
-        snapshot.warn_of_ignored_modules(&Archive::open(&made.path)?.members);
-    }
-    let assembly = Assembly { plan, parts, base, packer };
-    finish::finish(&assembly, assembly.write(members?, folder)?, &options.toolchain)
-}
-
-/// Whether the two are one wheel to an installer: they differ at most in their glibc floor.
-fn replaces(name: &WheelName, other: &WheelName) -> bool {
-    other.os() == name.os() && WheelName { platform: name.platform.clone(), ..other.clone() } == *name
-}
-
-/// Moves a wheel into `folder`. Uploaders take the whole folder, so an earlier wheel that differs only in its
-/// glibc floor goes.
-pub fn deliver(plan: &Plan, wheel: &Path, folder: &Path) -> Result<PathBuf> {
-    let (name, path) = (WheelName::of(wheel)?, folder.join(file_name(wheel)));
-    let mut earlier = WheelName::all_in(folder);
-    earlier.retain(|(_, other)| replaces(&name, other));
-    for (other, _) in &earlier {
-        let (theirs, ours) = (gpu_targets_in(other), gpu_targets_in(wheel));
-        if !theirs.is_empty() && !ours.is_empty() && theirs.is_disjoint(&ours) {
-            let why = format!(
-                "the wheel of {} replaces that of {}, {}",
-                join(ours, " and "),
-                join(theirs, " and "),
-                file_name(other)
-            );
-            ui::advise(&Fault::new(why).hint(TELL_APART));
+    let backend = &base.wheel.as_ref().context("the backend made no wheel")?.path;
+    let members = Archive::open(backend)?.members;
+    snapshot.warn_of_ignored_modules(&members);
+    check_package(plan, members, parts.built.wheel.is_none())?;
+    let file = |library: &Library| {
+        let folder = library.path.parent().context("a library needs a folder")?;
+        BuiltFile::new(
+            library.member(&plan.project().package),
+            library.path.clone(),
+            library.record.clone(),
+            folder,
+        )
+    };
+    let mut built: Vec<BuiltFile> = parts.built.libraries.iter().map(file).collect::<Result<_>>()?;
+    // A base wheel's own native files replace its members too. Their records stay out of the wheel.
+    for library in &base.libraries {
+        let own = BuiltFile { record: None, ..file(library)? };
+        if built.iter().all(|other| other.path != own.path) {
+            built.push(own);
         }
     }
-    finish::deliver_debug_files(plan, wheel)?;
-    files::move_file(wheel, &path)?;
-    for (other, _) in earlier.iter().filter(|(_, other)| *other != name) {
-        ui::status("Replacing", file_name(other));
-        files::remove(other)?;
-    }
-    Ok(path)
+
+    let spelled = Backend::ALL.into_iter().flat_map(|backend| plan.project().libraries.of(backend));
+    let spelled: Vec<String> = spelled.map(ToString::to_string).collect();
+    let repair = Repair {
+        audit: &plan.file.matrix.audit,
+        keep: &|name| spelled.iter().any(|it| it.eq_ignore_ascii_case(name)),
+        strip: settings.strip.unwrap_or_default(),
+        editor: &Editor::new(plan.places.log("patchelf.toolchain"), &options.toolchain),
+    };
+    let scratch = files::Partial::new(plan.places.staging().join("wheel"))?;
+    let mut contents = Contents::from_artifacts(backend, built, parts.wheel.os, &scratch.folder)?;
+    contents.rename(settings, values)?;
+    contents
+        .repair(&repair, None)
+        .with_context(|| format!("cannot repair the wheel of {}", parts.wheel.id))?;
+    contents.retag_python(settings);
+    contents.retag_platform(settings.platform)?;
+    contents.write(folder)
 }
 
-fn gpu_targets_in(wheel: &Path) -> BTreeSet<String> {
-    let records = Archive::open(wheel).and_then(|mut wheel| Record::all_in(&mut wheel)).unwrap_or_default();
-    records
-        .into_iter()
-        .filter(|record| record.backend != Backend::Cpu)
-        .filter_map(|record| record.target)
-        .collect()
+/// Libraries in a package that the wheel lacks would install, and never be found. Where none has to be placed in a
+/// folder, a single module will do.
+fn check_package(plan: &Plan, members: Vec<String>, needs_folder: bool) -> Result<()> {
+    let package = &plan.project().package;
+    let top = package.split('.').next().unwrap_or(package);
+    let counted = members.iter().filter(|path| !needs_folder || installed_path(path).contains('/'));
+    let names: BTreeSet<&str> = counted.filter_map(|path| top_level_name(path)).collect();
+    if names.contains(top) {
+        return Ok(());
+    }
+    let holds = if names.is_empty() { "no package".to_owned() } else { join(&names, ", ") };
+    let why = format!("the base wheel has no package `{top}`; it holds {holds}{}", did_you_mean(top, names));
+    Err(plan.file.error_at("project/package", why))
 }

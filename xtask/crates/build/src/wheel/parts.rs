@@ -75,7 +75,7 @@ fn of_planned_builds(plan: &Plan) -> Result<Vec<Parts>> {
     let mut all: Vec<Parts> = Vec::new();
     'wheels: for wheel in &plan.wheels {
         for sibling in all.iter().filter(|it| it.wheel.is_sibling_of(wheel)) {
-            if sibling.built.wheel_name()?.is_some_and(|name| wheel.is_served_by(&name)) {
+            if sibling.built.wheel_name(&wheel.settings)?.is_some_and(|name| wheel.is_served_by(&name)) {
                 continue 'wheels;
             }
         }

@@ -3,37 +3,31 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
 use hipwheel_formats::python::WheelName;
 use hipwheel_support::files::sha256;
 use hipwheel_support::text::join;
 use hipwheel_toolchain::toolchain::Provenance;
 use serde_json::{Value, json};
 
-use crate::artifact::record::Record;
+use super::contents::Native;
 use crate::repair::Dependency;
 
-/// Inside `.dist-info`.
+/// Its path inside `.dist-info`.
 pub const FILE: &str = "sboms/hipwheel.cdx.json";
 
-pub struct Library<'a> {
-    /// In the wheel.
-    pub path: &'a str,
-    pub sha256: &'a str,
-    pub record: Option<&'a Record>,
-}
-
-pub fn document(name: &str, version: &str, libraries: &[Library<'_>]) -> Vec<u8> {
-    let mut libraries: Vec<&Library> = libraries.iter().collect();
-    libraries.sort_by_key(|library| library.path);
-    let toolchains: BTreeMap<String, &Provenance> = libraries
+/// `natives` are in the order of their paths, each with its hash. `earlier` is the text of the document that the
+/// wheel had, which alone knows the origin of a library that was bundled before.
+pub fn document(wheel: &WheelName, natives: &[(&Native, String)], earlier: &str) -> Vec<u8> {
+    let (name, version) = (&wheel.distribution, &wheel.version);
+    let earlier: Value = serde_json::from_str(earlier).unwrap_or_default();
+    let toolchains: BTreeMap<String, &Provenance> = natives
         .iter()
-        .filter_map(|library| library.record?.toolchain.as_ref())
+        .filter_map(|(native, _)| native.record.as_ref()?.toolchain.as_ref())
         .map(|toolchain| (reference_to(toolchain), toolchain))
         .collect();
     let version_in_purl = version.replace('+', "%2B").replace('!', "%21");
     let purl = format!("pkg:pypi/{}@{version_in_purl}", name.to_lowercase().replace('_', "-"));
-    let paths: Vec<&str> = libraries.iter().map(|library| library.path).collect();
+    let paths: Vec<&str> = natives.iter().map(|(native, _)| native.path.as_str()).collect();
 
     let mut bom = json!({
         "bomFormat": "CycloneDX",
@@ -45,7 +39,7 @@ pub fn document(name: &str, version: &str, libraries: &[Library<'_>]) -> Vec<u8>
                 {"type": "application", "name": "hipwheel", "version": env!("CARGO_PKG_VERSION")},
             ]},
         },
-        "components": libraries.iter().map(|library| describe_library(library))
+        "components": natives.iter().map(|(native, sha256)| describe_library(native, sha256, &earlier))
             .chain(toolchains.values().map(|toolchain| describe_toolchain(toolchain)))
             .collect::<Vec<_>>(),
         "dependencies": [{"ref": purl, "dependsOn": paths}],
@@ -54,50 +48,8 @@ pub fn document(name: &str, version: &str, libraries: &[Library<'_>]) -> Vec<u8>
     format!("{bom:#}\n").into_bytes()
 }
 
-/// The document of a repaired wheel, from the one that it had, if any. `files` are its libraries, each with its
-/// path, its hash and, if it was bundled, what it is. `exists` says whether the wheel still has a path.
-pub fn amended(
-    earlier: Option<&str>,
-    name: &WheelName,
-    files: &[(&str, &str, Option<&Dependency>)],
-    exists: &dyn Fn(&str) -> bool,
-) -> Result<Vec<u8>> {
-    let empty = document(&name.distribution, &name.version, &[]);
-    let mut bom: serde_json::Map<String, Value> =
-        serde_json::from_slice(earlier.map_or(&empty[..], str::as_bytes))
-            .with_context(|| format!("cannot read {FILE}"))?;
-    let components = bom.remove("components").and_then(|it| serde_json::from_value(it).ok());
-    let (libraries, toolchains): (Vec<Value>, Vec<Value>) =
-        Vec::into_iter(components.unwrap_or_default()).partition(|it: &Value| it["type"] == "library");
-    let path_of = |component: &Value| component["bom-ref"].as_str().unwrap_or_default().to_owned();
-    let mut libraries: BTreeMap<String, Value> = libraries.into_iter().map(|it| (path_of(&it), it)).collect();
-    libraries.retain(|path, _| exists(path));
-    for (path, sha256, bundled) in files {
-        let plain = describe_library(&Library { path, sha256, record: None });
-        let component = libraries.entry((*path).to_owned()).or_insert_with(|| plain.clone());
-        component["hashes"] = plain["hashes"].clone();
-        let Some(Dependency { need, origin, .. }) = bundled else { continue };
-        let facts = [
-            ("bundled-from", Some(&need.name)),
-            ("original-sha256", Some(&need.sha256)),
-            ("package", origin.package.as_ref()),
-        ];
-        component["properties"] =
-            facts.into_iter().filter_map(|(name, value)| Some(property(name, value?))).collect();
-        for (key, value) in [("version", &origin.version), ("purl", &origin.purl)] {
-            value.iter().for_each(|value| component[key] = json!(value));
-        }
-    }
-    bom.remove("serialNumber");
-    let mut bom = Value::Object(bom);
-    bom["dependencies"] = json!([{"ref": bom["metadata"]["component"]["bom-ref"], "dependsOn": Vec::from_iter(libraries.keys())}]);
-    bom["components"] = libraries.into_values().chain(toolchains).collect();
-    bom["serialNumber"] = serial_number(&sha256(bom.to_string())).into();
-    Ok(format!("{bom:#}\n").into_bytes())
-}
-
-fn describe_library(library: &Library<'_>) -> Value {
-    let facts = library.record.into_iter().flat_map(|record| {
+fn describe_library(native: &Native, sha256: &str, earlier: &Value) -> Value {
+    let facts = native.record.iter().flat_map(|record| {
         [
             ("target", record.target.clone()),
             ("backend", Some(record.backend.to_string())),
@@ -110,13 +62,26 @@ fn describe_library(library: &Library<'_>) -> Value {
             ("source-digest", record.source_digest.clone()),
         ]
     });
-    json!({
-        "type": "library",
-        "bom-ref": library.path,
-        "name": library.path,
-        "hashes": [{"alg": "SHA-256", "content": library.sha256}],
-        "properties": facts.filter_map(|(name, value)| Some(property(name, &value?))).collect::<Vec<_>>(),
-    })
+    let mut facts = Vec::from_iter(facts);
+    let mut component = json!({"type": "library", "bom-ref": native.path, "name": native.path});
+    if let Some(Dependency { need, origin, .. }) = &native.bundled {
+        facts.extend([
+            ("bundled-from", Some(need.name.clone())),
+            ("original-sha256", Some(need.sha256.clone())),
+            ("package", origin.package.clone()),
+        ]);
+        for (key, value) in [("version", &origin.version), ("purl", &origin.purl)] {
+            value.iter().for_each(|value| component[key] = json!(value));
+        }
+    }
+    component["properties"] =
+        facts.iter().filter_map(|(name, value)| Some(property(name, value.as_ref()?))).collect();
+    let mut known = earlier["components"].as_array().into_iter().flatten();
+    if let Some(known) = known.find(|it| facts.is_empty() && it["bom-ref"] == native.path) {
+        component = known.clone();
+    }
+    component["hashes"] = json!([{"alg": "SHA-256", "content": sha256}]);
+    component
 }
 
 fn describe_toolchain(toolchain: &Provenance) -> Value {

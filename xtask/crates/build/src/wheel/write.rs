@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Mutex;
@@ -10,10 +10,11 @@ use std::sync::Mutex;
 use anyhow::{Context, Result, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use hipwheel_formats::python::archive::{Archive, Entry};
 use hipwheel_support::usage;
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
-use zip::{CompressionMethod, DateTime, ZipArchive, ZipWriter};
+use zip::{DateTime, ZipWriter};
 
 use super::deflate::{self, CHUNK, WINDOW};
 
@@ -26,7 +27,6 @@ pub struct Member {
     pub sha256: [u8; 32],
     size: u64,
     crc: u32,
-    is_stored: bool,
     executable: bool,
     /// Where the parts of its deflate stream lie in the spool.
     parts: Vec<Range<u64>>,
@@ -86,7 +86,6 @@ impl Packer {
                     sha256: sha256.finalize().into(),
                     size,
                     crc: crc.sum(),
-                    is_stored: false,
                     executable,
                     parts,
                 });
@@ -102,28 +101,22 @@ impl Packer {
         Ok(start..start + pieces.iter().map(|piece| piece.len() as u64).sum::<u64>())
     }
 
-    pub fn file(&self, name: String, path: &Path, executable: bool) -> Result<Member> {
-        self.compress(name, fs_err::File::open(path)?, fs_err::metadata(path)?.len(), executable)
-    }
-
-    /// Takes a member of another wheel as it is, still compressed.
-    pub fn copy(
-        &self,
-        wheel: &mut ZipArchive<impl Read + Seek>,
-        name: &str,
-        sha256: [u8; 32],
-    ) -> Result<Member> {
-        let index = wheel.index_for_name(name).with_context(|| format!("the wheel has no {name}"))?;
-        let mut raw = wheel.by_index_raw(index)?;
-        let is_stored = raw.compression() == CompressionMethod::Stored;
-        let is_deflated = raw.compression() == CompressionMethod::Deflated;
-        ensure!((is_stored || is_deflated) && !raw.encrypted(), "{name} is neither deflated nor stored");
-        let (size, crc) = (raw.size(), raw.crc32());
-        let executable = raw.unix_mode().is_some_and(|mode| mode & 0o100 != 0);
+    /// Takes the member `path` of another wheel. A large one stays as it was compressed. A small one is compressed
+    /// again, which is quick, so that a wheel of Python files does not depend on the backend's zlib.
+    pub fn copy(&self, name: String, wheel: &Archive, path: &str) -> Result<Member> {
+        let entry = wheel.entry(path)?;
+        let Some(stream) = wheel.deflated(entry)?.filter(|_| entry.size >= CHUNK as u64) else {
+            return wheel.read(entry, |content| self.compress(name, content, entry.size, entry.executable));
+        };
+        let mut sha256 = Sha256::new();
+        wheel.read(entry, |content| {
+            Ok(io::copy(&mut BufReader::with_capacity(CHUNK, content), &mut sha256)?)
+        })?;
         let mut spool = self.spool.lock().expect("writing does not panic");
         let start = spool.seek(SeekFrom::End(0))?;
-        let part = start..start + io::copy(&mut raw, &mut *spool)?;
-        Ok(Member { name: name.to_owned(), sha256, size, crc, is_stored, executable, parts: vec![part] })
+        let part = start..start + io::copy(&mut BufReader::with_capacity(CHUNK, stream), &mut *spool)?;
+        let Entry { size, crc, executable, .. } = entry;
+        Ok(Member { name, sha256: sha256.finalize().into(), size, crc, executable, parts: vec![part] })
     }
 
     pub fn text(&self, name: String, bytes: &[u8]) -> Result<Member> {
@@ -151,16 +144,60 @@ impl Packer {
         members.push(self.text(record_name, &record.into_inner()?)?);
 
         let mut spool = self.spool.lock().expect("writing does not panic");
-        let mut zip = ZipWriter::new(BufWriter::with_capacity(1 << 20, file));
+        let mut zip = ZipWriter::new(Output {
+            file: BufWriter::with_capacity(1 << 20, file),
+            position: 0,
+            error: None,
+        });
         for member in members {
             let header = member.local_header()?;
             let parts = Parts { spool: &mut spool, parts: member.parts.iter(), left: 0 };
-            let mut entry = header.chain(parts);
+            let mut entry =
+                BufReader::with_capacity(member.size.min(CHUNK as u64) as usize, header.chain(parts));
             let entry = zip::read::read_zipfile_from_stream(&mut entry)?.context("a member has a header")?;
             zip.raw_copy_file_touch(entry, self.time, Some(if member.executable { 0o755 } else { 0o644 }))?;
         }
-        zip.finish()?.into_inner().map_err(io::IntoInnerError::into_error)?;
+        let Output { mut file, error, .. } = zip.finish()?;
+        Ok(error.map_or_else(|| file.flush(), Err)?)
+    }
+}
+
+/// Keeps the first error for the end. A `ZipWriter` that meets one prints it a second time when it is dropped.
+struct Output<W> {
+    file: W,
+    position: u64,
+    error: Option<io::Error>,
+}
+
+impl<W> Output<W> {
+    fn attempt<T>(&mut self, act: impl FnOnce(&mut W) -> io::Result<T>) {
+        self.error = self.error.take().or_else(|| act(&mut self.file).err());
+    }
+}
+
+impl<W: Write> Write for Output<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.attempt(|file| file.write_all(bytes));
+        self.position += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+impl<W: Seek> Seek for Output<W> {
+    /// The writer asks for the end only when it is there.
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let position = match to {
+            SeekFrom::Start(position) => position,
+            SeekFrom::Current(offset) | SeekFrom::End(offset) => self.position.saturating_add_signed(offset),
+        };
+        if position != std::mem::replace(&mut self.position, position) {
+            self.attempt(|file| file.seek(SeekFrom::Start(position)));
+        }
+        Ok(position)
     }
 }
 
@@ -171,7 +208,7 @@ impl Member {
         const MADE_ON_UNIX: u16 = 3 << 8;
         const UTF8_NAME: u16 = 1 << 11;
         let name_length = u16::try_from(self.name.len()).context("a member's name is too long for a zip")?;
-        let (version, method, time, date) = (MADE_ON_UNIX | 45, if self.is_stored { 0 } else { 8 }, 0, 0x21);
+        let (version, method, time, date) = (MADE_ON_UNIX | 45, 8, 0, 0x21);
         let flags = if self.name.is_ascii() { 0 } else { UTF8_NAME };
         let compressed: u64 = self.parts.iter().map(|part| part.end - part.start).sum();
         let fields: [&[u8]; 8] = [

@@ -72,12 +72,14 @@ fn read_as<'a, Elf: FileHeader<Endian = Endianness>>(
     let mut is_pie = false;
     let linkage = &mut layout.linkage;
     let dynamic = sections.dynamic_table(endian, tables)?;
+    linkage.has_runpath = dynamic.iter().any(|entry| entry.tag == elf::DT_RUNPATH);
     for entry in dynamic.iter() {
         let text = || dynamic.string(entry).map(printable);
         match entry.tag {
             elf::DT_NEEDED => linkage.needed.push(text()?),
             elf::DT_FLAGS_1 => is_pie = entry.val & elf::DF_1_PIE.0 != 0,
             elf::DT_SONAME => linkage.soname = Some(text()?),
+            elf::DT_RPATH if linkage.has_runpath => {}
             elf::DT_RUNPATH | elf::DT_RPATH if !text()?.is_empty() => {
                 linkage.runpaths.extend(text()?.split(':').map(str::to_owned));
                 ensure!(linkage.runpaths.len() <= 4096, "it has more than 4096 runpaths");

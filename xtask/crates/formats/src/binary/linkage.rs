@@ -45,8 +45,11 @@ pub struct Linkage {
     pub soname: Option<String>,
     /// `DT_NEEDED`, or the imported DLLs.
     pub needed: Vec<String>,
-    /// Each folder of `DT_RUNPATH` and `DT_RPATH`.
+    /// Each folder of `DT_RUNPATH` or, in a file without that, of `DT_RPATH`.
     pub runpaths: Vec<String>,
+    /// It has `DT_RUNPATH`, which the loader searches after `LD_LIBRARY_PATH`. Without it, the file's `DT_RPATH`
+    /// is searched first, and then that of each file that caused it to be loaded.
+    pub has_runpath: bool,
     pub versions: Vec<SymbolVersion>,
     pub python: PythonSymbols,
 }
@@ -66,6 +69,7 @@ impl Linkage {
             soname: None,
             needed: Vec::new(),
             runpaths: Vec::new(),
+            has_runpath: false,
             versions: Vec::new(),
             python: PythonSymbols::default(),
         }

@@ -23,6 +23,8 @@ pub struct PythonSymbols {
     pub modules: Vec<String>,
     /// It exports the init function of a module whose name is not ASCII.
     pub encoded_module: bool,
+    /// It needs some symbol of Python's C API.
+    pub uses_api: bool,
     /// One symbol that it needs and that the stable ABI lacks. Only names that mark themselves as private or
     /// unstable are known, so `None` does not prove that the file keeps to that ABI.
     pub private_symbol: Option<String>,
@@ -42,6 +44,7 @@ impl PythonSymbols {
     }
 
     pub(super) fn imported(&mut self, name: &[u8]) {
+        self.uses_api |= name.get(2).is_some_and(|next| !next.is_ascii_lowercase());
         let marked = name.starts_with(b"_Py") || name.starts_with(b"PyUnstable_");
         let is_stable = || STABLE.split(' ').any(|stable| name.starts_with(stable.as_bytes()));
         if self.private_symbol.is_none() && marked && !is_stable() {

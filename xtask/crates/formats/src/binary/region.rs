@@ -114,7 +114,7 @@ impl<'a> Region<'a> {
     }
 
     /// The offset of the first byte from `offset` on that is not zero.
-    pub(super) fn skip_zeros(&self, mut offset: u64) -> Result<Option<u64>> {
+    pub fn skip_zeros(&self, mut offset: u64) -> Result<Option<u64>> {
         static ZEROS: [u8; 4096] = [0; 4096];
         while offset < self.size() {
             let block = self.part(offset, (4096 - offset % 4096).min(self.size() - offset))?.contents()?;
@@ -127,7 +127,7 @@ impl<'a> Region<'a> {
     }
 
     /// Each place where one of `needles` starts, in order, with the needle's index.
-    pub(super) fn find(&self, needles: &[&[u8]], limit: usize) -> Result<Vec<(u64, usize)>> {
+    pub fn find(&self, needles: &[&[u8]], limit: usize) -> Result<Vec<(u64, usize)>> {
         const BLOCK: u64 = 256 << 10;
         let overlap = needles.iter().map(|needle| needle.len() as u64).max().unwrap_or(0);
         let mut found = Vec::new();

@@ -19,7 +19,8 @@ pub fn is_requirement(text: &str) -> bool {
         && (versions.starts_with('@') || versions.parse::<pep440_rs::VersionSpecifiers>().is_ok())
 }
 
-fn split_name(requirement: &str) -> (&str, &str) {
+/// Divides a requirement into the package's name and the rest.
+pub fn split_name(requirement: &str) -> (&str, &str) {
     let end = requirement.find(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
     requirement.split_at(end.unwrap_or(requirement.len()))
 }

@@ -1,6 +1,7 @@
 //! What Python's packaging standards say: wheel names, tags, the manylinux policy and pyproject.toml.
 
 pub mod archive;
+pub mod lookups;
 pub mod metadata;
 pub mod platform;
 pub mod pyproject;

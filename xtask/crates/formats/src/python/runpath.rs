@@ -31,9 +31,57 @@ pub fn place_of(path: &str) -> Place {
     }
 }
 
+/// Gives what follows `$ORIGIN` in a runpath that starts with it.
+pub fn after_origin(runpath: &str) -> Option<&str> {
+    runpath.strip_prefix("$ORIGIN").or_else(|| runpath.strip_prefix("${ORIGIN}"))
+}
+
+/// Gives the wheel's folder that a runpath names, for a file in the folder `origin`.
+pub fn leads_to(origin: &str, runpath: &str) -> Option<String> {
+    resolve(origin, after_origin(runpath)?)
+}
+
+/// Gives the runpath that leads from one of a wheel's folders to another.
+pub fn from_origin(from: &str, to: &str) -> String {
+    let (from, to) = (parts(from), parts(to));
+    let shared = from.iter().zip(&to).take_while(|(a, b)| a == b).count();
+    [vec!["$ORIGIN"], vec![".."; from.len() - shared], to[shared..].to_vec()].concat().join("/")
+}
+
+/// Follows a relative `path` from one of a wheel's folders. `None` means that it leaves the wheel.
+pub fn resolve(folder: &str, path: &str) -> Option<String> {
+    let mut all = parts(folder);
+    for part in parts(path) {
+        match part {
+            ".." => drop(all.pop()?),
+            _ => all.push(part),
+        }
+    }
+    Some(all.join("/"))
+}
+
+fn parts(path: &str) -> Vec<&str> {
+    path.split('/').filter(|part| !["", "."].contains(part)).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_runpath_leads_to_its_folder() {
+        for (from, to, runpath) in [
+            ("a", "a", "$ORIGIN"),
+            ("", "x.libs", "$ORIGIN/x.libs"),
+            ("a/b", "x.libs", "$ORIGIN/../../x.libs"),
+            ("a/b", "a/lib", "$ORIGIN/../lib"),
+            ("a", "", "$ORIGIN/.."),
+        ] {
+            assert_eq!(from_origin(from, to), runpath);
+            assert_eq!(leads_to(from, runpath).as_deref(), Some(to));
+        }
+        assert_eq!(leads_to("a", "$ORIGIN/../.."), None);
+    }
 
     #[test]
     fn places() {

@@ -1,6 +1,7 @@
 //! Which Pythons can import an extension module, and whether a wheel's tags promise more than that.
 
 use std::fmt;
+use std::str::FromStr;
 
 use super::{PythonVersion, WheelName};
 use crate::binary::Linkage;
@@ -29,7 +30,11 @@ impl ModuleNeed {
     /// file by the running Python's suffix. [`Linkage::is_extension_module`] tells the two apart.
     pub fn of(file_name: &str, linkage: &Linkage) -> Option<Self> {
         let named = Self::named(file_name);
-        if !linkage.is_extension_module(file_name) {
+        // However such a file is loaded, it works in only one version of Python.
+        let is_bound = linkage.python.private_symbol.is_some()
+            || Self::linked(linkage).is_some()
+            || linkage.needed.iter().any(|name| name.contains("torch_python."));
+        if !is_bound && !linkage.is_extension_module(file_name) {
             return named;
         }
         Some(match (named, Self::linked(linkage)) {
@@ -104,27 +109,62 @@ impl ModuleNeed {
     }
 }
 
-/// `name` with the Python and ABI tags that these native files allow. The backend's tags stay where all modules
-/// serve them, and also where neither a file nor `built_with` tells better ones.
-pub fn by_contents<'a>(
-    name: &WheelName,
+/// The Python and ABI tags that `wheel.python-tag` asks for, such as `py3` or `cp310-abi3`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct PythonTag {
+    python: String,
+    abi: String,
+}
+
+impl FromStr for PythonTag {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let lower = text.trim().to_lowercase();
+        let (python, abi) = lower.split_once('-').unwrap_or((&lower, "none"));
+        let is_version = |digits: &str| digits.starts_with(['2', '3']) && digits.parse::<u16>().is_ok();
+        let is_valid = |tag: &str| match (tag.split_at_checked(2), abi) {
+            (Some(("py", digits)), "none") => is_version(digits),
+            (Some(("cp", digits)), "none" | "abi3" | "abi3t") => is_version(digits) && digits.len() > 1,
+            _ => false,
+        };
+        if !python.split('.').all(is_valid) {
+            return Err(format!("`{text}` is not a Python tag such as py3 or cp310-abi3"));
+        }
+        Ok(Self { python: python.to_owned(), abi: abi.to_owned() })
+    }
+}
+
+impl fmt::Display for PythonTag {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.python, self.abi)
+    }
+}
+
+hipwheel_support::serde_as_text!(PythonTag, "a Python tag such as py3 or cp310-abi3");
+
+/// Gives the backend's name for a wheel with the Python and ABI tags that the finished wheel has.
+///
+/// They are the `requested` ones, or else the backend's. Only a backend's `py3`, which says that it knows of no
+/// extension module, is narrowed to what such a module among `files` needs.
+pub fn final_tags<'a>(
+    backend: &WheelName,
+    requested: Option<&PythonTag>,
     files: impl IntoIterator<Item = (&'a str, &'a Linkage)>,
     built_with: Option<PythonVersion>,
 ) -> WheelName {
-    let need = |(file, linkage)| ModuleNeed::of(file, linkage).or_else(|| ModuleNeed::linked(linkage));
-    let needs: Vec<ModuleNeed> = files.into_iter().filter_map(need).collect();
-    let pairs = installable_pairs(&name.python, &name.abi);
+    let needs = Vec::from_iter(files.into_iter().filter_map(|(name, linkage)| ModuleNeed::of(name, linkage)));
     let of_builder = |python: PythonVersion| {
         let is_stable =
             !python.free_threaded && needs.iter().all(|it| matches!(it, ModuleNeed::Stable { .. }));
         (format!("cp3{}", python.minor), if is_stable { "abi3".to_owned() } else { python.abi() })
     };
-    let tags = match &needs[..] {
-        [] => Some(("py3".to_owned(), "none".to_owned())),
-        _ if needs.iter().all(|need| pairs.iter().all(|(python, abi)| need.serves(python, abi))) => None,
-        _ => needs.iter().find_map(ModuleNeed::tags).or(built_with.map(of_builder)),
+    let tags = match requested {
+        Some(PythonTag { python, abi }) => Some((python.clone(), abi.clone())),
+        None if needs.is_empty() || !backend.python.starts_with("py") => None,
+        None => needs.iter().find_map(ModuleNeed::tags).or(built_with.map(of_builder)),
     };
-    tags.map_or_else(|| name.clone(), |(python, abi)| WheelName { python, abi, ..name.clone() })
+    tags.map_or_else(|| backend.clone(), |(python, abi)| WheelName { python, abi, ..backend.clone() })
 }
 
 /// The pairs that some Python installs, out of tags such as `cp312.cp313` and `cp312.cp313`.

@@ -3,6 +3,9 @@
 //! Each is listed as its file name without `lib` and from the first dot on, so a copy that a repair tool
 //! renamed does not pass for the original. The manylinux policy has its own list.
 
+use crate::binary::Linkage;
+use crate::python::metadata::split_name;
+
 const ROCM: &str = "amdhip64 hiprtc hiprtc-builtins hsa-runtime64 hsakmt hsa-amd-aqlprofile64 amd_comgr \
     amd_comgr_loader amd_smi amdocl64 hipblas hipblaslt hipfft hipfftw hiprand hipsolver hipsparse hipsparselt \
     hiptensor hipfile hipdnn_backend rocblas rocfft rocrand rocsolver rocsparse rocalution rocdecode rocjpeg \
@@ -43,35 +46,30 @@ pub enum Provider {
     Windows,
     /// Only on Windows. A Linux Python need not have a `libpython`.
     Python,
-    /// A package that the wheel requires.
-    Dependency,
 }
 
-/// The file that needs a library, and its wheel.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Needer<'a> {
-    /// Every library that the file needs.
-    pub needed: &'a [String],
-    pub runpaths: &'a [String],
-    /// The wheel's `Requires-Dist` values, or only the names in them.
-    pub requires: &'a [String],
-}
-
-/// Who brings `library`, such as `libtorch_hip.so` or `KERNEL32.dll`. `None` means that the wheel must carry it,
-/// unless the manylinux policy or the user's `provided` list has it.
-pub fn provider(library: &str, needer: Needer<'_>) -> Option<Provider> {
+/// Says who brings `library`, such as `libtorch_hip.so` or `KERNEL32.dll`, to a file with these `runpaths`.
+/// `None` means that no runtime does. `has_pytorch` says that some file of the wheel [`links_pytorch`].
+pub fn provider(library: &str, runpaths: &[String], has_pytorch: bool) -> Option<Provider> {
     if library.contains(['/', '\\']) {
         return None;
     }
-    let stem = stem(library);
-    let uses_pytorch = || needer.needed.iter().any(|name| by_name(name) == Some(Provider::PyTorch));
-    let searches_rocm = || needer.runpaths.iter().any(|path| path.contains("rocm") && path.contains("llvm"));
-    by_name(library).or_else(|| match stem.as_str() {
-        // PyTorch carries GNU's OpenMP, and is loaded before its extensions.
-        "gomp" if uses_pytorch() && !is_windows(library) => Some(Provider::PyTorch),
+    let searches_rocm = || runpaths.iter().any(|path| path.contains("rocm") && path.contains("llvm"));
+    by_name(library).or_else(|| match stem(library).as_str() {
+        // PyTorch carries GNU's OpenMP, and a process must have only one.
+        "gomp" if has_pytorch && !is_windows(library) => Some(Provider::PyTorch),
         "omp" if searches_rocm() => Some(Provider::Rocm),
-        _ => is_of_a_dependency(&stem, needer).then_some(Provider::Dependency),
+        _ => None,
     })
+}
+
+pub fn links_pytorch(linkage: &Linkage) -> bool {
+    linkage.needed.iter().any(|name| by_name(name) == Some(Provider::PyTorch))
+}
+
+/// Whether a library is an OpenMP runtime, renamed or not.
+pub fn is_openmp(library: &str) -> bool {
+    ["gomp", "omp", "omp5", "iomp5"].contains(&original_stem(library).as_str())
 }
 
 pub fn is_rocm(library: &str) -> bool {
@@ -140,35 +138,50 @@ fn by_name(library: &str) -> Option<Provider> {
     })
 }
 
-/// The other package's files are not at hand, so this goes by names. `libOpenMMAmoeba.so` is taken to be of the
-/// package `openmm`. So is any library that a runpath such as `$ORIGIN/../openmm/lib` may find.
-fn is_of_a_dependency(stem: &str, needer: Needer<'_>) -> bool {
-    let letters = |text: &str| text.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "");
-    let stem = letters(stem);
-    needer.requires.iter().any(|requirement| {
-        let mut name = requirement.trim().split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
-        let whole = name.next().unwrap_or_default();
-        let name = letters(whole);
-        // `apache-tvm-ffi` installs tvm_ffi/lib/libtvm_ffi.so, and `z3-solver` installs z3/lib/libz3.so.
-        let words: Vec<String> = whole.split(['-', '_', '.']).map(letters).collect();
-        let is_part_of_name = |folder: &str| {
-            (1..words.len()).any(|count| words.windows(count).any(|part| part.concat() == folder))
-        };
-        // `librmm` holds librmm.so, and `scipy-openblas32` holds libscipy_openblas.so.
-        let core = name.strip_prefix("lib").unwrap_or(&name).trim_end_matches(|c: char| c.is_ascii_digit());
-        let named_after_it = stem == core || (core.len() >= 4 && stem.starts_with(core));
-        let leads_into_it = |path: &String| {
-            let folder = path.split('/').skip(1).find(|part| !["..", ".", ""].contains(part));
-            path.starts_with('$')
-                && path.contains("/..")
-                && folder
-                    .map(|folder| letters(folder.trim_end_matches(".libs")))
-                    .is_some_and(|it| it == name || (stem.starts_with(&it) && is_part_of_name(&it)))
-        };
-        // The folders of PyTorch and ROCm hold what the lists above name, and no more.
-        let is_listed = ["torch", "rocm"].contains(&name.as_str());
-        !name.is_empty() && !is_listed && (named_after_it || needer.runpaths.iter().any(leads_into_it))
-    })
+/// The signs that a library belongs to a package that the wheel requires, whose files are not at hand.
+/// Either alone can be chance: the package `xxhash` does not hold the system's `libxxhash.so.0`.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Signs {
+    /// It is named after the package, as `libOpenMMAmoeba.so` is after `openmm`.
+    pub name: bool,
+    /// A runpath of the file that needs it leads into the package, as `$ORIGIN/../openmm/lib` does.
+    pub runpath: bool,
+}
+
+impl Signs {
+    /// `requires` are the wheel's `Requires-Dist` values, or only the names in them.
+    pub fn of(library: &str, runpaths: &[String], requires: &[String]) -> Self {
+        let letters = |text: &str| text.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "");
+        let (stem, mut signs) = (letters(&stem(library)), Self::default());
+        let outward = runpaths.iter().filter(|path| path.starts_with('$') && path.contains("/.."));
+        let folders =
+            outward.filter_map(|path| path.split('/').skip(1).find(|it| !["..", ".", ""].contains(it)));
+        let folders = Vec::from_iter(folders.map(|folder| letters(folder.trim_end_matches(".libs"))));
+        for requirement in requires.iter().filter(|_| !library.contains(['/', '\\'])) {
+            let whole = split_name(requirement.trim()).0;
+            let name = letters(whole);
+            // The folders of PyTorch and ROCm hold what the lists above name, and no more.
+            if ["", "torch", "rocm"].contains(&name.as_str()) {
+                continue;
+            }
+            // `librmm` holds librmm.so, and `scipy-openblas32` holds libscipy_openblas.so.
+            let core =
+                name.strip_prefix("lib").unwrap_or(&name).trim_end_matches(|c: char| c.is_ascii_digit());
+            signs.name |= stem == core || (core.len() >= 4 && stem.starts_with(core));
+            signs.runpath |= folders.contains(&name);
+            // `apache-tvm-ffi` installs tvm_ffi/lib/libtvm_ffi.so, and `z3-solver` installs z3/lib/libz3.so.
+            let words: Vec<String> = whole.split(['-', '_', '.']).map(letters).collect();
+            let mut parts = (1..words.len()).flat_map(|count| words.windows(count)).map(<[_]>::concat);
+            if parts.any(|part| folders.contains(&part) && stem.starts_with(&part)) {
+                signs = Self { name: true, runpath: true };
+            }
+        }
+        signs
+    }
+
+    pub fn any(self) -> bool {
+        self.name || self.runpath
+    }
 }
 
 #[cfg(test)]
@@ -192,37 +205,33 @@ mod tests {
             (None, "libtorchcodec.so /opt/rocm/lib/libamdhip64.so.7"),
         ] {
             for name in names.split(' ') {
-                assert_eq!(provider(name, Needer::default()), expected, "{name}");
+                assert_eq!(provider(name, &[], false), expected, "{name}");
             }
         }
     }
 
     #[test]
-    fn what_else_the_file_and_its_wheel_need_counts() {
-        for (library, needed, runpaths, requires, expected) in [
-            ("libgomp.so.1", "libc10.so", "", "", Some(Provider::PyTorch)),
-            ("libgomp.so.1", "", "", "numpy torch", None),
-            ("libomp.so", "", "/opt/rocm/lib/llvm/lib", "", Some(Provider::Rocm)),
-            ("libOpenMMAmoeba.so", "", "", "OpenMM==8.6.1", Some(Provider::Dependency)),
-            ("libscipy_openblas.so", "", "", "scipy-openblas32>=0.3", Some(Provider::Dependency)),
-            ("libhelper.so", "", "$ORIGIN/../other_pkg/lib", "other-pkg", Some(Provider::Dependency)),
-            (
-                "libtvm_ffi.so",
-                "",
-                "$ORIGIN/../../tvm_ffi/lib",
-                "apache-tvm-ffi<1",
-                Some(Provider::Dependency),
-            ),
-            ("libz3.so.4.15", "", "$ORIGIN/../../z3/lib", "z3-solver", Some(Provider::Dependency)),
-            ("libcurl.so.4", "", "$ORIGIN/../../z3/lib", "z3-solver", None),
-            ("libmagic.so.1", "", "", "python-magic", None),
-            ("libhelper.so", "", "$ORIGIN/../other_pkg/lib", "numpy", None),
-            ("libhelper.so", "", "$ORIGIN/../torch/lib", "torch", None),
-            ("libpython3.12.so", "", "", "py", None),
+    fn openmp_comes_with_pytorch_or_rocm() {
+        assert_eq!(provider("libgomp.so.1", &[], true), Some(Provider::PyTorch));
+        assert_eq!(provider("libomp.so", &list("/opt/rocm/lib/llvm/lib"), false), Some(Provider::Rocm));
+    }
+
+    #[test]
+    fn signs_of_a_required_package() {
+        for (library, runpaths, requires, name, runpath) in [
+            ("libOpenMMAmoeba.so", "", "OpenMM==8.6.1", true, false),
+            ("libscipy_openblas.so", "", "scipy-openblas32>=0.3", true, false),
+            ("libhelper.so", "$ORIGIN/../other_pkg/lib", "other-pkg", false, true),
+            ("libtvm_ffi.so", "$ORIGIN/../../tvm_ffi/lib", "apache-tvm-ffi<1", true, true),
+            ("libz3.so.4.15", "$ORIGIN/../../z3/lib", "z3-solver", true, true),
+            ("libcurl.so.4", "$ORIGIN/../../z3/lib", "z3-solver", false, false),
+            ("libmagic.so.1", "", "python-magic", false, false),
+            ("libhelper.so", "$ORIGIN/../other_pkg/lib", "numpy", false, false),
+            ("libhelper.so", "$ORIGIN/../torch/lib", "torch", false, false),
+            ("libpython3.12.so", "", "py", false, false),
         ] {
-            let needer =
-                Needer { needed: &list(needed), runpaths: &list(runpaths), requires: &list(requires) };
-            assert_eq!(provider(library, needer), expected, "{library} {runpaths} {requires}");
+            let found = Signs::of(library, &list(runpaths), &list(requires));
+            assert_eq!(found, Signs { name, runpath }, "{library} {runpaths} {requires}");
         }
     }
 }

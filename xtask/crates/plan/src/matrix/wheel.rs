@@ -5,6 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use hipwheel_formats::python::PlatformTag;
+use hipwheel_formats::python::tags::PythonTag;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -72,6 +73,8 @@ pub struct WheelSettings {
     pub config_settings: Variables,
     /// The Linux platform tag, where it is not to be worked out from the libraries.
     pub platform: Option<PlatformTag>,
+    /// A wider Python tag than the backend's, such as `py3` or `cp310-abi3`. The audit checks that it is true.
+    pub python_tag: Option<PythonTag>,
     /// Whether a platform's targets share one wheel, or each has its own.
     pub per: Option<Per>,
     /// A template for the distribution's name, such as "{name}-rocm{hip}".
@@ -97,6 +100,7 @@ impl WheelSettings {
             env: merged(&self.env, &own.env),
             config_settings: merged(&self.config_settings, &own.config_settings),
             platform: own.platform.or(self.platform),
+            python_tag: own.python_tag.clone().or(self.python_tag.clone()),
             families: own.families.clone().or(self.families.clone()),
             strip: own.strip.or(self.strip),
             per: own.per.or(self.per),
