@@ -7,7 +7,7 @@ import uuid
 
 import pytest
 from images import image_names
-from support import run
+from support import run, start_hipwheel, wait_until
 
 
 def listed(project, *words, **options):
@@ -83,3 +83,20 @@ def test_a_derived_image_goes_and_another_is_not_listed(project, engine, tmp_pat
         assert {name for name, _ in image_names(engine)} & {derived, other} == {other}
     finally:
         run([engine, "rmi", derived, other], code=None)
+
+
+def test_it_waits_for_a_build_that_uses_the_root(project, sid, tmp_path):
+    env = {"HIPWHEEL_HOME": tmp_path / "home"}
+    root = tmp_path / "home/roots" / sid.root.name
+    root.parent.mkdir(parents=True)
+    root.symlink_to(sid.root)
+    script = "touch gate; while [ -e gate ]; do sleep 0.1; done"
+    project.append("CMakeLists.txt", f'execute_process(COMMAND sh -c "{script}")')
+    with project.start("build", "--target", "cpu", env=env) as build:
+        wait_until(lambda: list(project.path.glob(".hipwheel/**/gate")), "the configure")
+        with start_hipwheel("clean", "roots", cwd=tmp_path, env=env) as clean:
+            said, was_kept = clean.stdout.readline(), root.exists()
+            next(project.path.glob(".hipwheel/**/gate")).unlink()
+            printed = build.stdout.read() + clean.stdout.read()
+    assert "Waiting" in said and was_kept and not root.exists()
+    assert (build.returncode, clean.returncode) == (0, 0), printed

@@ -61,7 +61,7 @@ def test_each_broken_engine_has_its_fix_and_blocks_only_what_needs_it(project, s
 
 def test_a_bare_machine_is_told_what_to_install(hipwheel, tmp_path):
     printed = hipwheel("doctor", cwd=tmp_path, env={"PATH": tmp_path, "ROCM_PATH": tmp_path}, code=1).stdout
-    for fix in ("apt-get install bubblewrap", "apt-get install python3-pip", "or set ROCM_PATH to one"):
+    for fix in ("apt-get install bubblewrap", "apt-get install python3", "or set ROCM_PATH to one"):
         assert fix in printed
 
 

@@ -102,9 +102,9 @@ def test_the_real_compiler_inside_wheels_gives_a_tested_wheel(way, sid, project,
     for program in ("CMAKE_COMMAND", "CMAKE_MAKE_PROGRAM", "CMAKE_HIP_COMPILER"):
         assert used[program].startswith(f"{home}/sdks/")
 
-    assert public.projects_asked_for() == {"cmake", "ninja", "setuptools"}
+    assert public.projects_asked_for() == {"cmake", "ninja", "setuptools", "uv"}
     assert amd.projects_asked_for() <= {"rocm", "rocm-sdk-core", "rocm-sdk-devel"}
-    written = [*project.path.glob(".hipwheel/logs/*"), *project.output.iterdir(), *home.glob("sdks/*/*.json")]
+    written = [*project.path.glob(".hipwheel/logs/*"), *project.output.iterdir(), *home.glob("sdks/*/.hipwheel-seal")]
     assert "hunter2" not in printed
     assert not [path for path in written if b"hunter2" in path.read_bytes()]
 

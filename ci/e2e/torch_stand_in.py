@@ -37,7 +37,7 @@ def index():
             run(
                 [
                     sys.executable,
-                    REPO / "ci/conda_install.py",
+                    REPO / "xtask/crates/toolchain/assets/conda_install.py",
                     prefix,
                     f"pytorch =={TORCH}.0 cpu_generic_py312*",
                 ]

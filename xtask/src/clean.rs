@@ -8,21 +8,20 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use hipwheel_support::error::Hint;
 use hipwheel_support::files::{self, file_name};
-use hipwheel_support::places::{self, Places};
+use hipwheel_support::places::Places;
 use hipwheel_support::text::{did_you_mean, join};
 use hipwheel_support::usage;
 use hipwheel_support::{process, ui};
 use hipwheel_toolchain::engine::{self, Runtime};
-use hipwheel_toolchain::toolchain::{conda, debian};
+use hipwheel_toolchain::toolchain::store::{self, PARTIAL};
+use hipwheel_toolchain::toolchain::{download_folders, root_folders};
 use rayon::prelude::*;
 use serde::Serialize;
 
 /// What the names of the images that hipwheel derives start with.
 const DERIVED: [&str; 2] = ["localhost/hipwheel-setup:", "localhost/hipwheel-root:"];
-/// Starts the name of a folder that nothing takes for whole.
-const PARTIAL: &str = ".partial-";
 /// The folders of `.hipwheel/`, besides the targets', that a run leaves.
-const LEFT_BY_RUNS: [&str; 5] = ["base", "logs", "source", "staging", "wheels"];
+const LEFT_BY_RUNS: [&str; 4] = ["logs", "source", "staging", "wheels"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -66,7 +65,7 @@ pub struct Item {
 
 #[derive(Debug)]
 enum Holder {
-    /// With the locks that whatever writes it holds, in the order in which that takes them.
+    /// With the locks that whatever uses it holds, in the order in which that takes them.
     Folder(PathBuf, Vec<PathBuf>),
     Engine(Runtime),
 }
@@ -96,17 +95,13 @@ pub fn find(checkout: Option<&Places>, words: &[String]) -> Result<Vec<Item>> {
 }
 
 fn of_kind(kind: Kind, checkout: Option<&Places>) -> Result<Vec<Item>> {
-    let home = places::home()?;
     let folder = |path: PathBuf, locks| {
         let (name, location) = (file_name(&path), path.display().to_string());
         Item { kind, name, location, bytes: 0, holder: Holder::Folder(path, locks) }
     };
-    let shared = |parent: PathBuf, lock_prefix: &'static str| {
-        let locks = home.join("locks");
-        entries(&parent).into_iter().map(move |path| {
-            let lock = locks.join(format!("{lock_prefix}{}", file_name(&path).trim_start_matches(PARTIAL)));
-            folder(path, vec![lock])
-        })
+    let shared = |parents: [PathBuf; 3]| -> Result<Vec<Item>> {
+        let paths = parents.iter().flat_map(|parent| entries(parent)).filter(|path| !parents.contains(path));
+        paths.map(|path| Ok(folder(path.clone(), vec![store::lock_of(&file_name(&path))?]))).collect()
     };
     let own = |names: &[&str]| -> Vec<Item> {
         let Some(places) = checkout else { return Vec::new() };
@@ -123,12 +118,8 @@ fn of_kind(kind: Kind, checkout: Option<&Places>) -> Result<Vec<Item>> {
             });
             trees.chain(own(&LEFT_BY_RUNS)).collect()
         }
-        Kind::Roots => {
-            let folders =
-                [(debian::roots_folder()?, ""), (home.join("sdks"), "sdk-"), (conda::folder()?, "conda-")];
-            folders.into_iter().flat_map(|(parent, lock_prefix)| shared(parent, lock_prefix)).collect()
-        }
-        Kind::Downloads => shared(home.join("downloads"), "download-").chain(own(&["wheelhouse"])).collect(),
+        Kind::Roots => shared(root_folders()?)?,
+        Kind::Downloads => shared(download_folders()?)?,
         Kind::Images => {
             let runtimes = [engine::Kind::Docker, engine::Kind::Podman].into_iter().flat_map(Runtime::probe);
             runtimes.map(derived_images).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect()
@@ -184,6 +175,8 @@ impl Item {
                 files::remove(&doomed)?;
             }
             Holder::Engine(runtime) => {
+                let tag = self.name.rsplit(':').next().unwrap_or_default();
+                let _lock = files::lock(&store::lock_of(tag)?, &self.name)?;
                 process::capture(runtime.command(["rmi", &self.name]))?
                     .success(&format!("removing {}", self.name))?;
             }

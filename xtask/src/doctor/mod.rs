@@ -90,11 +90,11 @@ impl Doctor {
     }
 
     fn python(&mut self, plan: Option<&Plan>) {
-        self.report.python = python::with_pip(&self.options).ok().map(|path| path.display().to_string());
+        self.report.python = python::require(&self.options).ok().map(|path| path.display().to_string());
         if self.report.python.is_none() {
             let blocking = plan.is_none_or(|plan| plan.project().wheel.toolchain.is_none());
-            let fix = if cfg!(windows) { "install Python 3".to_owned() } else { install(&["python3-pip"]) };
-            self.report.add(blocking, "the base wheel needs a Python with pip", fix);
+            let fix = if cfg!(windows) { "install Python 3".to_owned() } else { install(&["python3"]) };
+            self.report.add(blocking, "the base wheel needs Python 3", fix);
         }
     }
 

@@ -16,7 +16,7 @@ use hipwheel_support::error::Hint;
 use hipwheel_support::files::file_name;
 use hipwheel_support::text::join;
 use hipwheel_support::usage;
-use hipwheel_toolchain::toolchain::wheelhouse::TorchSource;
+use hipwheel_toolchain::toolchain::python_environment::TorchSource;
 
 use super::has_code_for;
 

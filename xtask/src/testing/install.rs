@@ -3,46 +3,34 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::{Context, Result};
-use hipwheel_formats::python::WheelName;
-use hipwheel_formats::python::archive::installed_path;
+use anyhow::Result;
+use hipwheel_formats::python::archive::{Archive, installed_path};
+use hipwheel_formats::python::metadata::Metadata;
 use hipwheel_plan::matrix::TestSettings;
-use hipwheel_support::process::Log;
-use hipwheel_toolchain::toolchain::python::site_packages;
-use hipwheel_toolchain::toolchain::wheelhouse::{Pip, TorchSource};
+use hipwheel_toolchain::toolchain::python_environment::{OwnWheel, Requirements, TorchSource};
 
-const WHEEL: &str = "the wheel";
 const PREFER_INSTALLED: &str = include_str!("../../assets/prefer_installed.py");
 
-/// The wheel lies in pip's working folder. With `as_installed`, the environment already sees PyTorch.
-pub fn install(
-    pip: &Pip,
-    wheel: &WheelName,
+/// With `inherits`, the environment already sees PyTorch.
+pub fn requirements<'a>(
+    wheel: &Path,
     settings: &TestSettings,
-    torch: Option<&TorchSource>,
-    as_installed: bool,
-    log: &mut Log,
-) -> Result<()> {
-    let own = [format!("./{wheel}")];
-    let mut wanted = [if settings.no_deps { &[][..] } else { &own }, &settings.requires].concat();
-    if as_installed {
-        wanted.extend(torch.map(|torch| torch.requirement.clone()));
-        pip.install_missing(WHEEL, &wanted, log)?;
-    } else {
-        let fetched = pip.fetch("the wheel's and the test's requirements", &wanted, torch, log)?;
-        pip.install(WHEEL, &fetched, &[], log)?;
-    }
-    if settings.no_deps || as_installed {
-        // Forced, since a published wheel of the same name may be there already.
-        pip.install_files(WHEEL, &own, &["--no-deps", "--force-reinstall"], log)?;
-    }
-    Ok(())
+    torch: Option<&'a TorchSource>,
+    inherits: bool,
+) -> Result<Requirements<'a>> {
+    let metadata = Metadata::parse(&Archive::open(wheel)?.metadata("METADATA")?);
+    let dependencies = (!settings.no_deps).then(|| metadata.requirements());
+    let mut packages = settings.requires.to_vec();
+    // The command would otherwise find the machine's own pip, and install outside the environment.
+    let mut words = settings.run.iter().flat_map(|command| command.split(|it: char| !it.is_alphabetic()));
+    packages.extend(words.find(|word| *word == "pip").map(str::to_owned));
+    let wheel = Some(OwnWheel { path: wheel.to_owned(), dependencies });
+    Ok(Requirements { what: "the wheel's and the test's requirements", packages, torch, wheel, inherits })
 }
 
-/// Makes every Python of `venv` take the packages among a wheel's `members` from there, and never from the folder
+/// Makes every Python that reads `site` take the packages among a wheel's `members` from there, and never from the folder
 /// that it knows as `sources`.
-pub fn prefer_installed(venv: &Path, members: &[String], sources: &str) -> Result<()> {
-    let site = site_packages(venv).pop().context("the virtual environment has no site-packages")?;
+pub fn prefer_installed(site: &Path, members: &[String], sources: &str) -> Result<()> {
     let names = members.iter().filter_map(|path| installed_path(path).split(['/', '.']).next());
     let arguments = serde_json::to_string(&(BTreeSet::from_iter(names), sources))?;
     fs_err::write(site.join("_hipwheel_test.py"), format!("{PREFER_INSTALLED}\ninstall(*{arguments})\n"))?;

@@ -1,6 +1,6 @@
 //! A wheel in a clean environment, and one run of its test.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use hipwheel_plan::plan::{Values, expand};
@@ -9,8 +9,7 @@ use hipwheel_support::process::{Log, Orphans, TimedOut};
 use hipwheel_support::{files, ui};
 use hipwheel_toolchain::engine::{Access, Environment, Job, Kind, Mount, gpu_devices};
 use hipwheel_toolchain::toolchain::interpreter::{Interpreter, Wanted};
-use hipwheel_toolchain::toolchain::python::{self, Venv};
-use hipwheel_toolchain::toolchain::wheelhouse::Wheelhouse;
+use hipwheel_toolchain::toolchain::python_environment::PythonEnvironment;
 use hipwheel_toolchain::toolchain::{self, Entered, Ready};
 use tempfile::TempDir;
 
@@ -25,7 +24,7 @@ pub struct Installed<'a> {
     access: Access,
     /// The toolchain as the installation left it, until a test takes it.
     entered: Option<Entered>,
-    pub venv: Venv,
+    pub venv: PythonEnvironment,
     work: TempDir,
 }
 
@@ -43,9 +42,8 @@ impl<'a> Installed<'a> {
         let wanted = Wanted { version: trial.python, headers: false, as_installed };
         let python =
             Interpreter::choose(ready, wanted, plan.places.log("python.toolchain"), &options.toolchain)?;
-        let house = Wheelhouse::open(&plan.places, ready, &python, &options.toolchain)?;
 
-        // Python refuses a virtual environment whose path holds a colon, and LD_PRELOAD a space too.
+        // PATH cannot name a folder whose path holds a colon, and LD_PRELOAD one with a space either.
         let marks: &[char] = if gpus.list.is_empty() { &[':'] } else { &[':', ' '] };
         let awkward = cfg!(unix)
             && ready.base.kind() == Kind::Host
@@ -54,10 +52,13 @@ impl<'a> Installed<'a> {
             true => std::env::temp_dir(),
             false => files::fresh_folder(plan.places.staging())?,
         })?;
-        fs_err::copy(&wheel.path, work.path().join(wheel.name.to_string()))?;
+        let file = work.path().join(wheel.name.to_string());
+        fs_err::copy(&wheel.path, &file)?;
 
         let mut mounts = vec![Mount::writable(work.path(), "test")];
-        mounts.extend(python.mounts().into_iter().chain(house.mounts(trial.torch.as_ref())));
+        let venv =
+            PythonEnvironment::new(work.path().join("venv"), mounts.clone(), ready, &python, &plan.places)?;
+        mounts.extend(python.mounts().into_iter().chain(PythonEnvironment::store_mount()));
         mounts.extend(gpus.emulator.iter().flat_map(|emulator| emulator.mounts()));
         let access = Access { mounts, gpu: true, ..Access::default() };
         let mut entered = toolchain::enter(ready, target, access.clone())?;
@@ -70,15 +71,16 @@ impl<'a> Installed<'a> {
             "Testing",
             format_args!("{} in {} on Python {}{gpu}", wheel.name, target.name, python.version),
         );
-        let (environment, folder) = (&mut entered.environment, work.path().join("venv"));
-        let inherit = Vec::from_iter(as_installed.then_some("--system-site-packages"));
-        let venv = python::create_venv(environment, &python.program, &folder, &inherit)?;
-        activate(environment, &venv, &folder);
-        let pip = Job::new([&venv.python, "-m", "pip"]).within(environment.path(work.path()));
-        let (pip, settings) = (house.pip_run_by(environment, pip), &plan.project().test);
-        install::install(&pip, &wheel.name, settings, trial.torch.as_ref(), as_installed, log)?;
+        let (environment, settings) = (&mut entered.environment, &plan.project().test);
+        let wanted = install::requirements(&file, settings, trial.torch.as_ref(), as_installed)?;
+        venv.install(&wanted, &Job::default().with(&environment.variables), log)?;
+        activate(environment, &venv);
         if settings.run.is_some() {
-            install::prefer_installed(&folder, &wheel.members, &environment.path(&work.path().join("src")))?;
+            install::prefer_installed(
+                &venv.site_packages,
+                &wheel.members,
+                &environment.path(&work.path().join("src")),
+            )?;
         }
         Ok(Self { tester, trial, wheel, ready, access, entered: Some(entered), venv, work })
     }
@@ -89,7 +91,7 @@ impl<'a> Installed<'a> {
             return Ok(entered);
         }
         let mut entered = toolchain::enter(self.ready, &self.trial.target, self.access.clone())?;
-        activate(&mut entered.environment, &self.venv, &self.work.path().join("venv"));
+        activate(&mut entered.environment, &self.venv);
         Ok(entered)
     }
 
@@ -119,7 +121,14 @@ impl<'a> Installed<'a> {
         let Tester { plan, snapshot, .. } = self.tester;
         let Some(command) = &plan.project().test.run else {
             let file = self.work.path().join("default-test.json");
-            return default::job(plan, self.wheel, self.trial, environment, &self.venv.python, &file);
+            return default::job(
+                plan,
+                self.wheel,
+                self.trial,
+                environment,
+                &self.venv.python(environment),
+                &file,
+            );
         };
         snapshot.copy_to(&self.fresh_folder("src")?)?;
         Ok(Job::shell(&expand(command, &[("source", quote(&self.source(environment)))])))
@@ -153,9 +162,10 @@ impl<'a> Installed<'a> {
     }
 }
 
-fn activate(environment: &mut Environment, venv: &Venv, folder: &Path) {
-    environment.prepend("PATH", std::slice::from_ref(&venv.programs));
-    environment.variables.insert("VIRTUAL_ENV".to_owned(), environment.path(folder));
+fn activate(environment: &mut Environment, venv: &PythonEnvironment) {
+    let mut job = Job::default();
+    venv.activate(environment, &mut job);
+    environment.variables.extend(job.variables);
 }
 
 fn quote(path: &str) -> String {

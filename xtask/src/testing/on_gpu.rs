@@ -115,7 +115,7 @@ impl Installed<'_> {
         let Entered { environment, sdk } = entered;
         let question =
             runtime::question(sdk.hip.as_ref().map(|hip| hip.version), self.trial.torch.is_some(), launch);
-        let job = like.clone().args([&self.venv.python]).args(question);
+        let job = like.clone().args([self.venv.python(environment)]).args(question);
         let job = runtime::log_launches(environment, job, &self.fresh_folder("asked")?);
         let limit = self
             .tester

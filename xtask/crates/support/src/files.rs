@@ -189,12 +189,26 @@ impl Drop for Partial {
 
 /// Takes an exclusive lock, waiting for it if need be. The system drops it however the process ends.
 pub fn lock(path: &Path, what: &str) -> Result<File> {
+    wait_for_lock(path, what, File::try_lock)
+}
+
+/// Like [`lock`], for a lock that many may hold at once.
+pub fn lock_shared(path: &Path, what: &str) -> Result<File> {
+    wait_for_lock(path, what, File::try_lock_shared)
+}
+
+fn wait_for_lock(path: &Path, what: &str, try_lock: fn(&File) -> Result<(), TryLockError>) -> Result<File> {
     fs_err::create_dir_all(path.parent().context("a lock needs a folder")?)?;
-    let (file, _) =
-        fs_err::OpenOptions::new().create(true).truncate(false).write(true).open(path)?.into_parts();
+    let (file, _) = fs_err::OpenOptions::new()
+        .create(true)
+        .truncate(false)
+        .read(true)
+        .write(true)
+        .open(path)?
+        .into_parts();
     let mut announced = false;
     loop {
-        match file.try_lock() {
+        match try_lock(&file) {
             Ok(()) => return Ok(file),
             Err(TryLockError::Error(error)) => bail!("cannot lock {}: {error}", path.display()),
             Err(TryLockError::WouldBlock) if !announced => {
@@ -230,15 +244,6 @@ pub fn require_space(path: &Path, needed: ByteSize, purpose: &str) -> Result<()>
 pub fn empty_in_place(folder: &Path) -> Result<()> {
     fs_err::create_dir_all(folder)?;
     fs_err::read_dir(folder)?.try_for_each(|entry| remove(&entry?.path()))
-}
-
-/// Either way, `to` gets the [`stamp`] of `from`.
-pub fn link_or_copy(from: &Path, to: &Path) -> Result<()> {
-    if std::fs::hard_link(from, to).is_err() {
-        fs_err::copy(from, to)?;
-        File::options().write(true).open(to)?.set_modified(fs_err::metadata(from)?.modified()?)?;
-    }
-    Ok(())
 }
 
 /// A file's size and date.

@@ -1,7 +1,4 @@
 //! Runs a project's PEP 517 backend, in an environment that holds its build requirements.
-//!
-//! pip's own isolated environment is not used. Its path is random, it would reach the compile commands, and it
-//! cannot be kept for `--offline`.
 
 use std::path::PathBuf;
 
@@ -13,20 +10,19 @@ use hipwheel_plan::plan::Variant;
 use hipwheel_support::files;
 use hipwheel_support::places::Places;
 use hipwheel_support::process::Log;
-use hipwheel_toolchain::engine::{Environment, Job, Mount};
+use hipwheel_toolchain::engine::{Downloads, Environment, Job, Mount};
 use hipwheel_toolchain::toolchain::Ready;
 use hipwheel_toolchain::toolchain::interpreter::{self, Interpreter, Wanted};
-use hipwheel_toolchain::toolchain::wheelhouse::{Pip, TorchSource, Wheelhouse};
+use hipwheel_toolchain::toolchain::python_environment::{PythonEnvironment, Requirements, TorchSource};
 use serde::{Deserialize, Serialize};
 
 use super::Options;
-use super::venv::Venv;
 use super::workspace::Workspace;
 use crate::source::is_setuptools_folder;
 
 pub const BUILD_SCRIPTS: [&str; 3] = ["pyproject.toml", "setup.py", "setup.cfg"];
 pub const STEP: &str = "the project's wheel backend";
-const REQUIREMENTS: &str = "the build requirements";
+const MOUNT: &str = "env";
 const CALL: &str = include_str!("../../assets/call_backend.py");
 
 pub struct Backend<'a> {
@@ -36,9 +32,9 @@ pub struct Backend<'a> {
     /// The folder with pyproject.toml, in the copy.
     project: PathBuf,
     torch: Option<TorchSource>,
-    house: Wheelhouse,
+    downloads: Downloads,
     /// `None` under `--no-isolation`.
-    venv: Option<Venv>,
+    venv: Option<PythonEnvironment>,
 }
 
 /// Says which project a backend builds, and with which Python.
@@ -56,8 +52,8 @@ pub struct Request<'a> {
 pub struct Resolved {
     /// Those that the backend asked for, beyond pyproject.toml's.
     asked: Vec<String>,
-    /// Of the files that all of them came to.
-    identity: Vec<String>,
+    /// This names the files that all of them resolved to.
+    identity: String,
 }
 
 /// What the script that calls the backend has seen.
@@ -100,9 +96,12 @@ impl<'a> Backend<'a> {
             .torch
             .as_ref()
             .map(|it| TorchSource { requirement: it.version.requirement(), index: it.index.clone() });
+        let view = workspace.folder.join(MOUNT);
+        let mounts = [workspace.mounts(), vec![Mount::writable(&view, MOUNT)]].concat();
+        let venv = (!as_installed).then(|| PythonEnvironment::new(view, mounts, ready, &python, places));
         Ok(Self {
-            house: Wheelhouse::open(places, ready, &python, &options.toolchain)?,
-            venv: (!as_installed).then(|| Venv::new(workspace)).transpose()?,
+            downloads: Downloads::of_caller(),
+            venv: venv.transpose()?,
             project: folder.under(&workspace.source),
             workspace,
             python,
@@ -112,14 +111,20 @@ impl<'a> Backend<'a> {
     }
 
     pub fn mounts(&self) -> Vec<Mount> {
-        let venv = self.venv.iter().map(Venv::mount).collect();
-        [self.python.mounts(), self.house.mounts(self.torch.as_ref()), venv].concat()
+        let mut mounts = [self.python.mounts(), self.downloads.mounts()].concat();
+        if let Some(venv) = &self.venv {
+            mounts.push(Mount::writable(venv.folder(), MOUNT));
+            mounts.extend(PythonEnvironment::store_mount());
+        }
+        mounts
     }
 
     /// The folders that compilers read besides the source and the build tree, with their mounts' names.
     pub fn roots(&self) -> Vec<(&std::path::Path, &'static str)> {
         let python = self.python.prefix.iter().map(|prefix| (prefix.as_path(), interpreter::MOUNT));
-        python.chain(self.venv.iter().map(Venv::root)).collect()
+        // The headers of nanobind and PyTorch have one name under every Python, so all share their device code.
+        let venv = self.venv.iter().flat_map(|venv| [(venv.folder(), MOUNT), (&venv.site_packages, "site")]);
+        python.chain(venv).collect()
     }
 
     /// The matrix's PyTorch replaces the one that the project asks for.
@@ -132,12 +137,17 @@ impl<'a> Backend<'a> {
         self.without_torch(self.pyproject.build_requirements())
     }
 
-    /// `like` gives the variables.
-    fn pip<'b>(&'b self, venv: &Venv, environment: &'b Environment, like: &Job) -> Result<Pip<'b>> {
-        venv.ensure_exists(environment, &self.python)?;
+    /// Gives pyproject.toml's requirements together with those that the backend has `asked` for.
+    fn requirements(&self, asked: &[String]) -> Requirements<'_> {
+        let (packages, torch) = ([&self.declared(), asked].concat(), self.torch.as_ref());
+        Requirements { what: "the build requirements", packages, torch, ..Requirements::default() }
+    }
+
+    /// The matrix may give pip's settings among its variables, and a requirement may be a relative path.
+    fn for_installer(&self, environment: &Environment, like: &Job) -> Result<Job> {
         fs_err::create_dir_all(&self.project)?;
-        let like = like.clone().within(environment.path(&self.project));
-        self.house.pip(environment, &self.python, &venv.python(environment), &like)
+        let job = Job::default().passing(&like.passed).with(&environment.variables).with(&like.variables);
+        Ok(job.within(environment.path(&self.project)))
     }
 
     /// Whether the requirements still come to the files that they came to before.
@@ -149,11 +159,8 @@ impl<'a> Backend<'a> {
         log: &mut Log,
     ) -> Result<bool> {
         let Some(venv) = &self.venv else { return Ok(true) };
-        let (pip, declared) = (self.pip(venv, environment, like)?, self.declared());
-        let all = (!earlier.asked.is_empty()).then(|| [&declared[..], &earlier.asked].concat());
-        let fetch =
-            |list: Vec<String>| Ok(pip.fetch(REQUIREMENTS, &list, self.torch.as_ref(), log)?.identity);
-        Ok([declared].into_iter().chain(all).map(fetch).collect::<Result<Vec<_>>>()? == earlier.identity)
+        let like = self.for_installer(environment, like)?;
+        Ok(venv.resolve(&self.requirements(&earlier.asked), &like, log)? == earlier.identity)
     }
 
     /// Installs the requirements, in a workspace that has just been reset. `like` gives the variables. `judge`
@@ -169,20 +176,11 @@ impl<'a> Backend<'a> {
         self.remove_old_builds()?;
         let declared = self.declared();
         let has_torch = self.torch.is_some() || declared.iter().any(|it| package_of(it) == "torch");
-        let mut job = self.house.allow(environment, like.clone()).within(environment.path(&self.project));
-        let mut requirements = Resolved::default();
+        let mut job = self.downloads.allow(environment, like.clone()).within(environment.path(&self.project));
+        let (mut requirements, installer) = (Resolved::default(), self.for_installer(environment, like)?);
         let mut program = self.python.program.clone();
         if let Some(venv) = &self.venv {
-            let fetched = self.pip(venv, environment, like)?.fetch(
-                REQUIREMENTS,
-                &declared,
-                self.torch.as_ref(),
-                log,
-            )?;
-            venv.fill(environment, &self.python, &fetched.identity, || {
-                self.pip(venv, environment, like)?.install(REQUIREMENTS, &fetched, &[], log)
-            })?;
-            requirements.identity.push(fetched.identity);
+            requirements.identity = venv.install(&self.requirements(&[]), &installer, log)?;
             program = venv.python(environment);
             venv.activate(environment, &mut job);
         }
@@ -204,17 +202,7 @@ impl<'a> Backend<'a> {
         }
         requirements.asked = self.without_torch(&answer.requirements);
         if let Some(venv) = self.venv.as_ref().filter(|_| !requirements.asked.is_empty()) {
-            let (pip, extra) =
-                (self.pip(venv, environment, like)?, self.workspace.build.join("requirements"));
-            let fetched = pip.fetch(
-                REQUIREMENTS,
-                &[declared, requirements.asked.clone()].concat(),
-                self.torch.as_ref(),
-                log,
-            )?;
-            pip.install(REQUIREMENTS, &fetched, &["--prefix", &environment.path(&extra)], log)?;
-            requirements.identity.push(fetched.identity);
-            Venv::overlay(environment, &extra, &mut job);
+            requirements.identity = venv.install(&self.requirements(&requirements.asked), &installer, log)?;
         }
         Ok(Prepared { job: call(&job, "build"), requirements, torch: answer.torch })
     }

@@ -16,7 +16,6 @@ mod reproduce;
 mod runner;
 mod shell;
 mod symbols;
-mod venv;
 mod workspace;
 
 use std::path::PathBuf;

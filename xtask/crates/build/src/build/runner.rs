@@ -277,7 +277,7 @@ impl<'a> Build<'a> {
             output.status.success(),
             Failure::new(step, &output.text, &copy, self.run.snapshot.folder(), log.path())
         );
-        Ok(output.text)
+        Ok(output.answer)
     }
 
     /// Serves the compiles that `work` starts. `work` is told how many commands it may run at once.

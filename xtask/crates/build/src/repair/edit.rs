@@ -56,8 +56,7 @@ impl<'a> Editor<'a> {
     fn patch(&self, edit: &Edit, shape: &Shape, input: &Path, output: &Path) -> Result<()> {
         let program = {
             let _fetching = self.fetching.lock();
-            let fetch = if shape.is_delicate { patchelf::for_moved_headers } else { patchelf::program };
-            fetch(self.log.clone(), self.options)?
+            patchelf::program(self.log.clone(), self.options)?
         };
         let mut command = Command::new(program);
         command.args(edit.soname.iter().flat_map(|soname| ["--set-soname", soname]));

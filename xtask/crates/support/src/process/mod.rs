@@ -71,10 +71,10 @@ fn stream(
 /// What a finished command printed.
 pub struct Output {
     pub status: ExitStatus,
-    /// From both streams.
+    /// This holds both streams, for a person to read. A [`Log`] has blanked the secrets in it.
     pub text: String,
-    /// Where stdout starts in `text`, if it was kept apart.
-    answer_at: usize,
+    /// This is for hipwheel to read, and has nothing blanked. It holds only stdout where that was kept apart.
+    pub answer: String,
 }
 
 impl Output {
@@ -84,7 +84,7 @@ impl Output {
             ensure!(!self.text.trim().is_empty(), "{what} failed ({}), and printed nothing", self.status);
             bail!("{what} failed ({}):\n{}", self.status, self.tail());
         }
-        Ok(self.text[self.answer_at..].trim().to_owned())
+        Ok(self.answer.trim().to_owned())
     }
 
     /// The last lines, indented.
@@ -104,11 +104,10 @@ pub fn capture(command: Command) -> Result<Output> {
     })?;
     stdout.rewind()?;
     stdout.read_to_end(&mut answer)?;
-    let answer_at = text.len();
-    text.extend(
+    let answer = String::from_iter(
         String::from_utf8_lossy(&answer).lines().flat_map(|line| [line.trim_end_matches('\r'), "\n"]),
     );
-    Ok(Output { status, text, answer_at })
+    Ok(Output { status, text: text + &answer, answer })
 }
 
 /// The full output of a piece of work, kept in a file and shown as progress.
@@ -148,8 +147,9 @@ impl Log {
     ) -> Result<Output> {
         writeln!(self.file, "$ {}", super::secrets::redact(title, &self.secrets))?;
         let mut group = None;
-        let mut text = String::new();
+        let (mut text, mut answer) = (String::new(), String::new());
         let status = stream(command, data.map(Stdio::from), limit, |line| {
+            answer.extend([line, "\n"]);
             let line = super::secrets::redact(line, &self.secrets);
             if let Some(progress) = &mut progress {
                 group.get_or_insert_with(|| {
@@ -161,7 +161,7 @@ impl Log {
             Ok(self.file.write_all(format!("{line}\n").as_bytes())?)
         })?;
         progress.iter().filter(|_| !status.success()).for_each(|progress| progress.failed(&text));
-        Ok(Output { status, text, answer_at: 0 })
+        Ok(Output { status, text, answer })
     }
 
     /// Like [`Log::run`], where a failure is an error that points to the log.

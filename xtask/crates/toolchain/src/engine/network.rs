@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use hipwheel_support::files;
 use hipwheel_support::places::from_variable;
 
 use super::{Environment, Job, Mount};
@@ -64,14 +63,6 @@ impl Downloads {
             Some((name, candidates.into_iter().find(|path| path.is_file() || path.is_dir())?))
         };
         Self { paths: PATHS.into_iter().filter_map(locate).collect() }
-    }
-
-    /// Changes with whatever can make one name stand for another file: the index and the local folders.
-    pub fn identity(&self) -> String {
-        let indexes = ["PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS"].map(std::env::var_os);
-        let local =
-            self.paths.iter().filter(|(name, _)| ["PIP_FIND_LINKS", "PIP_CONFIG_FILE"].contains(name));
-        files::fingerprint(&(indexes, Vec::from_iter(local.map(|(_, path)| files::stamp_of_tree(path)))))
     }
 
     pub fn mounts(&self) -> Vec<Mount> {

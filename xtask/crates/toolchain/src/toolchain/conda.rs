@@ -1,28 +1,27 @@
 //! Packages of conda-forge, installed once under `HIPWHEEL_HOME/conda/`.
 //!
-//! micromamba installs them, or py-rattler where the machine has no micromamba. Both check each package
-//! against the hash in the channel's index. A prefix gets its final name only when it is whole.
+//! py-rattler installs them, and checks each package against the hash in the channel's index.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use hipwheel_support::error::Hint;
-use hipwheel_support::files::{self, Partial, file_name, fingerprint, slashed};
+use hipwheel_support::files::{self, fingerprint, slashed};
 use hipwheel_support::process::Log;
 use hipwheel_support::text::join;
 use hipwheel_support::{places, ui};
 use serde::Deserialize;
 
-use super::{Options, download, pip};
+use super::{Options, download, pip, store};
 use crate::engine::{Access, Base, Downloads, Environment, Job};
 
 const RATTLER: &str = "py-rattler==0.30.0";
 const RATTLER_SCRIPT: &str = include_str!("../../assets/conda_install.py");
-/// Both installers print this when the channel has no packages that fit.
+/// This folder of the downloads holds the channel's index and the unpacked packages.
+const CACHE: &str = "conda";
+/// The script prints this when the channel has no packages that fit.
 const UNSOLVABLE: &str = "Could not solve for environment specs";
-/// Inside a finished prefix.
-const DIGEST_FILE: &str = ".hipwheel-digest";
 /// The oldest glibc of any ROCm image. A Python that is mounted in a toolchain has to run on it.
 const OLDEST_GLIBC: &str = "2.28";
 
@@ -91,45 +90,30 @@ struct Request<'a> {
 impl Request<'_> {
     fn install_once(&self, log: PathBuf, options: &Options) -> Result<Prefix> {
         let path = self.path()?;
-        let finished = || {
-            std::fs::read_to_string(path.join(DIGEST_FILE))
-                .map(|digest| Prefix { path: path.clone(), digest })
-        };
-        if let Ok(prefix) = finished() {
-            return Ok(prefix);
-        }
-        let (name, locks) = (file_name(&path), places::home()?.join("locks"));
-        let _lock = files::lock(&locks.join(format!("conda-{name}")), self.what)?;
-        if let Ok(prefix) = finished() {
-            return Ok(prefix);
-        }
-        if options.offline {
-            bail!(
+        let digest = store::folder(&path, self.what, || {
+            ensure!(
+                !options.offline,
                 anyhow!("{} has not been fetched from conda-forge yet", self.what)
                     .hint("run once without --offline")
             );
-        }
-        let partial = Partial::new(path.with_file_name(format!(".partial-{name}")))?;
-        let made = partial.folder.join("p");
-        let relocated = self.inside.map_or_else(|| slashed(&path), str::to_owned);
-        let cache = download::folder()?.join("conda");
-        let installer = match which::which("micromamba") {
-            Ok(program) => micromamba(&program, &partial.folder, &cache, &made, &relocated),
-            Err(_) => {
-                let python = pip::prepare_program(RATTLER, log.clone(), options)?.python().to_owned();
-                let script = partial.folder.join("install.py");
-                fs_err::write(&script, RATTLER_SCRIPT)?;
-                let cache = slashed(&cache.join("rattler"));
-                Job::new([&python, "-I", &slashed(&script), &cache, &slashed(&made), &relocated])
-            }
-        };
-        let _cache_lock = files::lock(&locks.join("download-conda"), "the packages of conda-forge")?;
-        ui::status("Installing", format_args!("{} from conda-forge in {} (once)", self.what, path.display()));
-        self.run(installer, &mut Log::create(log)?)?;
-        files::write(&made.join(DIGEST_FILE), digest_of(&made)?)?;
-        files::remove(&path)?;
-        fs_err::rename(&made, &path)?;
-        Ok(finished()?)
+            let python = pip::prepare_program(RATTLER, log.clone(), options)?.python();
+            let relocated = self.inside.map_or_else(|| slashed(&path), str::to_owned);
+            let cache = slashed(&download::folder()?.join(CACHE));
+            let installer = Job::new([&python, "-I", "-c", RATTLER_SCRIPT, "--cache", &cache]).args([
+                "--relocated",
+                &relocated,
+                &slashed(&path),
+            ]);
+            ui::status(
+                "Installing",
+                format_args!("{} from conda-forge in {} (once)", self.what, path.display()),
+            );
+            // One installer at a time may check and fill the cache.
+            let run = || self.run(installer, &mut Log::create(log)?);
+            store::once(CACHE, "the packages of conda-forge", || None, run)?;
+            digest_of(&path)
+        })?;
+        Ok(Prefix { path, digest })
     }
 
     /// The name is short because of Windows' limit on paths.
@@ -150,18 +134,19 @@ impl Request<'_> {
         let folder = folder()?;
         // A prefix that is used where it lies holds its own path, so it does not survive a move.
         let place = self.inside.map_or_else(|| slashed(&folder), str::to_owned);
-        Ok(folder.join(format!("{label}-{}", fingerprint(&(self.specs, place, self.glibc)))))
+        Ok(folder.join(format!("{label}-{}", fingerprint(&(self.specs, place, self.glibc, RATTLER)))))
     }
 
     fn run(&self, installer: Job, log: &mut Log) -> Result<()> {
         let host = Environment::open(&Base::Host, Access::default())?;
-        let settings = ["CONDA_SSL_VERIFY", "MAMBA_SSL_VERIFY", "SSL_CERT_DIR"];
-        let mut job = Downloads::of_caller().allow(&host, installer.args(self.specs)).passing(settings);
+        let mut job =
+            Downloads::of_caller().allow(&host, installer.args(self.specs)).passing(["SSL_CERT_DIR"]);
         // An NVIDIA driver on this machine must not change the choice of packages.
         job.variables.insert("CONDA_OVERRIDE_CUDA".to_owned(), String::new());
         job.variables.extend(self.glibc.map(|glibc| ("CONDA_OVERRIDE_GLIBC".to_owned(), glibc.to_owned())));
         let output = log.run(&format!("installing {}", self.what), host.command(&job))?;
-        if let Some((_, why)) = output.text.split_once(UNSOLVABLE) {
+        if output.answer.contains(UNSOLVABLE) {
+            let why = output.text.split_once('\n').unwrap_or_default().1;
             let lines =
                 why.lines().map(str::trim_end).filter(|it| !it.is_empty() && !it.contains(UNSOLVABLE));
             let why = join(lines.take(10).map(|line| format!("    {}", line.trim_start())), "\n");
@@ -176,30 +161,6 @@ impl Request<'_> {
         );
         Ok(())
     }
-}
-
-/// The caller's own settings still give the proxy and the mirror, but no channel and no package.
-fn micromamba(program: &Path, root: &Path, cache: &Path, prefix: &Path, relocated: &str) -> Job {
-    let mut job =
-        Job::new([&slashed(program), "create", "--yes", "--override-channels", "--channel=conda-forge"])
-            .args(["--no-pin", "--no-pyc", "--no-allow-softlinks", "--skip-run-link-scripts"])
-            .args([
-                "--root-prefix",
-                &slashed(root),
-                "--prefix",
-                &slashed(prefix),
-                "--relocate-prefix",
-                relocated,
-            ]);
-    job.variables.insert("CONDA_PKGS_DIRS".to_owned(), slashed(&cache.join("mamba")));
-    // With the caller's home, micromamba would list the temporary prefix among the user's own environments.
-    job.variables.extend(["HOME", "USERPROFILE"].map(|name| (name.to_owned(), slashed(root))));
-    for (name, usual) in [("CONDARC", ".condarc"), ("MAMBARC", ".mambarc")] {
-        let file = places::from_variable(name).or_else(|| Some(dirs::home_dir()?.join(usual)));
-        job.variables
-            .extend(file.filter(|file| file.is_file()).map(|file| (name.to_owned(), slashed(&file))));
-    }
-    job
 }
 
 fn digest_of(prefix: &Path) -> Result<String> {

@@ -18,7 +18,8 @@ use reqwest::StatusCode;
 use reqwest::blocking::{Client, Response};
 use reqwest::header::{CONTENT_RANGE, ETAG, HeaderName, IF_RANGE, LAST_MODIFIED, RANGE, RETRY_AFTER};
 
-use super::{Options, login};
+use super::pip_settings::PipSettings;
+use super::{Options, login, store};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -29,27 +30,32 @@ pub fn folder() -> Result<PathBuf> {
 
 /// The checked file on this machine.
 pub fn fetch(archive: &ArchiveUrl, options: &Options) -> Result<PathBuf> {
-    obtain(archive, options).with_context(|| format!("cannot get {archive}"))
+    obtain(archive, None, options).with_context(|| format!("cannot get {archive}"))
 }
 
-fn obtain(archive: &ArchiveUrl, options: &Options) -> Result<PathBuf> {
+/// Like [`fetch`], with pip's proxy and certificates.
+pub fn fetch_as_pip(archive: &ArchiveUrl, settings: &PipSettings, options: &Options) -> Result<PathBuf> {
+    obtain(archive, Some(settings), options).with_context(|| format!("cannot get {archive}"))
+}
+
+fn obtain(archive: &ArchiveUrl, pip: Option<&PipSettings>, options: &Options) -> Result<PathBuf> {
     if archive.url.scheme() == "file" {
         let path = archive.url.to_file_path().ok().context("it is no path of this system")?;
         return verify(&path, archive).map(|()| path);
     }
     let key = fingerprint(&anonymous(&archive.url).as_str());
-    let _lock = files::lock(&places::home()?.join("locks").join(format!("download-{key}")), &archive.name)?;
-    let folder = folder()?.join(key);
-    let path = folder.join(&archive.name);
+    let path = folder()?.join(&key).join(&archive.name);
+    let find = || verify(&path, archive).ok().map(|()| path.clone());
+    store::once(&key, &archive.name, find, || download(archive, &path, pip, options).map(|()| path.clone()))
+}
+
+fn download(archive: &ArchiveUrl, path: &Path, pip: Option<&PipSettings>, options: &Options) -> Result<()> {
     if path.exists() {
-        match verify(&path, archive) {
-            Ok(()) => return Ok(path),
-            Err(fault) => ui::warn(format_args!("not using the cached {}: {fault:#}", archive.name)),
-        }
+        ui::warn(format_args!("not using the cached {}, which is damaged", archive.name));
     }
     ensure!(!options.offline, anyhow!("it is not in the download cache").hint("run once without --offline"));
 
-    let transfer = Transfer::new(archive, &folder)?;
+    let transfer = Transfer::new(archive, path.parent().context("a file needs a folder")?, pip)?;
     ui::status("Downloading", archive);
     transfer.complete()?;
     // A fault on the way is unlikely to strike twice; a wrong file on the server will.
@@ -65,16 +71,15 @@ fn obtain(archive: &ArchiveUrl, options: &Options) -> Result<PathBuf> {
             );
         }
     }
-    fs_err::rename(&transfer.partial, &path)?;
-    transfer.discard()?;
-    Ok(path)
+    fs_err::rename(&transfer.partial, path)?;
+    transfer.discard()
 }
 
 /// Against the pin or, without one, against the archive's own checksums.
 fn verify(path: &Path, archive: &ArchiveUrl) -> Result<()> {
     if let Some(pin) = &archive.sha256 {
         let found = files::sha256_file(path)?;
-        ensure!(found == *pin, "its sha256 is {found}, and the matrix pins {pin}");
+        ensure!(found == *pin, "its sha256 is {found}, and the pin is {pin}");
         return Ok(());
     }
     let file = BufReader::with_capacity(1 << 20, fs_err::File::open(path)?);
@@ -122,13 +127,16 @@ struct Transfer<'a> {
 }
 
 impl<'a> Transfer<'a> {
-    fn new(archive: &'a ArchiveUrl, folder: &Path) -> Result<Self> {
+    fn new(archive: &'a ArchiveUrl, folder: &Path, pip: Option<&PipSettings>) -> Result<Self> {
         let silence = setting("HIPWHEEL_DOWNLOAD_TIMEOUT", "a whole number of seconds above 0")?;
         let retries = setting("HIPWHEEL_DOWNLOAD_RETRIES", "a whole number")?.unwrap_or(5);
-        let client = http::client()
-            // The limit holds for each `read`, so a body may take any time while it keeps coming.
-            .timeout(Duration::from_secs(silence.map_or(30, NonZeroU32::get).into()))
-            .build()?;
+        // The limit holds for each `read`, so a body may take any time while it keeps coming.
+        let mut client =
+            http::client().timeout(Duration::from_secs(silence.map_or(30, NonZeroU32::get).into()));
+        if let Some(pip) = pip {
+            client = pip.configure(client, &archive.url)?;
+        }
+        let client = client.build()?;
         // A public file needs none.
         let login = login::of(&archive.url).unwrap_or_else(|fault| {
             ui::warn(format_args!("downloading without a password: {fault:#}"));

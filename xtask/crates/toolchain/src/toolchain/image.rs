@@ -8,9 +8,9 @@ use hipwheel_plan::matrix::Size;
 use hipwheel_support::error::Hint;
 use hipwheel_support::files::{self, fingerprint};
 use hipwheel_support::process::Log;
-use hipwheel_support::{places, ui};
+use hipwheel_support::ui;
 
-use super::Options;
+use super::{Options, store};
 use crate::engine::{Access, Container, Downloads, Job, Runtime};
 
 pub(super) const USUAL_SIZE: ByteSize = ByteSize::gb(5);
@@ -71,8 +71,7 @@ pub fn prepare(
 
     let key = fingerprint(&(&pulled.id, setup));
     let tag = format!("localhost/hipwheel-setup:{key}");
-    let _lock = files::lock(&places::home()?.join("locks").join(&key), "the image's setup")?;
-    if runtime.image(&tag)?.is_none() {
+    let set_up = || {
         ui::status("Setting up", &reference);
         let downloads = Downloads::of_caller();
         let access = Access { mounts: downloads.mounts(), offline: options.offline, gpu: false };
@@ -82,8 +81,9 @@ pub fn prepare(
             log.require(&format!("the setup step `{step}`"), container.exec(&job))?;
         }
         container.commit(&tag)?;
-    }
-    let derived = runtime.image(&tag)?.with_context(|| format!("{tag} is missing after its setup"))?;
+        runtime.image(&tag)?.with_context(|| format!("{tag} is missing after its setup"))
+    };
+    let derived = store::once(&key, "the image's setup", || runtime.image(&tag).ok().flatten(), set_up)?;
     Ok(Prepared { id: derived.id, digest })
 }
 

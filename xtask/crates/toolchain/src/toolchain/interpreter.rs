@@ -22,8 +22,6 @@ pub struct Interpreter {
     banner: String,
     pub program: String,
     has_headers: bool,
-    /// pip's folder, or a wheel of it.
-    pub pip: Option<String>,
     /// Where its installed packages are.
     pub packages: Vec<String>,
     /// Of the packages of one that was fetched.

@@ -13,13 +13,17 @@ mod nvcc;
 pub mod packages;
 pub mod patchelf;
 pub mod pip;
+mod pip_settings;
 mod provenance;
 pub mod python;
+pub mod python_environment;
 mod sdk;
+pub mod store;
 pub mod sysroot;
-pub mod wheelhouse;
+mod uv;
+mod uv_program;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail, ensure};
 
@@ -134,6 +138,16 @@ pub fn engines(toolchain: &Toolchain) -> &'static [Kind] {
         Toolchain::Debian(_) => &[Kind::Bwrap, Kind::Docker, Kind::Podman],
         Toolchain::Pip(_) | Toolchain::Host => &[Kind::Host],
     }
+}
+
+/// Lists the folders whose entries are toolchains or parts of them.
+pub fn root_folders() -> Result<[PathBuf; 3]> {
+    Ok([debian::roots_folder()?, pip::folder()?, conda::folder()?])
+}
+
+/// Lists the folders whose entries are downloads, or are made of links to them.
+pub fn download_folders() -> Result<[PathBuf; 3]> {
+    Ok([download::folder()?, uv::folder()?, python_environment::stored_folder()?])
 }
 
 /// The free space that getting the target's toolchain takes.

@@ -28,8 +28,9 @@ pub struct Sdk {
 impl Sdk {
     /// Probes `environment` and adds the SDK's variables to it. An unchanging toolchain is probed once.
     pub(super) fn find(environment: &mut Environment, ready: &Ready, backend: Backend) -> Result<Self> {
-        let key =
-            |identity| fingerprint(&(env!("CARGO_PKG_VERSION"), identity, backend, &environment.variables));
+        // Another hipwheel may probe differently.
+        let program = files::stamp_of_this_program();
+        let key = |identity| fingerprint(&(program, identity, backend, &environment.variables));
         let memo = ready
             .identity
             .as_ref()

@@ -12,11 +12,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use hipwheel_plan::matrix::{Glibc, Variables};
 use hipwheel_support::error::Hint;
-use hipwheel_support::files::{self, Partial, fingerprint, slashed};
-use hipwheel_support::places;
+use hipwheel_support::files::{self, fingerprint, slashed};
 use hipwheel_support::text::join;
 
-use super::{Options, conda};
+use super::{Options, conda, store};
 use crate::engine::{Environment, INSIDE, Mount};
 
 const TRIPLE: &str = "x86_64-conda-linux-gnu";
@@ -59,7 +58,7 @@ impl Sysroot {
         let contents = (LAYOUT, &packages.digest);
         let digest = format!("sha256:{}", files::sha256(serde_json::to_vec(&contents)?));
 
-        let name = format!("glibc-{}", fingerprint(&(&digest, on_host.then_some(&packages.path))));
+        let name = format!("sysroot-{}", fingerprint(&(&digest, on_host.then_some(&packages.path))));
         let (prefix, view) = (packages.path, conda::folder()?.join(&name));
         let inside = match on_host {
             true => Paths { prefix: slashed(&prefix), view: slashed(&view) },
@@ -71,12 +70,7 @@ impl Sysroot {
                 .hint("set HIPWHEEL_HOME to a folder without spaces or punctuation in its path")
         );
         let sysroot = Self { glibc, digest, prefix, view, inside };
-        let _lock = files::lock(&places::home()?.join("locks").join(&name), "the sysroot")?;
-        if !sysroot.view.exists() {
-            let partial = Partial::new(sysroot.view.with_file_name(format!(".partial-{name}")))?;
-            sysroot.make_view(&partial.folder)?;
-            fs_err::rename(&partial.folder, &sysroot.view)?;
-        }
+        store::folder(&sysroot.view, "the sysroot", || sysroot.make_view(&sysroot.view))?;
         Ok(sysroot)
     }
 

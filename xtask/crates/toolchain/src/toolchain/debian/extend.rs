@@ -17,8 +17,9 @@ use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use walkdir::WalkDir;
 
 use super::apt::{self, Apt, Versions};
-use super::{DIGEST_FILE, all_packages, lock, path_of};
+use super::{DIGEST_FILE, all_packages, path_of};
 use crate::engine::{Kind, ROOT_PATH};
+use crate::toolchain::store;
 
 /// How many shorter package lists are tried in the search for an existing root.
 const MAX_CANDIDATES: usize = 5000;
@@ -116,7 +117,7 @@ fn extend(smaller: &Path, goal: &Versions, apt: &Apt, folder: &Path, log: &mut L
 
 /// Files that a package put under /usr become hard links. dpkg replaces such a file and never writes into it.
 fn copy(from: &Path, to: &Path) -> Result<()> {
-    let _not_removed_meanwhile = lock(from)?;
+    store::hold(&files::file_name(from), "the Debian root")?;
     // The root may be a link to another disk, and a copy of that link would be the root itself.
     let from = &fs_err::canonicalize(from)?;
     let mut packaged = HashSet::new();

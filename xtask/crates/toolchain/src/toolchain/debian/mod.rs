@@ -23,7 +23,7 @@ use hipwheel_support::process::{self, Log};
 use hipwheel_support::text::join;
 use hipwheel_support::{places, ui};
 
-use super::{Options, packages};
+use super::{Options, packages, store};
 use crate::engine::gpu_devices;
 
 const ALWAYS: [&str; 8] =
@@ -75,23 +75,21 @@ pub fn path_of(wanted: &Debian) -> Result<PathBuf> {
 
 pub fn prepare(wanted: &Debian, disk: Option<Size>, log: PathBuf, options: &Options) -> Result<Root> {
     let path = path_of(wanted)?;
-    let finished =
-        || std::fs::read_to_string(path.join(DIGEST_FILE)).map(|digest| Root { path: path.clone(), digest });
-    if let Ok(root) = finished() {
-        return Ok(root);
-    }
-    let name = files::file_name(&path);
-    let _lock = lock(&path)?;
-    if let Ok(root) = finished() {
-        return Ok(root);
-    }
+    let find = || std::fs::read_to_string(path.join(DIGEST_FILE)).ok();
+    let make = || make(wanted, &path, disk, log, options);
+    let digest = store::once(&files::file_name(&path), "the Debian root", find, make)?;
+    Ok(Root { path, digest })
+}
+
+/// Gives the new root's digest.
+fn make(wanted: &Debian, path: &Path, disk: Option<Size>, log: PathBuf, options: &Options) -> Result<String> {
     if options.offline {
         bail!(
             anyhow!("the Debian {} root has not been made yet", wanted.suite)
                 .hint("run once without --offline")
         );
     }
-    let partial = Partial::new(path.with_file_name(format!(".partial-{name}")))?;
+    let partial = Partial::new(path.with_file_name(format!("{}{}", store::PARTIAL, files::file_name(path))))?;
     files::require_space(
         &partial.folder,
         disk.map_or(USUAL_SIZE, |size| size.0),
@@ -108,15 +106,11 @@ pub fn prepare(wanted: &Debian, disk: Option<Size>, log: PathBuf, options: &Opti
         bootstrap(wanted, &partial.folder, &mut log, options)?;
     }
     let made = partial.folder.join("root");
-    files::write(&made.join(DIGEST_FILE), digest_of(&made)?)?;
-    files::remove(&path)?;
-    fs_err::rename(made, &path)?;
-    Ok(finished()?)
-}
-
-/// Held by whatever makes, copies or removes the root at `path`.
-fn lock(path: &Path) -> Result<std::fs::File> {
-    files::lock(&places::home()?.join("locks").join(files::file_name(path)), "the Debian root")
+    let digest = digest_of(&made)?;
+    files::write(&made.join(DIGEST_FILE), &digest)?;
+    files::remove(path)?;
+    fs_err::rename(made, path)?;
+    Ok(digest)
 }
 
 fn digest_of(root: &Path) -> Result<String> {
@@ -154,6 +148,8 @@ fn recipe(wanted: &Debian) -> Vec<String> {
         format!("--include={}", join(all_packages(wanted), ",")),
     ];
     arguments.extend(excluded.map(|pattern| format!("--dpkgopt=path-exclude={pattern}")));
+    // Repair bundles a library with its licence, and dpkg obeys the last rule that matches.
+    arguments.push("--dpkgopt=path-include=/usr/share/doc/*/copyright".to_owned());
     let mut suite = wanted.suite.to_string();
     if suite == "experimental" {
         arguments.push(format!("--setup-hook={ADD_EXPERIMENTAL}"));
@@ -170,7 +166,7 @@ fn bootstrap(wanted: &Debian, folder: &Path, log: &mut Log, options: &Options) -
     let (mut made, mut unpacked) = run_mmdebstrap(wanted, &root, log, options)?;
     // Each renewal gets the keys of one more release.
     for _ in keyring::SUITES {
-        let lacks_key = !made.status.success() && keyring::was_lacking(&made.text);
+        let lacks_key = !made.status.success() && keyring::was_lacking(&made.answer);
         if !lacks_key || !keyring::renew(wanted.mirror.as_deref(), folder, log)? {
             break;
         }
@@ -181,7 +177,7 @@ fn bootstrap(wanted: &Debian, folder: &Path, log: &mut Log, options: &Options) -
         let errors = join(made.text.lines().filter(|line| line.starts_with("E: ")).take(5), "\n    ");
         let error = anyhow!("mmdebstrap failed:\n    {errors}\nfull log: {}", log.path().display());
         let hint = "upgrade debian-archive-keyring, or put the mirror's key into /etc/apt/trusted.gpg.d";
-        bail!(if keyring::was_lacking(&made.text) { error.hint(hint) } else { error });
+        bail!(if keyring::was_lacking(&made.answer) { error.hint(hint) } else { error });
     }
     unpacked.context("cannot unpack the Debian root")?;
     ensure!(made.status.success(), "mmdebstrap failed\nfull log: {}", log.path().display());
@@ -202,13 +198,8 @@ fn run_mmdebstrap(
     options: &Options,
 ) -> Result<(process::Output, Result<()>)> {
     let mut command = mmdebstrap(options)?;
-    let mut arguments = recipe(wanted);
-    // Repair bundles a library with its licence, and dpkg obeys the last rule that matches. Its files are only read
-    // once, for the tar stream, so it need not wait for the disk.
-    let dpkg = ["path-include=/usr/share/doc/*/copyright", "force-unsafe-io"];
-    let options_end = arguments.iter().position(|it| it == "--").expect("the recipe has one");
-    arguments.splice(options_end..options_end, dpkg.map(|option| format!("--dpkgopt={option}")));
-    command.arg("--verbose").args(arguments);
+    // The files are only read once, for the tar stream, so dpkg need not wait for the disk.
+    command.args(["--verbose", "--dpkgopt=force-unsafe-io"]).args(recipe(wanted));
     let (tar, writer) = std::io::pipe()?;
     std::thread::scope(|scope| {
         let unpacking = scope.spawn(|| unpack(tar, root));
