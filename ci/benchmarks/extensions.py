@@ -63,7 +63,11 @@ class Pip:
     python: str
 
     def __post_init__(self) -> None:
-        installer = [sys.executable, str(REPO / "xtask/crates/toolchain/assets/conda_install.py"), str(self.folder / "python")]
+        installer = [
+            sys.executable,
+            str(REPO / "xtask/crates/toolchain/assets/conda_install.py"),
+            str(self.folder / "python"),
+        ]
         timed(
             [
                 *installer,

@@ -7,7 +7,7 @@ import tarfile
 import zipfile
 from pathlib import Path
 
-from support import FIXTURES, run
+from support import FIXTURES, UV, run
 
 MULTIARCH = "lib/x86_64-linux-gnu"
 
@@ -16,6 +16,8 @@ def build_tools(folder, *options):
     """The real packages that hipwheel takes from the usual index, by file name."""
     tools = ["cmake==3.31.6", "ninja", "setuptools"]
     run([sys.executable, "-m", "pip", "download", "--no-deps", "--dest", folder, *options, *tools])
+    platform = options or ["--platform=musllinux_1_1_x86_64"]
+    run([sys.executable, "-m", "pip", "download", "--no-deps", "--dest", folder, *platform, f"uv=={UV}"])
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 

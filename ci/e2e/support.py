@@ -5,6 +5,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -16,6 +17,7 @@ from pathlib import Path
 REPO = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("CARGO_TARGET_DIR", REPO / "target")) / "debug" / "hipwheel"
 FIXTURES = Path(__file__).parent / "fixtures"
+UV = re.search('VERSION: &str = "(.*)"', next(REPO.glob("xtask/**/uv_program.rs")).read_text())[1]
 
 # GitHub's runners set these, and they would steer the tool under test.
 STEERING = ("RUNNER_", "ROCM_", "GITHUB_", "HIPWHEEL_REMOTE", "SOURCE_DATE_EPOCH")
@@ -198,6 +200,9 @@ class Root:
         self.root = next(
             mark.parent for mark in roots.glob("*/.hipwheel-digest") if mark.read_text() == digest
         )
+        self.uv = roots.parent / f"downloads/uv-{UV}"
+        if not self.uv.exists():
+            project("wheel")
 
     def command(self, argv, *, cwd=None, env=None):
         """The host command that runs `argv` in the root, with the repository and the temporary folders."""
@@ -206,6 +211,8 @@ class Root:
             command += ["--ro-bind", self.root / name, f"/{name}"]
         for name in ("/etc/resolv.conf", "/etc/hosts"):
             command += ["--ro-bind", name, name]
+        # hipwheel finds it there, and so can test offline.
+        command += ["--ro-bind", self.uv, f"/tmp/.cache/hipwheel/downloads/{self.uv.name}"]
         command += ["--ro-bind", REPO, REPO, "--bind", self.temporary, self.temporary, "--clearenv"]
         for name, value in {"PATH": "/usr/bin:/usr/sbin", "HOME": "/tmp", **(env or {})}.items():
             command += ["--setenv", name, value]

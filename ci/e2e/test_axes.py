@@ -21,6 +21,10 @@ def pythons_tested(printed):
 
 def test_each_python_gets_a_tested_wheel_and_device_code_is_compiled_once(module, tmp_path):
     module.settings["python"] = ["3.14t", "3.10"]
+    # A build requirement's header lies in a folder that is named after the Python.
+    module.edit("pyproject.toml", "requires = [", 'requires = ["pybind11>=3", ')
+    module.edit("setup.py", "*gpus", '*gpus, "-I" + __import__("pybind11").get_include()')
+    module.append("csrc/scale.hip", "#include <pybind11/detail/pybind11_namespace_macros.h>")
     assert [it["python"] for it in json.loads(module("plan", "--json").stdout)["wheels"]] == ["3.10", "3.14t"]
     first, second = module.build(env={"HIPWHEEL_CACHE_DIR": tmp_path / "cache"})
     assert device_units(first, "compiled") == device_units(second, "reused") == ["gfx90a"]

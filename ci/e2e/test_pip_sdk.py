@@ -104,7 +104,11 @@ def test_the_real_compiler_inside_wheels_gives_a_tested_wheel(way, sid, project,
 
     assert public.projects_asked_for() == {"cmake", "ninja", "setuptools", "uv"}
     assert amd.projects_asked_for() <= {"rocm", "rocm-sdk-core", "rocm-sdk-devel"}
-    written = [*project.path.glob(".hipwheel/logs/*"), *project.output.iterdir(), *home.glob("sdks/*/.hipwheel-seal")]
+    written = [
+        *project.path.glob(".hipwheel/logs/*"),
+        *project.output.iterdir(),
+        *home.glob("sdks/*/.hipwheel-seal"),
+    ]
     assert "hunter2" not in printed
     assert not [path for path in written if b"hunter2" in path.read_bytes()]
 
@@ -132,7 +136,7 @@ def test_the_password_may_come_from_netrc(way, project, env, tmp_path):
 def test_offline_installs_from_the_download_cache(way, project, home, public, env):
     with FileServer(sdk_wheels.packages(RELEASE)) as amd:
         without_compiler(project, way, amd)
-        assert "not in the download cache" in project("build", "--offline", env=env, code=1).stderr
+        assert "run once without --offline" in project("build", "--offline", env=env, code=1).stderr
         assert not amd.requests and not public.requests
         project("build", env=env)
         online = project.record("*_cpu.so")

@@ -6,7 +6,7 @@ import os
 import pytest
 import trustme
 from fileserver import FileServer
-from sdk_wheels import wheel
+from sdk_wheels import tar, wheel
 from support import Project, members, run_hipwheel, shared_library
 
 BIG = 2_000_003
@@ -58,7 +58,6 @@ def packed(path, body=READ, *flags, requires=("helper",), asked=(), toolchain="c
 @pytest.fixture
 def env(sid, tmp_path):
     """A store of its own, which shares the Debian root and uv, and none of this machine's pip settings."""
-    packed(tmp_path / "first", "pass", requires=[])
     (tmp_path / "home").mkdir()
     for name in ("roots", "downloads", "probes"):
         (tmp_path / "home" / name).symlink_to(sid.root.parents[1] / name)
@@ -101,6 +100,22 @@ def test_a_new_version_is_taken_at_once_and_offline_keeps_the_last(env, tmp_path
     assert packed(tmp_path / "a", READ + " ", "--offline", env=env | {"PIP_NO_INDEX": "1"})[0] == "replaced"
 
 
+def test_a_requirement_may_be_a_source_archive_or_a_folder_of_the_project(env, tmp_path):
+    def source(mark):
+        name, content = helper("1", mark)
+        backend = f"def build_wheel(to, *_, **__):\n  open(to + '/{name}', 'wb').write({content!r})\n  return '{name}'"
+        system = '[build-system]\nrequires = []\nbuild-backend = "make"\nbackend-path = ["."]\n'
+        return {"make.py": backend, "pyproject.toml": system}
+
+    archive = tar({f"helper-1/{name}": text.encode() for name, text in source("archive").items()}, "w:gz")
+    with FileServer({"helper-1.tar.gz": archive}) as index:
+        assert packed(tmp_path / "a", env=env | {"PIP_INDEX_URL": index.url("simple")})[0] == "archive"
+    for mark in ("first", "edited"):
+        for name, text in source(mark).items():
+            Project(tmp_path / "b").write(f"vendored/{name}", text)
+        assert packed(tmp_path / "b", requires=["./vendored"], env=env)[0] == mark
+
+
 def test_pips_files_and_variables_choose_the_package(env, tmp_path):
     def chosen(**more):
         return packed(tmp_path / "a", env=env | more)[0]
@@ -123,7 +138,10 @@ def test_pips_files_and_variables_choose_the_package(env, tmp_path):
 def test_pips_certificate_trusted_host_and_proxy_are_used(env, tmp_path):
     authority = trustme.CA()
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    with FileServer([helper("1")], certificate=authority.issue_cert("127.0.0.1")) as index, FileServer() as proxy:
+    with (
+        FileServer([helper("1")], certificate=authority.issue_cert("127.0.0.1")) as index,
+        FileServer() as proxy,
+    ):
         env |= {"PIP_INDEX_URL": index.url("simple"), "PIP_RETRIES": "0", "no_proxy": None, "NO_PROXY": None}
         assert "certificate" in packed(tmp_path / "a", env=env, code=1)
         assert packed(tmp_path / "a", env=env | {"PIP_TRUSTED_HOST": "127.0.0.1"})[0] == "1"
@@ -134,7 +152,7 @@ def test_pips_certificate_trusted_host_and_proxy_are_used(env, tmp_path):
 
 
 def test_uv_comes_from_the_users_index_and_is_held_to_its_hash(env, sid, tmp_path):
-    (real,) = sid.root.parents[1].glob("downloads/*/uv-*-musllinux*.whl")
+    real = next(sid.uv.parent.glob(f"*/{sid.uv.name}-*.whl"))
     options = {"requires": [], "toolchain": None}
     with FileServer([(real.name, helper("1")[1])], login="me:hunter2") as index:
         env |= {"HIPWHEEL_HOME": tmp_path / "empty", "PIP_INDEX_URL": index.url("simple")}
@@ -148,7 +166,7 @@ def test_uv_comes_from_the_users_index_and_is_held_to_its_hash(env, sid, tmp_pat
 
 
 def test_a_damaged_conda_package_is_fetched_again(tmp_path):
-    source = "extern \"C\" int omp_get_max_threads(); int threads() { return omp_get_max_threads(); }"
+    source = 'extern "C" int omp_get_max_threads(); int threads() { return omp_get_max_threads(); }'
     library = shared_library(tmp_path / "libo.so", source, "-lgomp")
     name, content = wheel("tiny", "1.0", {"tiny/libo.so": library.read_bytes()})
     given = tmp_path / name.replace("-any", "-linux_x86_64")

@@ -59,6 +59,14 @@ def test_each_pytorch_gets_a_wheel_that_is_tested_with_it(module):
     assert "s3cret" not in planned + printed + "".join(path.read_text() for path in kept)
 
 
+def test_no_other_index_can_supply_pytorch(module):
+    module.settings["torch"] = ["2.13"]
+    module.edit("setup.py", "\nsetup(", "\nassert torch.version.hip == '6.4.1'\nsetup(")
+    with FileServer([small_torch("2.13.0+rocm6.4", "6.4.9"), small_torch("2.13.1", "6.4.9")]) as other:
+        (built,) = module.build(env={"PIP_EXTRA_INDEX_URL": other.url("simple")})
+    assert built["libraries"][0]["torch_version"] == "2.13.0+rocm6.4"
+
+
 @pytest.mark.parametrize(
     ("torch", "said"),
     [("2.11", "HIP 7.2, and the SDK has HIP 6.4"), ("2.10", "not built for ROCm"), ("2.9", "torch-index")],

@@ -23,7 +23,7 @@ fn the_plan_of_each_known_release_never_changes() {
     let windows = "1100 1101 1102 1150 1151 1200 1201";
     let windows_714 = &format!("{windows} 1030 1031 1032 1033 1034 1035 1036 1152 1153");
     let image = |tag: &str| {
-        let setup = ["pip install cmake==3.31.6 ninja virtualenv"];
+        let setup = ["pip install cmake==3.31.6 ninja"];
         json!({"kind": "image", "reference": format!("rocm/dev-ubuntu-22.04:{tag}"), "setup": setup})
     };
     let index = |url: &str, release: &str| {

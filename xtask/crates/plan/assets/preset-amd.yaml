@@ -24,11 +24,11 @@ toolchains:
   - os: Linux
     rocm: "<7.14"
     image: rocm/dev-ubuntu-22.04:{rocm}-complete
-    setup: [pip install cmake==3.31.6 ninja virtualenv]
+    setup: [pip install cmake==3.31.6 ninja]
     disk: 30 GB
   - os: Linux
     image: rocm/dev-ubuntu-22.04:{rocm}-full
-    setup: [pip install cmake==3.31.6 ninja virtualenv]
+    setup: [pip install cmake==3.31.6 ninja]
     disk: 30 GB
   # Source: the same script. Before 7.14 these files are on no index.
   - os: Windows

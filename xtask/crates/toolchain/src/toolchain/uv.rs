@@ -12,6 +12,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::pip_settings::{PipSettings, local_path, with_login};
+use super::python_environment::link;
 use super::{Options, Ready, store, uv_program};
 use crate::engine::{Access, Downloads, Environment, Job, Mount};
 
@@ -19,8 +20,8 @@ use crate::engine::{Access, Downloads, Environment, Job, Mount};
 pub const MOUNT: &str = "store";
 const CACHE: &str = "packages";
 const HASH: &str = "--hash=";
-/// These parts of uv's cache hold what it learned of a Python and what it compiled, so each toolchain has its own.
-const OF_ONE_TOOLCHAIN: [&str; 2] = ["interpreter-v6", "sdists-v11"];
+/// Toolchains share these parts of uv's cache. The others hold what it learned of a Python, and what it compiled.
+const SHARED: [&str; 4] = ["archive-v0", "files-v0", "simple-v28", "wheels-v8"];
 
 /// It holds uv's cache and the environments. Hard links between those need one mount.
 pub fn folder() -> Result<PathBuf> {
@@ -87,13 +88,8 @@ impl Uv {
         let program =
             uv_program::fetch(&settings, &Options { offline: ready.offline, ..Options::default() })?;
         store::hold(CACHE, "the Python packages")?;
-        let cache = folder()?.join(CACHE);
+        let cache = cache_for(ready)?;
         mounts.extend([Mount::writable(&folder()?, MOUNT), Mount::read_only(&program, "uv")]);
-        for name in OF_ONE_TOOLCHAIN {
-            let own = cache.join("toolchains").join(fingerprint(&ready.identity)).join(name);
-            [&own, &cache.join(name)].into_iter().try_for_each(fs_err::create_dir_all)?;
-            mounts.push(Mount::writable(&own, &format!("{MOUNT}/{CACHE}/{name}")));
-        }
         let named = ["find-links", "constraint", "client-cert"].map(|it| settings.list(it));
         let places = named.into_iter().flatten().chain(settings.indexes()).chain(index);
         for path in std::collections::BTreeSet::from_iter(places.filter_map(local_path)) {
@@ -102,6 +98,7 @@ impl Uv {
         mounts.extend(downloads.mounts());
         let environment = ready.open(Access { mounts, ..Access::default() })?;
 
+        #[cfg_attr(not(unix), allow(unused_mut))]
         let mut scratch = tempfile::Builder::new();
         #[cfg(unix)]
         scratch.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
@@ -250,6 +247,23 @@ impl Uv {
     }
 }
 
+/// Gives the folder that uv takes for its cache. A sandbox has its own, with links to the shared parts of the host's.
+fn cache_for(ready: &Ready) -> Result<PathBuf> {
+    let mut cache = folder()?.join(CACHE);
+    SHARED.iter().try_for_each(|name| fs_err::create_dir_all(cache.join(name)))?;
+    if let Some(identity) = &ready.identity {
+        cache.push(fingerprint(identity));
+        fs_err::create_dir_all(&cache)?;
+        for name in SHARED {
+            match link(&Path::new("..").join(name), &cache.join(name)) {
+                Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {}
+                linked => linked?,
+            }
+        }
+    }
+    Ok(cache)
+}
+
 /// uv trusts what it has unpacked. So each package is sealed when it is first seen, and removed if it has changed
 /// since, which makes uv fetch it again.
 fn discard_damaged_packages() -> Result<()> {
@@ -260,8 +274,10 @@ fn discard_damaged_packages() -> Result<()> {
         if !seal.exists() {
             store::seal(&package, &seal, &())?;
         } else if store::is_intact::<()>(&package, &seal).is_none() {
-            // Equal files of all packages are links to one in the first folder, which has changed with it.
-            [cache.join("files-v0"), package, seal].iter().try_for_each(|path| files::remove(path))?;
+            // Equal files of all packages are links to one in this folder, which has changed with it.
+            files::empty_in_place(&cache.join("files-v0"))?;
+            files::remove(&package)?;
+            files::remove(&seal)?;
         }
     }
     Ok(())
