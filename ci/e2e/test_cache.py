@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from caching import EVERY_UNIT, Build, Cached
-from support import BINARY, run, sha256, wait_until
+from support import BINARY, executable, run, sha256, wait_until
 
 HIP_UNITS = EVERY_UNIT - {"answer.cpp host"}
 
@@ -159,6 +159,9 @@ def test_inputs_that_no_include_names_are_never_served_stale(tmp_path, compiler)
         "incbin": ('asm(".data; .incbin \\"/hipwheel/src/value.s\\"");', ""),
         "include": ('asm(".include \\"/hipwheel/src/value.s\\"");', ""),
         "macro": ('asm(".data; " READ " \\"/hipwheel/src/value.s\\"");', '[[-DREAD=".incbin"]]'),
+        "pieces": ('asm(".data; .inc" "bin \\"/hipwheel/src/value.s\\"");', ""),
+        "joined": ('#define READ(end) ".inc" #end\nasm(READ(lude) " \\"/hipwheel/src/value.s\\"");', ""),
+        "silent": ("#define GLUE(a, b) a##b\nconst char* date = GLUE(__DA, TE__);", "-w"),
         "forced": ("const char* text = VALUE;", "-MMD -isystem SRC/late -imacros value.h"),
     }
     project = Cached(tmp_path / "project")
@@ -172,6 +175,26 @@ def test_inputs_that_no_include_names_are_never_served_stale(tmp_path, compiler)
         for name in sources:
             assert f"Jan  {day} 1970".encode() in project.made(f"{name}.o").read_bytes(), name
     assert "warning: incbin.cpp is not cached: incbin.cpp uses .incbin" in build.stderr
+
+
+def test_an_optional_header_is_never_missed_and_turns_off_the_cache_only_if_its_name_is_made_up(tmp_path):
+    project = Cached(tmp_path / "project")
+    project.write("late/ask.h", '#define ASK(x) __has_include(x)\n#define FOUND __has_include("tuning.h")\n')
+    conditions = {"pasted": "__has_include(NAME(tuning))", "passed": 'ASK("tuning.h")', "afar": "FOUND"}
+    start = "#include <ask.h>\n#define TEXT(x) #x\n#define NAME(x) TEXT(x.h)\nasm(TEXT(.text));\n"
+    for name, condition in conditions.items():
+        project.write(f"{name}.cpp", f'{start}#if {condition}\nconst char* text = "was found";\n#endif\n')
+    project.write("usual.hip", f"#include <hip/hip_runtime.h>\n#include <memory>\n{start}")
+    sources = " ".join(f"SRC/{name}.cpp" for name in conditions)
+    project.run_commands(f"g++ -I SRC/late -c {sources}", "hipcc -I SRC/late -c SRC/usual.hip")
+    project.build("--arch", "gfx90a")
+    again = project.rebuild("--arch", "gfx90a")
+    assert again.compiled == {"pasted.cpp host"}
+    assert "pasted.cpp gives `__has_include` a name that macros put together" in again.stderr
+    project.write("tuning.h", "")
+    project.build("--arch", "gfx90a")
+    for name in conditions:
+        assert b"was found" in project.made(f"{name}.o").read_bytes(), name
 
 
 def test_an_object_that_holds_its_own_name_or_a_precompiled_header_serves_no_other(tmp_path):
@@ -204,15 +227,44 @@ def test_a_secret_is_neither_shown_nor_kept(tmp_path):
     for number in (1, 2):
         env = {"WORD": f"hunter{number}hunter", "INDEX": f"https://me:hunter{number}@example.invalid"}
         build = project.build("--target", "cpu", "--explain", "--timings", env=env)
-    assert build.reasons("compiled")["warns.cpp host"] == 'the flags changed: a new value in -DWORD="***"'
-    assert "holds.cpp is not cached: it holds the value of a `pass-env` variable" in build.stderr
+    assert "holds.cpp, warns.cpp are not cached: it was given the value of a `pass-env`" in build.stderr
 
     kept = [run(["zstd", "-dcf", path], errors="replace").stdout for path in project.cache.glob("v1/*/*")]
     state = project.path / ".hipwheel"
     written = [state / "timings.json", *state.glob("logs/*"), *project.output.glob("*.json")]
-    assert any("warns.cpp" in text for text in kept)
+    assert any("answer.cpp" in text for text in kept)
     for text in [build.stderr, json.dumps(build.target), *kept, *(path.read_text() for path in written)]:
         assert "hunter" not in text
+
+
+def test_a_unit_that_was_given_a_secret_is_not_kept_in_any_form(tmp_path):
+    project = Cached(tmp_path / "project")
+    env = {"API_TOKEN": "hunter2", "MACHINE": "x86_64", "FAST": "1", "KIND": "RelWithDebInfo"}
+    project.matrix["project"]["pass-env"] = list(env)
+    for name in ("flag", "header", "listed"):
+        project.write(f"{name}.hip", '__attribute__((device)) char32_t word[] = U"" WORD;')
+    project.write("harmless.hip", "__attribute__((device)) int fast = FAST;")
+    project.append(
+        "CMakeLists.txt",
+        r"""file(WRITE ${CMAKE_BINARY_DIR}/word.h "#define WORD \"$ENV{API_TOKEN}\"")
+file(WRITE ${CMAKE_BINARY_DIR}/word.rsp "-x hip '-DWORD=\"$ENV{API_TOKEN}\"'")""",
+    )
+    executable(project.path / "tools/clang++", 'echo "$@" >>seen; exec /usr/lib/llvm-21/bin/clang++ "$@"')
+    project.target["env"] = {"PATH": "/hipwheel/src/tools:/usr/bin"}
+    hipcc = "hipcc -nogpuinc -fgpu-rdc -c"
+    project.run_commands(
+        rf"{hipcc} -DWORD=\"$ENV{{API_TOKEN}}\" SRC/flag.hip",
+        f"{hipcc} -include word.h SRC/header.hip",
+        "clang++ -nogpuinc -nogpulib -c @word.rsp SRC/listed.hip -o listed.o",
+        f"{hipcc} -DFAST=$ENV{{FAST}} -DON=$ENV{{MACHINE}} -DAS=$ENV{{KIND}} SRC/harmless.hip",
+    )
+    project.build("--arch", "gfx90a", env=env)
+    again = project.rebuild("--arch", "gfx90a", env=env)
+    assert {unit.split()[0] for unit in again.compiled} == {"flag.hip", "header.hip", "listed.hip"}
+    assert not {unit.split()[0] for unit in again.reused} & {"flag.hip", "header.hip"}
+    assert "harmless.hip gfx90a" in again.reused
+    seen = project.made("seen").read_text()
+    assert "listed.hip" in seen and "hunter2" not in seen
 
 
 def test_a_new_date_alone_is_no_miss(warm):

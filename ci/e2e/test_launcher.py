@@ -99,6 +99,69 @@ def test_device_code_is_compiled_once_for_all_pythons_unless_it_reads_their_head
     assert project.made("scale.o").read_bytes() == cached
 
 
+IN_TEMPORARY_FOLDERS = """\
+set -e
+export TMPDIR=$PWD/tmp; mkdir tmp
+for name in half single twin twin; do
+  folder=$(mktemp -d); echo "static int made;" >$folder/made.h
+  flags="-nogpuinc -fPIC -g -ffile-prefix-map=$PWD=. -DNAME=$name -I$folder"
+  hipcc $flags -c /hipwheel/src/k.hip -o $folder/k.o
+  objects="$objects $folder/k.o"
+done
+hipcc -shared $objects -o all.bin
+"""
+
+
+def test_compiles_in_temporary_folders_link_together_hit_and_give_the_same_bytes(tmp_path):
+    project = Cached(tmp_path / "project")
+    project.write("k.hip", '#include "made.h"\n__attribute__((weak)) int* NAME = &made;')
+    project.write("make.sh", IN_TEMPORARY_FOLDERS)
+    project.run_commands("sh SRC/make.sh")
+    results = []
+    for mode in (["--plain"], [], []):
+        build = project.rebuild("--arch", "gfx90a", *mode)
+        results.append(project.made("all.bin").read_bytes())
+    assert results[0] == results[1] == results[2] and b"./tmp/tmpXXXXXXXX" in results[0]
+    assert build.compiled == set()
+
+
+def test_hip_flags_win_over_the_build_types(tmp_path):
+    project = Cached(tmp_path / "project")
+    project.matrix["project"]["hip-flags"] = ["-UNDEBUG", "-O0"]
+    project.append("scale.hip", "#if defined(NDEBUG) || defined(__OPTIMIZE__)\n#error they lost\n#endif")
+    assert "scale.hip gfx90a" in project.build("--arch", "gfx90a").compiled
+
+
+@pytest.mark.parametrize("mode", [[], ["--plain"]])
+def test_code_for_this_cpu_is_found_however_the_compiler_is_named(tmp_path, mode):
+    ways = {
+        "gcc_path": "/usr/bin/gcc -march=native",
+        "clang_path": "/usr/lib/llvm-21/bin/clang @SRC/outer.rsp",
+        "version": "clang-21 -march=native",
+        "listed": "gcc @SRC/outer.rsp",
+        "script": "g++",
+        "tool": "/usr/bin/gcc -march=native",
+        "undone": "/usr/bin/gcc -march=native -march=x86-64-v2",
+    }
+    project = Cached(tmp_path / "project")
+    project.write("outer.rsp", "-DA=\\# @/hipwheel/src/inner.rsp")
+    project.write("inner.rsp", "-march=native\r\n")
+    script = 'case "$*" in *script.c*) more=-march=native ;; esac; exec /usr/bin/g++ "$@" $more'
+    executable(project.path / "tools/g++", script)
+    project.matrix["targets"][1]["env"] = {"PATH": "/hipwheel/src/tools:/usr/bin"}
+    for name in ways:
+        project.write(f"{name}.c", f"int {name};")
+    compiles = [f"{way} -fPIC -c SRC/{name}.c -o {name}.o" for name, way in ways.items()]
+    project.run_commands(*compiles, "/usr/bin/gcc -shared tool.o -o tool")
+    objects = " ".join(f"${{CMAKE_BINARY_DIR}}/{name}.o" for name in ways if name != "tool")
+    project.append(
+        "CMakeLists.txt", f"add_dependencies(tiny commands)\ntarget_link_options(tiny PRIVATE {objects})"
+    )
+    project.build("--target", "cpu", *mode)
+    found = {it["file"] for it in project.record("*_cpu.so")["native_cpu"]}
+    assert found == {f"{name}.c" for name in ways} - {"tool.c", "undone.c"}
+
+
 NESTED = """\
 include(ExternalProject)
 ExternalProject_Add(inner SOURCE_DIR ${CMAKE_SOURCE_DIR}/inner INSTALL_COMMAND ""

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use hipwheel_plan::plan::Target;
+use hipwheel_formats::rocm::GpuTarget;
 use hipwheel_toolchain::engine::{Environment, Mount};
 
 use super::wiring::{self, Wired, Wiring};
@@ -36,13 +36,13 @@ impl Session {
 
     pub fn run<T>(
         &self,
-        _package: &str,
-        target: &Target,
+        _name: &str,
+        gpus: &[&GpuTarget],
         _build: &Path,
         _shard: Option<Shard>,
         ninja: impl FnOnce(usize) -> T,
     ) -> (T, Summary) {
-        let is_missed = !self.plain && target.gpus().next().is_some();
+        let is_missed = !self.plain && !gpus.is_empty();
         let summary = is_missed.then(|| Summary::bypassed("only builds on Linux are"));
         (ninja(self.jobs), summary.unwrap_or_default())
     }

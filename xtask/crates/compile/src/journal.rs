@@ -1,7 +1,8 @@
 //! What a build's commands did that its libraries do not show: which files were compiled for the build machine's
 //! own CPU, and where the linker found other libraries.
 //!
-//! The launcher leaves a note for each such command in the build folder.
+//! The launcher leaves a note for each such command in the build folder. A clang that went past the launcher writes
+//! its commands there itself.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -12,7 +13,24 @@ use hipwheel_formats::binary::is_library_name;
 use hipwheel_support::files::{self, file_name, slashed};
 use serde::{Deserialize, Serialize};
 
-const FOLDER: &str = ".hipwheel-journal";
+pub(crate) const FOLDER: &str = ".hipwheel-journal";
+
+/// Whether a path is one where CMake or Meson tries out the compiler, under names that never repeat.
+pub(crate) fn is_trial(path: &str) -> bool {
+    ["/CMakeScratch/", "/CMakeFiles/CMakeTmp", "/CompilerId", "/meson-private"]
+        .iter()
+        .any(|it| path.contains(it))
+}
+
+/// Whether the arguments of a compiler proper list this machine's features, as a driver does for `-march=native`. No
+/// other flag makes clang name `cmov`, or GCC all of these four.
+pub(crate) fn lists_this_cpu(step: &[String]) -> bool {
+    let names = |feature: &&str| {
+        step.iter().any(|it| it.strip_prefix("-mno-").or(it.strip_prefix("-m")) == Some(feature))
+    };
+    step.windows(2).any(|it| it == ["-target-feature", "+cmov"])
+        || ["lwp", "tbm", "sahf", "fxsr"].iter().all(names)
+}
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct NativeCpu {
@@ -34,8 +52,9 @@ impl fmt::Display for NativeCpu {
 
 /// One command of a compiler. Its paths are whole, and as the toolchain sees them.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Note {
+pub(crate) struct Note {
     output: String,
+    sources: Vec<String>,
     native: Vec<NativeCpu>,
     link: Option<Link>,
 }
@@ -54,20 +73,40 @@ impl Note {
     pub fn of(folder: &str, arguments: &[String], sources: &[String]) -> Self {
         let output = arguments.windows(2).rfind(|pair| pair[0] == "-o").map_or("", |pair| &pair[1]);
         // autoconf only tries the flag out.
-        let real = sources.iter().filter(|file| !file.contains("conftest."));
-        let native =
-            |file: &String| Some(NativeCpu { file: file.clone(), flag: native_flag(arguments)?.clone() });
+        let real =
+            sources.iter().filter(|file| !file.contains("conftest.") && !is_trial(&whole(folder, output)));
+        let flag = native_flag(arguments)
+            .map(String::as_str)
+            .or(lists_this_cpu(arguments).then_some("-march=native"));
+        let native = |file: &String| Some(NativeCpu { file: file.clone(), flag: flag?.into() });
         let links = !arguments.iter().any(|it| it == "-c");
         Self {
             output: whole(folder, output),
+            sources: sources.to_vec(),
             native: real.filter_map(native).collect(),
             link: links.then(|| Link::of(folder, arguments)),
         }
     }
 
-    /// Replaces the note of an earlier command that made the same file.
+    /// Reads the entry of a compilation database that clang has written for one compile.
+    fn from_clang(text: &str) -> Option<Self> {
+        #[derive(Deserialize)]
+        struct Entry {
+            directory: String,
+            file: String,
+            output: String,
+            arguments: Vec<String>,
+        }
+        let Entry { directory, file, output, mut arguments } =
+            serde_json::from_str(text.trim_end().trim_end_matches(',')).ok()?;
+        let is_host_code = !arguments.iter().any(|it| it == "-E" || it.starts_with("--target=amdgcn"));
+        arguments.extend(["-c".into(), "-o".into(), output]);
+        is_host_code.then(|| Self::of(&directory, &arguments, &[file_name(file.as_ref())]))
+    }
+
+    /// Replaces the note of an earlier command that made the same file from the same sources.
     pub fn keep(&self, build: &Path) -> Result<()> {
-        let path = build.join(FOLDER).join(files::fingerprint(&self.output));
+        let path = build.join(FOLDER).join(files::fingerprint(&(&self.output, &self.sources)));
         match self.native.is_empty() && self.link.is_none() {
             true => files::remove(&path),
             false => files::write(&path, serde_json::to_vec(self)?),
@@ -108,7 +147,7 @@ fn native_flag(arguments: &[String]) -> Option<&String> {
     ["-march=", "-mcpu="].into_iter().filter_map(last).find(|flag| flag.contains("=native"))
 }
 
-fn whole(folder: &str, path: &str) -> String {
+pub(crate) fn whole(folder: &str, path: &str) -> String {
     slashed(&files::normalize(Path::new(folder).join(path)))
 }
 
@@ -119,8 +158,12 @@ pub struct Journal(BTreeSet<Note>);
 impl Journal {
     pub fn of(build: &Path) -> Self {
         let entries = std::fs::read_dir(build.join(FOLDER)).into_iter().flatten().flatten();
-        let read = |entry: std::fs::DirEntry| serde_json::from_slice(&std::fs::read(entry.path()).ok()?).ok();
-        Self(entries.filter_map(read).collect())
+        let texts = entries.filter_map(|entry| std::fs::read_to_string(entry.path()).ok());
+        Self(
+            texts
+                .filter_map(|text| serde_json::from_str(&text).ok().or_else(|| Note::from_clang(&text)))
+                .collect(),
+        )
     }
 
     /// Adds the links among a shell's command lines, for those that did not go through the launcher.
@@ -147,13 +190,17 @@ impl Journal {
     pub fn native_in(&self, name: &str) -> Vec<NativeCpu> {
         let own = self.links_of(name);
         let is_placed = |note: &Note| {
-            note.link.is_some()
-                || self.0.iter().flat_map(|it| &it.link).any(|it| it.objects.contains(&note.output))
+            let links = |it: &Note| {
+                it.link
+                    .as_ref()
+                    .is_some_and(|link| it.output == note.output || link.objects.contains(&note.output))
+            };
+            self.0.iter().any(links)
         };
         let is_in = |note: &&Note| {
             own.is_empty()
                 || own.iter().any(|(linker, link)| {
-                    linker == note
+                    linker.output == note.output
                         || link.objects.contains(&note.output)
                         || link.takes_others && !is_placed(note)
                 })

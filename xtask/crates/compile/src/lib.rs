@@ -6,6 +6,7 @@
 pub mod cache;
 #[cfg(target_os = "linux")]
 mod install;
+#[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only the launcher writes notes"))]
 pub mod journal;
 #[cfg(target_os = "linux")]
 pub mod launcher;
@@ -27,7 +28,7 @@ mod settings;
 mod shard;
 #[cfg(target_os = "linux")]
 mod shims;
-pub mod summary;
+mod summary;
 mod trace;
 mod wiring;
 
@@ -67,7 +68,7 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn jobs(&self) -> usize {
+    fn jobs(&self) -> usize {
         self.jobs.map_or_else(pool::default_jobs, NonZeroUsize::get)
     }
 

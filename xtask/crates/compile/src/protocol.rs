@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
+use std::marker::PhantomData;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -12,9 +13,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::cache::Origin;
 use super::cache::entry::{Name, Variant};
+use super::cache::{Lack, Origin};
 use super::pool::UnitId;
 
 /// Holds the socket and the launchers' temporary files. It is emptied for each build.
@@ -28,29 +30,37 @@ pub fn at_socket<T>(build: &Path, open: impl FnOnce(String) -> io::Result<T>) ->
     open(format!("/proc/self/fd/{}/socket", folder.as_raw_fd()))
 }
 
-/// Each variant names its answer.
+/// A request ends with the type of its reply, so that neither end can send or expect another.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct Reply<T>(PhantomData<T>);
+
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// [`Share`]. The connection then stays open and silent, and its end tells that the build is over.
-    Hello,
-    /// No answer. Once this launcher has gone, Ninja is about to stop, so queued work is dropped.
-    Failed,
-    /// `Option<String>`. `None` makes the caller the one to find out, while all others who ask wait.
-    Recall { subject: String },
-    /// `()`. What is `lasting` is kept for later builds.
-    Remember { subject: String, value: String, lasting: bool },
-    /// `Result<Vec<Variant>, Lack>`
-    Lookup { key: Name, origin: Origin },
-    /// `Result<Origin, Lack>`, and the object as the payload.
-    Fetch { object: Name, size: u64 },
-    /// `bool`: whether to go ahead. The slot is held until [`Request::Release`] or the connection's end.
-    Acquire(Option<UnitId>),
-    /// `Option<u64>`: the milliseconds that the slot was held, if one was.
-    Release,
-    /// `Option<String>`: why it may not be kept, if it may not. The object is the payload.
-    Insert { key: Name, variant: Variant },
-    /// `()`
-    Report(Report),
+    /// The connection then stays open and silent, and its end tells that the build is over.
+    Hello(Reply<Share>),
+    /// Once this launcher has gone, Ninja is about to stop, so queued work is dropped.
+    Failed(Reply<()>),
+    /// `None` makes the caller the one to find the subject out, while all others who ask wait.
+    Recall(String, Reply<Option<Value>>),
+    /// What is `lasting` is kept for later builds.
+    Remember {
+        value: Value,
+        lasting: bool,
+        reply: Reply<()>,
+    },
+    Lookup(Name, Origin, Reply<Result<Vec<Variant>, Lack>>),
+    /// The object of this name and size comes as the reply's payload.
+    Fetch(Name, u64, Reply<Result<Origin, Lack>>),
+    /// The reply says whether to go ahead. The slot is held until `Release` or the connection's end.
+    Acquire(Option<UnitId>, Reply<bool>),
+    /// The reply is the milliseconds for which the slot was held.
+    Release(Reply<u64>),
+    /// The reply says whether the payload holds a secret. The secrets themselves never cross the socket.
+    Screen(Reply<bool>),
+    /// The object is the payload. It is refused if it holds a secret.
+    Insert(Name, Variant, Reply<bool>),
+    Report(Report, Reply<()>),
 }
 
 /// This machine's part of the work.
@@ -59,12 +69,6 @@ pub enum Share {
     Everything,
     /// Only device code, and none for these architectures.
     DeviceCodeExcept(Vec<String>),
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Lack {
-    Absent,
-    Damaged,
 }
 
 /// Everything known before a pass runs that decides its output, as digests.
@@ -121,7 +125,11 @@ impl Connection {
         at_socket(build, UnixStream::connect).map(Self)
     }
 
-    pub fn send(&mut self, message: &impl Serialize, payload: &[u8]) -> Result<()> {
+    pub fn reply<T: Serialize>(&mut self, _: Reply<T>, value: T, payload: &[u8]) -> Result<()> {
+        self.send(&value, payload)
+    }
+
+    fn send(&mut self, message: &impl Serialize, payload: &[u8]) -> Result<()> {
         for part in [&serde_json::to_vec(message)?, payload] {
             self.0.write_all(&(part.len() as u64).to_le_bytes())?;
             self.0.write_all(part)?;
@@ -145,28 +153,42 @@ impl Connection {
 
     pub fn exchange<T: DeserializeOwned>(
         &mut self,
-        request: &Request,
+        request: impl FnOnce(Reply<T>) -> Request,
         payload: &[u8],
     ) -> Result<(T, Vec<u8>)> {
-        let answer = self.send(request, payload).and_then(|()| self.receive());
+        let answer = self.send(&request(Reply(PhantomData)), payload).and_then(|()| self.receive());
         answer.context("lost touch with the hipwheel that started this build")
     }
 
-    pub fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T> {
+    pub fn ask<T: DeserializeOwned>(&mut self, request: impl FnOnce(Reply<T>) -> Request) -> Result<T> {
         Ok(self.exchange(request, &[])?.0)
     }
 
+    /// Waits for a slot of the pool. A build that is failing gives none.
+    pub fn acquire(&mut self, unit: Option<UnitId>) -> Result<bool> {
+        self.ask(|reply| Request::Acquire(unit, reply))
+    }
+
+    pub fn report(&mut self, report: Report) -> Result<()> {
+        self.ask(|reply| Request::Report(report, reply))
+    }
+
+    pub fn holds_secret(&mut self, text: &[u8]) -> Result<bool> {
+        Ok(self.exchange(Request::Screen, text)?.0)
+    }
+
     /// Finds something out once for all launchers. `find` also says whether its answer outlasts the build.
-    pub fn once(
+    pub fn once<T: Serialize + DeserializeOwned>(
         &mut self,
         subject: String,
-        find: impl FnOnce(&mut Self) -> Result<(String, bool)>,
-    ) -> Result<String> {
-        if let Some(known) = self.ask(&Request::Recall { subject: subject.clone() })? {
-            return Ok(known);
+        find: impl FnOnce(&mut Self) -> Result<(T, bool)>,
+    ) -> Result<T> {
+        if let Some(known) = self.ask(|reply| Request::Recall(subject, reply))? {
+            return Ok(serde_json::from_value(known)?);
         }
-        let (value, lasting) = find(self)?;
-        self.ask::<()>(&Request::Remember { subject, value: value.clone(), lasting })?;
-        Ok(value)
+        let (found, lasting) = find(self)?;
+        let value = serde_json::to_value(&found)?;
+        self.ask(|reply| Request::Remember { value, lasting, reply })?;
+        Ok(found)
     }
 }

@@ -4,8 +4,7 @@ use std::path::Path;
 use std::sync::Mutex;
 
 use anyhow::Result;
-use hipwheel_formats::rocm::Backend;
-use hipwheel_plan::plan::Target;
+use hipwheel_formats::rocm::GpuTarget;
 use hipwheel_support::files;
 use hipwheel_toolchain::engine::{Environment, INSIDE, Mount};
 
@@ -13,10 +12,10 @@ use super::cache::Cache;
 use super::install::Installation;
 use super::protocol::Share;
 use super::server::Server;
-use super::settings::{BY_CMAKE, BY_SHIM, Settings};
+use super::settings::{BY_CMAKE, BY_GCC, BY_SHIM, Settings};
 use super::shims::Shims;
 use super::wiring::{self, Wired, Wiring};
-use super::{LAUNCH, Options, Shard, Summary};
+use super::{LAUNCH, Options, Shard, Summary, journal};
 
 /// Ninja is allowed this many commands for each job, and the pool holds them back. Only among files that Ninja
 /// has started can the longest go first. Links wait in the pool too.
@@ -75,6 +74,7 @@ impl Session {
 
         let mut variables = wiring::common_variables(wiring, self.jobs);
         variables.extend(shims.write(&command(BY_SHIM), hip)?);
+        variables.extend(shims.watch(&command(BY_GCC), &format!("{}/{}", settings.build, journal::FOLDER))?);
         for language in ["C", "CXX", "HIP"] {
             for step in ["COMPILER", "LINKER"] {
                 variables.insert(format!("CMAKE_{language}_{step}_LAUNCHER"), command(BY_CMAKE).join(";"));
@@ -97,24 +97,24 @@ impl Session {
         })
     }
 
-    /// Calls `ninja` with its `-j`, and serves the launchers that it starts in `build`.
+    /// Calls `ninja` with its `-j`, and serves the launchers that it starts in `build`. Builds of one `name`
+    /// share their history of times and keys.
     pub fn run<T>(
         &self,
-        package: &str,
-        target: &Target,
+        name: &str,
+        gpus: &[&GpuTarget],
         build: &Path,
         shard: Option<Shard>,
         ninja: impl FnOnce(usize) -> T,
     ) -> (T, Summary) {
-        let share =
-            shard.map_or(Share::Everything, |shard| Share::DeviceCodeExcept(shard.divide(target.gpus()).1));
-        let name = format!("{package} {}", target.name);
-        let server = match Server::bind(build, &name, self.jobs, self.cache.as_ref(), share) {
+        let share = shard
+            .map_or(Share::Everything, |shard| Share::DeviceCodeExcept(shard.divide(gpus.iter().copied()).1));
+        let server = match Server::bind(build, name, self.jobs, self.cache.as_ref(), share) {
             Ok(server) => server,
             Err(error) => return (ninja(self.jobs), Summary::bypassed(format_args!("{error:#}"))),
         };
         // nvcc does not go through the pool, and nothing is gained by queueing what is not split.
-        let queues = self.cache.is_some() && target.backend() == Backend::Hip && !has_custom_commands(build);
+        let queues = self.cache.is_some() && !gpus.is_empty() && !has_custom_commands(build);
         let commands = self.jobs.saturating_mul(if queues { COMMANDS_PER_JOB } else { 1 });
         let (result, summary) = server.during(|| ninja(commands));
         self.cache.iter().for_each(Cache::settle);

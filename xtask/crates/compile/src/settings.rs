@@ -7,9 +7,16 @@ use serde::{Deserialize, Serialize};
 
 use super::wiring::HipWiring;
 
-/// The launcher's second argument says who runs it: CMake, or a script that stands in for a compiler.
+/// The launcher's second argument says who runs it: CMake, a script that stands in for a compiler, or GCC.
 pub const BY_CMAKE: &str = "cmake";
 pub const BY_SHIM: &str = "shim";
+pub const BY_GCC: &str = "gcc";
+
+/// This value of `CCC_OVERRIDE_OPTIONS` quietly gives every clang the configuration file among the shims. A flag from
+/// such a file is never reported as unused.
+pub fn clang_edit(shims: &str) -> String {
+    format!("# ^{shims}/clang.cfg ^--config")
+}
 
 /// The paths are those that the build environment sees.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

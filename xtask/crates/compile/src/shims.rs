@@ -2,6 +2,7 @@
 //!
 //! `bin/` goes first on `PATH`. `llvm/bin/` is `HIP_CLANG_PATH`, where every hipcc looks for clang.
 
+use std::collections::HashSet;
 use std::io::Write;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -14,13 +15,20 @@ use hipwheel_support::files;
 use hipwheel_toolchain::engine::{Environment, Job};
 use tempfile::TempDir;
 
+use super::settings::clang_edit;
 use super::wiring::HipWiring;
 
 /// Prints one fact on each line. Its first argument is the folder of the HIP compiler, or empty.
 const SURVEY: &str = r#"
 echo "path $PATH"
-for name in cc c++ gcc g++ clang clang++ amdclang amdclang++ "$(uname -m)"-linux-gnu-gcc "$(uname -m)"-linux-gnu-g++; do
-  found=$(command -v "$name") && set -- "$@" "$found"
+echo "set ${COMPILER_PATH+COMPILER_PATH} ${CCC_OVERRIDE_OPTIONS+CCC_OVERRIDE_OPTIONS}"
+triple=$(uname -m)-linux-gnu IFS=:
+for folder in $PATH; do
+  for name in cc c++ gcc g++ clang clang++ amdclang amdclang++ "$triple"-gcc "$triple"-g++; do
+    for found in "$folder/$name" "$folder/$name"-[0-9] "$folder/$name"-[0-9][0-9]; do
+      [ -f "$found" ] && [ -x "$found" ] && set -- "$@" "$found"
+    done
+  done
 done
 if [ -n "$1" ]; then
   echo "folder ${HIP_CLANG_PATH:-$1}"
@@ -63,21 +71,43 @@ impl Shims {
         self.facts("folder").next()
     }
 
+    fn script(&self, name: &str, launcher: &[String], program: &str) -> Result<fs_err::File> {
+        let path = self.host.join(name);
+        fs_err::create_dir_all(path.parent().context("a shim needs a folder")?)?;
+        let mut file = fs_err::OpenOptions::new().create_new(true).write(true).mode(0o755).open(path)?;
+        let words = shell_words::join(launcher.iter().map(String::as_str).chain([program]));
+        write!(file, "#!/bin/sh\nexec {words} \"$@\"\n")?;
+        Ok(file)
+    }
+
+    /// Makes a compiler that is called by its path report to the folder `journal`. GCC finds scripts in place of its
+    /// own programs, and clang writes each command down. The caller's own values of the variables stay.
+    pub fn watch(&self, launcher: &[String], journal: &str) -> Result<Variables> {
+        for program in ["cc1", "cc1plus", "f951", "collect2"] {
+            self.script(&format!("gcc/{program}"), launcher, program)?;
+        }
+        fs_err::write(self.host.join("clang.cfg"), shell_words::join(["-gen-cdb-fragment-path", journal]))?;
+        let mut variables = Variables::from([
+            ("COMPILER_PATH".into(), format!("{}/gcc", self.inside)),
+            ("CCC_OVERRIDE_OPTIONS".into(), clang_edit(&self.inside)),
+        ]);
+        variables.retain(|name, _| {
+            std::env::var_os(name).is_none() && !self.facts("set").any(|it| it.contains(name))
+        });
+        Ok(variables)
+    }
+
     /// Writes the scripts, which run `launcher`. Gives the variables that lead to them.
     pub fn write(&self, launcher: &[String], hip: Option<&HipWiring>) -> Result<Variables> {
-        let script = |name: &str, compiler: &str| {
-            let path = self.host.join(name);
-            fs_err::create_dir_all(path.parent().context("a shim needs a folder")?)?;
-            let mut file = fs_err::OpenOptions::new().create_new(true).write(true).mode(0o755).open(path)?;
-            let words = shell_words::join(launcher.iter().map(String::as_str).chain([compiler]));
-            write!(file, "#!/bin/sh\nexec {words} \"$@\"\n")?;
-            anyhow::Ok(file)
-        };
+        let script = |name: &str, compiler: &str| self.script(name, launcher, compiler);
+        let mut written = HashSet::new();
         for (seconds, path) in self.facts("compiler").filter_map(|it| it.split_once(' ')) {
             let name = files::file_name(path.as_ref());
             // A project's own ccache tells compilers apart by their date.
             let date = SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.parse().unwrap_or_default());
-            script(&format!("bin/{name}"), &name)?.file().set_modified(date)?;
+            if written.insert(name.clone()) {
+                script(&format!("bin/{name}"), &name)?.file().set_modified(date)?;
+            }
         }
         let path = self.facts("path").next().unwrap_or_default();
         let mut variables = Variables::from([("PATH".into(), format!("{}/bin:{path}", self.inside))]);

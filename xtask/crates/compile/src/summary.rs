@@ -55,9 +55,9 @@ pub struct Unit {
     /// Likewise, why the result was not kept.
     pub not_cached: Option<String>,
     #[serde(skip)]
-    pub span: Option<Span>,
+    pub(crate) span: Option<Span>,
     #[serde(skip)]
-    pub entries: Vec<Name>,
+    pub(crate) entries: Vec<Name>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
@@ -72,14 +72,14 @@ pub enum Outcome {
 
 /// When a unit held which slot, counted from the start of Ninja.
 #[derive(Debug, Clone, Copy)]
-pub struct Span {
+pub(crate) struct Span {
     pub slot: usize,
     pub start: Duration,
     pub length: Duration,
 }
 
 impl Unit {
-    pub fn pass(&self) -> &str {
+    pub(crate) fn pass(&self) -> &str {
         let whole = if self.outcome == Outcome::Unsplit { "unsplit" } else { "host" };
         self.architecture.as_deref().unwrap_or(whole)
     }
@@ -87,7 +87,7 @@ impl Unit {
 
 impl Summary {
     /// `left` are the files that a shard left to the last job, each with the reason.
-    pub fn of(mut units: Vec<Unit>, left: &[(String, String)]) -> Self {
+    pub(crate) fn of(mut units: Vec<Unit>, left: &[(String, String)]) -> Self {
         units.sort_by(|a, b| (&a.file, a.pass()).cmp(&(&b.file, b.pass())));
         let (ran, reused): (Vec<&Unit>, Vec<&Unit>) =
             units.iter().partition(|unit| matches!(unit.outcome, Outcome::Compiled | Outcome::Unsplit));
@@ -113,7 +113,7 @@ impl Summary {
     }
 
     /// For a build that never reached the launcher's server.
-    pub fn bypassed(why: impl std::fmt::Display) -> Self {
+    pub(crate) fn bypassed(why: impl std::fmt::Display) -> Self {
         Self { warnings: vec![format!("no file was split by GPU or cached: {why}")], ..Self::default() }
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-const TELLING_NAMES: [&str; 6] = ["TOKEN", "SECRET", "PASSWORD", "PASSWD", "CREDENTIAL", "_KEY"];
+pub const TELLING_NAMES: [&str; 6] = ["TOKEN", "SECRET", "PASSWORD", "PASSWD", "CREDENTIAL", "_KEY"];
 /// Blanking a shorter value, such as `1` or `ON`, would blank ordinary words and numbers too.
 const SHORTEST_BY_NAME: usize = 8;
 const SHORTEST_DECLARED: usize = 4;

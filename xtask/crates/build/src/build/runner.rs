@@ -282,6 +282,13 @@ impl<'a> Build<'a> {
 
     /// Serves the compiles that `work` starts. `work` is told how many commands it may run at once.
     pub fn compiling<T>(&self, shard: Option<Shard>, work: impl FnOnce(usize) -> T) -> (T, Summary) {
-        self.run.session.run(&self.spec.package, &self.spec.target, &self.workspace.build, shard, work)
+        let name = format!("{} {}", self.spec.package, self.spec.target.name);
+        self.run.session.run(
+            &name,
+            &Vec::from_iter(self.spec.target.gpus()),
+            &self.workspace.build,
+            shard,
+            work,
+        )
     }
 }

@@ -13,7 +13,7 @@ use hipwheel_support::files::sha256;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-/// Changes whenever the encoding or the meaning of a key does.
+/// This changes whenever the encoding does.
 pub const FORMAT: u32 = 1;
 /// How many states of its headers one unit remembers. Each Python's headers are one.
 const VARIANTS: usize = 16;
@@ -90,6 +90,9 @@ pub struct Inputs {
     pub files: BTreeMap<String, String>,
     /// The other files that one of its `#include`s could have found. A new one may shadow an old one.
     pub nearby: BTreeSet<String>,
+    /// The names that `__has_include` may have looked for, beside any of the files.
+    #[serde(default)]
+    pub asked: BTreeSet<String>,
     /// `SOURCE_DATE_EPOCH`, where a file uses the date.
     pub epoch: Option<String>,
     /// The macros that differ between Pythons, where a file mentions one.

@@ -2,7 +2,7 @@
 //! build.
 
 pub mod bundle;
-pub mod entry;
+pub(crate) mod entry;
 mod remote;
 mod store;
 mod upload;
@@ -16,19 +16,20 @@ use serde::{Deserialize, Serialize};
 
 use self::entry::{Kind, Name, Variant};
 use self::remote::Remote;
-pub use self::store::{Found, Store, parse_size};
+pub(crate) use self::store::Lack;
+pub use self::store::{Store, parse_size};
 use self::upload::{Upload, Uploader};
 use hipwheel_support::error::{Fault, Hint};
 use hipwheel_support::ui;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Origin {
+pub(crate) enum Origin {
     Local,
     Remote,
 }
 
-pub struct Cache {
+pub(crate) struct Cache {
     store: Store,
     remote: Option<Arc<Remote>>,
     uploader: Mutex<Option<Uploader>>,
@@ -47,32 +48,27 @@ impl Cache {
         })
     }
 
-    pub fn variants(&self, key: &Name, origin: Origin) -> Found<Vec<Variant>> {
+    pub fn variants(&self, key: &Name, origin: Origin) -> Result<Vec<Variant>, Lack> {
         if origin == Origin::Local {
             return self.store.read(key, entry::unpack);
         }
-        let Some((theirs, _)) = self.remote.as_ref().and_then(|it| it.get(key, 0, entry::unpack)) else {
-            return Found::Absent;
-        };
+        let (theirs, _) =
+            self.remote.as_ref().and_then(|it| it.get(key, 0, entry::unpack)).ok_or(Lack::Absent)?;
         // Keeping them all means that a later upload of this key carries them on.
         let merged = self.store.merged(key, theirs);
         self.keep(key, &entry::pack(key, &merged));
-        Found::Sound(merged)
+        Ok(merged)
     }
 
-    pub fn object(&self, name: &Name, size: u64) -> Found<(Vec<u8>, Origin)> {
-        let missing = match self.store.read(name, entry::unpack_object) {
-            Found::Sound(content) => return Found::Sound((content, Origin::Local)),
-            Found::Damaged => Found::Damaged,
-            Found::Absent => Found::Absent,
+    pub fn object(&self, name: &Name, size: u64) -> Result<(Vec<u8>, Origin), Lack> {
+        let lack = match self.store.read(name, entry::unpack_object) {
+            Ok(content) => return Ok((content, Origin::Local)),
+            Err(lack) => lack,
         };
-        match self.remote.as_ref().and_then(|remote| remote.get(name, size, entry::unpack_object)) {
-            Some((content, packed)) => {
-                self.keep(name, &packed);
-                Found::Sound((content, Origin::Remote))
-            }
-            None => missing,
-        }
+        let fetched = self.remote.as_ref().and_then(|remote| remote.get(name, size, entry::unpack_object));
+        let (content, packed) = fetched.ok_or(lack)?;
+        self.keep(name, &packed);
+        Ok((content, Origin::Remote))
     }
 
     pub fn insert(&self, key: &Name, variant: Variant, content: &[u8]) {

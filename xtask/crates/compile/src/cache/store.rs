@@ -8,8 +8,8 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use hipwheel_support::usage;
 use hipwheel_support::{files, places};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use super::entry::{self, FORMAT, Kind, Name, Variant};
 
@@ -45,24 +45,15 @@ pub struct Pruned {
     pub bytes: u64,
 }
 
-/// What reading a file gave.
-pub enum Found<T> {
-    Sound(T),
-    Damaged,
+/// Why a file cannot be had.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Lack {
     Absent,
-}
-
-impl<T> Found<T> {
-    pub fn sound(self) -> Option<T> {
-        match self {
-            Self::Sound(value) => Some(value),
-            _ => None,
-        }
-    }
+    Damaged,
 }
 
 impl Store {
-    pub fn new(root: PathBuf, limit: u64) -> Self {
+    pub(super) fn new(root: PathBuf, limit: u64) -> Self {
         Self { root, limit }
     }
 
@@ -78,7 +69,7 @@ impl Store {
         Ok(Self::new(root, limit))
     }
 
-    pub fn root(&self) -> &Path {
+    pub(super) fn root(&self) -> &Path {
         &self.root
     }
 
@@ -86,42 +77,46 @@ impl Store {
         self.root.join(format!("v{FORMAT}"))
     }
 
-    pub fn path(&self, name: &Name) -> PathBuf {
+    pub(super) fn path(&self, name: &Name) -> PathBuf {
         self.versioned().join(name.folder()).join(name.to_string())
     }
 
-    pub fn write(&self, name: &Name, packed: &[u8]) -> Result<()> {
+    pub(super) fn write(&self, name: &Name, packed: &[u8]) -> Result<()> {
         files::write(&self.path(name), packed)
     }
 
     /// Reads and checks a file. A sound one counts as used, and a damaged one is removed.
-    pub fn read<T>(&self, name: &Name, unpack: impl FnOnce(&Name, &[u8]) -> Result<T>) -> Found<T> {
+    pub(super) fn read<T>(
+        &self,
+        name: &Name,
+        unpack: impl FnOnce(&Name, &[u8]) -> Result<T>,
+    ) -> Result<T, Lack> {
         let path = self.path(name);
-        let Ok(file) = std::fs::File::open(&path) else { return Found::Absent };
+        let file = std::fs::File::open(&path).or(Err(Lack::Absent))?;
         match entry::read_limited(&file, name.kind.limit()).and_then(|packed| unpack(name, &packed)) {
             Ok(value) => {
                 // A cache that is read-only, or another user's, is still of use.
                 let _ = file.set_modified(SystemTime::now());
-                Found::Sound(value)
+                Ok(value)
             }
             Err(_) => {
                 let _ = files::remove(&path);
-                Found::Damaged
+                Err(Lack::Damaged)
             }
         }
     }
 
-    pub fn value<T: DeserializeOwned>(&self, name: &Name) -> Option<T> {
-        self.read(name, entry::unpack).sound()
+    pub(super) fn value<T: DeserializeOwned>(&self, name: &Name) -> Option<T> {
+        self.read(name, entry::unpack).ok()
     }
 
     /// A sound object, as it is stored.
-    pub fn packed_object(&self, name: &Name) -> Option<Vec<u8>> {
-        self.read(name, |name, packed| entry::unpack_object(name, packed).map(|_| packed.to_vec())).sound()
+    pub(super) fn packed_object(&self, name: &Name) -> Option<Vec<u8>> {
+        self.read(name, |name, packed| entry::unpack_object(name, packed).map(|_| packed.to_vec())).ok()
     }
 
     /// The variants of `key`, with `newer` in front.
-    pub fn merged(&self, key: &Name, newer: Vec<Variant>) -> Vec<Variant> {
+    pub(super) fn merged(&self, key: &Name, newer: Vec<Variant>) -> Vec<Variant> {
         entry::merge(newer, self.value(key).unwrap_or_default())
     }
 
@@ -133,7 +128,7 @@ impl Store {
         })
     }
 
-    pub fn list(&self) -> Vec<Stored> {
+    pub(super) fn list(&self) -> Vec<Stored> {
         self.walk()
             .filter_map(|(found, bytes, used)| {
                 Some(Stored { name: found.file_name().to_str()?.parse().ok()?, bytes, used })
@@ -212,7 +207,7 @@ mod tests {
         let store = Store::new(folder.path().into(), 0);
         let [first, second, third] =
             [("a", 3), ("b", 2), ("c", 1)].map(|(it, hours)| aged(&store, it, hours));
-        assert!(store.read(&first, entry::unpack_object).sound().is_some());
+        assert!(store.read(&first, entry::unpack_object).is_ok());
         let pruned = store.prune(store.stats().bytes - 1).unwrap();
         assert_eq!((pruned.removed_files, pruned.bytes), (1, store.stats().bytes));
         assert_eq!([&first, &second, &third].map(|name| store.path(name).exists()), [true, false, true]);
@@ -240,7 +235,7 @@ mod tests {
         let store = Store::new(folder.path().into(), 0);
         let name = aged(&store, "a", 0);
         store.write(&name, &entry::pack_object(b"b")).unwrap();
-        assert!(matches!(store.read(&name, entry::unpack_object), Found::Damaged));
-        assert!(matches!(store.read(&name, entry::unpack_object), Found::Absent));
+        assert!(matches!(store.read(&name, entry::unpack_object), Err(Lack::Damaged)));
+        assert!(matches!(store.read(&name, entry::unpack_object), Err(Lack::Absent)));
     }
 }

@@ -21,6 +21,7 @@ use super::inputs::Files;
 use super::unit::diagnostics;
 use super::unit::pass::Pass;
 use super::unit::{Finished, Unit};
+use crate::journal::{self, Note};
 use crate::protocol::{self, Connection, Outcome, Report, Request, Share};
 
 pub struct Launch<'a> {
@@ -49,7 +50,8 @@ impl Launch<'_> {
         let work = (!self.plain).then(|| self.plan(scratch).map_err(|why| format!("{why:#}")));
         let success = match work {
             Some(Ok(Work { not_split: Some(why), .. }) | Err(why)) if self.leaves_the_object() => {
-                self.report(Outcome::Left { reason: why }).and_then(|()| self.leave())
+                let report = self.call.report(None, Outcome::Left { reason: why });
+                Connection::open(self.build)?.report(report).and_then(|()| self.leave())
             }
             None if self.leaves_the_object() => self.leave(),
             Some(Ok(work)) => self.compile(work, &files, scratch),
@@ -71,6 +73,7 @@ impl Launch<'_> {
         if let Some(obstacle) = obstacles::find(&call.arguments, &steps.list) {
             bail!(obstacle);
         }
+        self.note_native_cpu(&steps)?;
         let helpers = wrapper::helpers(&steps.list);
         let programs = steps.list.iter().map(|step| &step[0]).chain([&call.compiler]).chain(&helpers);
         let identity = Identity::of(server, programs)?;
@@ -157,12 +160,15 @@ impl Launch<'_> {
 
     /// `reason` is `None` under `--plain`.
     fn uncached(&self, reason: Option<String>, scratch: &str) -> Result<bool> {
+        if let Ok(steps) = Steps::of(self.call, scratch.as_ref()) {
+            self.note_native_cpu(&steps)?;
+        }
         let (mut server, unit) = (Connection::open(self.build)?, self.call.unit(None));
-        if !server.ask::<bool>(&Request::Acquire(Some(unit)))? {
+        if !server.acquire(Some(unit))? {
             return self.leave();
         }
         let success = run_plainly(self.call, scratch.as_ref())?;
-        let _: Option<u64> = server.ask(&Request::Release)?;
+        server.ask(Request::Release)?;
         // A command that fails may be a test of a flag, and assembly takes no time.
         let matters = success && self.call.line().sources().any(|it| it.language != Some(Language::Other));
         let report = Report {
@@ -172,12 +178,18 @@ impl Launch<'_> {
                 .call
                 .report(None, Outcome::Unsplit { reason: reason.unwrap_or("--plain was given".into()) })
         };
-        server.ask::<()>(&Request::Report(report))?;
+        server.report(report)?;
         Ok(success)
     }
 
-    fn report(&self, outcome: Outcome) -> Result<()> {
-        Connection::open(self.build)?.ask(&Request::Report(self.call.report(None, outcome)))
+    /// A script, a configuration file or a variable can add `-march=native`, and only the steps show that.
+    fn note_native_cpu(&self, steps: &Steps) -> Result<()> {
+        let call = self.call;
+        if steps.list.iter().any(|step| journal::lists_this_cpu(step)) {
+            let arguments = [&call.arguments[..], &["-march=native".to_owned()]].concat();
+            Note::of(&call.folder, &arguments, std::slice::from_ref(&call.file)).keep(self.build)?;
+        }
+        Ok(())
     }
 }
 

@@ -6,6 +6,7 @@ mod inputs;
 mod launch;
 mod paths;
 mod unit;
+mod watch;
 
 use std::ffi::{OsStr, OsString};
 use std::io::Read;
@@ -15,25 +16,21 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, bail};
 use hipwheel_support::files;
-use hipwheel_toolchain::engine::INSIDE;
 
 use self::command::call::Call;
 use self::command::line::{Goal, Item, Line};
 use self::command::separate::Separate;
-use self::command::{amend, cuid, separate};
+use self::command::{amend, cuid, response, separate};
 use self::driver::{beside, obstacles};
 use self::launch::{Launch, run_plainly};
 use self::paths::roots::Roots;
 use self::paths::varying;
-use super::journal::Note;
+use super::journal::{self, Note};
 use super::protocol::{self, Connection, Request, Share};
-use super::settings::{BY_CMAKE, Settings};
+use super::settings::{BY_CMAKE, BY_GCC, Settings, clang_edit};
 
 /// Set for the compilers that a launcher starts, so that no command is handled twice.
 const LAUNCHED: &str = "HIPWHEEL_LAUNCHED";
-
-/// Where CMake and Meson try out the compiler, under names that never repeat.
-const TRIAL_FOLDERS: [&str; 4] = ["/CMakeScratch/", "/CMakeFiles/CMakeTmp", "/CompilerId", "/meson-private/"];
 
 /// `arguments` are the settings file, who runs the launcher, and the compiler's command.
 pub fn main(arguments: Vec<OsString>) -> Result<ExitCode> {
@@ -42,6 +39,16 @@ pub fn main(arguments: Vec<OsString>) -> Result<ExitCode> {
     };
     let mut settings = Settings::read(settings.as_ref())?;
     let folder = std::env::current_dir()?;
+    if by == BY_GCC {
+        hide_shims(&settings);
+        stop_watching(&settings);
+        return watch::run(
+            &compiler.to_string_lossy(),
+            rest,
+            &folder.to_string_lossy(),
+            settings.build.as_ref(),
+        );
+    }
     let words: Option<Vec<String>> = rest.iter().map(|it| it.to_str().map(Into::into)).collect();
     let is_first = std::env::var_os(LAUNCHED).is_none();
     let (Some(folder), Some(compiler), Some(words), true) =
@@ -54,26 +61,30 @@ pub fn main(arguments: Vec<OsString>) -> Result<ExitCode> {
     if compiler.starts_with(&settings.shims) {
         return hand_over(compiler, rest);
     }
-    let mut line = Line::expanded(words);
     if let Some(hip) = settings.hip.as_ref().filter(|_| is_hipcc(compiler)) {
+        let mut line = Line::parse(words);
         amend::mend_gpus(&mut line, &hip.gpus);
         return hand_over(compiler, line.words());
     }
+    let mut line = response::expand(words, settings.build.as_ref())?;
     hide_shims(&settings);
     let temporary = std::env::temp_dir();
     let temporary = Some(&*temporary).filter(|it| it.starts_with(&settings.build));
     varying::add(&mut settings.roots, &line, folder, temporary);
     amend::amend(&mut line, &settings);
-    if matches!(line.goal(), Goal::Answer | Goal::Text) || is_trial(&line, folder) {
+    let files = || line.items.iter().filter(|it| it.is_file()).map(Item::name);
+    let is_trial = files().chain([folder]).any(journal::is_trial) || line.value("-o") == Some("/dev/null");
+    // nvcc's temporary files have names that never repeat.
+    let is_unnamed = files().any(|it| it == "-" || it.contains("/tmpxft_"));
+    if is_trial || !is_unnamed {
+        stop_watching(&settings);
+    }
+    if is_trial || is_unnamed || matches!(line.goal(), Goal::Answer | Goal::Text) {
         return hand_over(compiler, line.words());
     }
 
     let roots = Roots::of(&settings.roots);
-    let in_project = |source: &Item| {
-        let file = roots.fixed(&Path::new(folder).join(source.name()).to_string_lossy());
-        file.strip_prefix(&format!("{INSIDE}/src/")).unwrap_or(&file).to_owned()
-    };
-    let sources = Vec::from_iter(line.sources().map(in_project));
+    let sources = Vec::from_iter(line.sources().map(|it| roots.label(folder, it.name())));
     Note::of(folder, &line.words(), &sources).keep(settings.build.as_ref())?;
 
     // Nobody listens when a person runs Ninja by hand.
@@ -82,12 +93,12 @@ pub fn main(arguments: Vec<OsString>) -> Result<ExitCode> {
         let call = cuid::add(call, &roots, settings.build.as_ref());
         return Ok(exit_code(run_plainly(&call, &std::env::temp_dir())?));
     };
-    let share = server.ask(&Request::Hello)?;
+    let share = server.ask(Request::Hello)?;
     stop_with(server.0.try_clone()?);
     let success = serve(compiler, line, folder, &settings, &share)?;
     // Any other build system may go on after a failure, as a configure check does.
     if !success && by == BY_CMAKE && folder == settings.build {
-        server.send(&Request::Failed, &[])?;
+        server.ask(Request::Failed)?;
     }
     Ok(exit_code(success))
 }
@@ -102,7 +113,7 @@ fn serve(compiler: &str, line: Line, folder: &str, settings: &Settings, share: &
         |line: &Line, share| Launch { call: &call(line), build, share, plain: settings.plain }.run();
     let link = |line: &Line| {
         let mut slot = Connection::open(build)?;
-        slot.ask::<bool>(&Request::Acquire(None))?;
+        slot.acquire(None)?;
         run_plainly(&call(line), &protocol::folder(build))
     };
     if line.sources().next().is_none() {
@@ -118,6 +129,7 @@ fn serve(compiler: &str, line: Line, folder: &str, settings: &Settings, share: &
         None => compile(&line, share),
         Some(Separate { compiles, link: None }) => compile_all(&compiles, share),
         Some(Separate { compiles, link: Some(last) }) => {
+            Note::of(folder, &last.line.words(), &[]).keep(build)?;
             let _objects = files::Partial::new(last.folder.into())?;
             // A compile that was dropped from a failing build leaves no object.
             let is_made = |line: &Line| line.value("-o").is_some_and(|it| Path::new(it).exists());
@@ -146,24 +158,34 @@ fn is_hipcc(compiler: &str) -> bool {
     name == "hipcc" || name.starts_with("hipcc.")
 }
 
-/// Whether the files are a build system's test of the compiler, or nvcc's temporary ones.
-fn is_trial(line: &Line, folder: &str) -> bool {
-    let folder = format!("{folder}/");
-    let mut paths = line.items.iter().filter(|it| it.is_file()).map(|it| it.name()).chain([&*folder]);
-    line.has("-")
-        || line.value("-o") == Some("/dev/null")
-        || paths.any(|path| TRIAL_FOLDERS.iter().any(|it| path.contains(it)) || path.contains("/tmpxft_"))
-}
-
 /// Gives the compilers that this process starts the variables of a build without shims.
 fn hide_shims(settings: &Settings) {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let real = std::env::split_paths(&path).filter(|folder| !folder.starts_with(&settings.shims));
-    let path = std::env::join_paths(real).ok().map(|path| ("PATH", path));
-    let clang = settings.clang_folder.as_ref().map(|folder| ("HIP_CLANG_PATH", folder.into()));
-    for (name, value) in [path, clang, Some((LAUNCHED, "1".into()))].into_iter().flatten() {
-        // SAFETY: the launcher has started no thread yet.
-        unsafe { std::env::set_var(name, value) };
+    set_variable("PATH", without_shims("PATH", settings));
+    if let Some(folder) = &settings.clang_folder {
+        set_variable("HIP_CLANG_PATH", Some(folder.into()));
+    }
+    set_variable(LAUNCHED, Some("1".into()));
+}
+
+/// Takes away the variables that make a compiler report itself to the journal.
+fn stop_watching(settings: &Settings) {
+    set_variable("COMPILER_PATH", without_shims("COMPILER_PATH", settings));
+    if std::env::var("CCC_OVERRIDE_OPTIONS").is_ok_and(|it| it == clang_edit(&settings.shims)) {
+        set_variable("CCC_OVERRIDE_OPTIONS", None);
+    }
+}
+
+fn without_shims(name: &str, settings: &Settings) -> Option<OsString> {
+    let list = std::env::var_os(name)?;
+    let real = std::env::split_paths(&list).filter(|folder| !folder.starts_with(&settings.shims));
+    std::env::join_paths(real).ok().filter(|it| !it.is_empty())
+}
+
+fn set_variable(name: &str, value: Option<OsString>) {
+    // SAFETY: the launcher has started no thread yet.
+    match value {
+        Some(value) => unsafe { std::env::set_var(name, value) },
+        None => unsafe { std::env::remove_var(name) },
     }
 }
 

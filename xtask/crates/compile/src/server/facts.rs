@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 use std::sync::{Condvar, Mutex};
 
+use serde_json::Value;
+
 #[derive(Default)]
 pub struct Facts {
     /// `None` while someone is finding out.
-    known: Mutex<HashMap<String, Option<String>>>,
+    known: Mutex<HashMap<String, Option<Value>>>,
     changed: Condvar,
 }
 
@@ -17,7 +19,7 @@ pub struct Claim<'a> {
 }
 
 impl Facts {
-    pub fn recall(&self, subject: String) -> Result<String, Claim<'_>> {
+    pub fn recall(&self, subject: String) -> Result<Value, Claim<'_>> {
         let known = self.known.lock().unwrap();
         let mut known = self.changed.wait_while(known, |it| it.get(&subject) == Some(&None)).unwrap();
         known.entry(subject.clone()).or_default().clone().ok_or_else(|| Claim { facts: self, subject })
@@ -25,7 +27,7 @@ impl Facts {
 }
 
 impl Claim<'_> {
-    pub fn answer(self, value: String) {
+    pub fn answer(self, value: Value) {
         self.facts.known.lock().unwrap().insert(self.subject.clone(), Some(value));
     }
 }
@@ -52,6 +54,6 @@ mod tests {
             scope.spawn(|| facts.recall("x".into()).unwrap_err().answer("42".into()));
             drop(first);
         });
-        assert_eq!(facts.recall("x".into()).ok().as_deref(), Some("42"));
+        assert_eq!(facts.recall("x".into()).ok(), Some("42".into()));
     }
 }

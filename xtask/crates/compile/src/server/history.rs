@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use hipwheel_support::text::join;
 use serde::{Deserialize, Serialize};
 
-use super::secrets::shown;
 use crate::pool::UnitId;
 use crate::protocol::{KeyParts, Report};
 
@@ -60,7 +59,7 @@ impl History {
         } else if old.device_code != new.device_code {
             "the device code that it embeds changed".into()
         } else if old.steps != new.steps {
-            "the compiler reads the same flags differently: its variables or configuration changed".into()
+            "a passed value in a flag changed, or the compiler's variables or configuration did".into()
         } else if old.libraries != new.libraries {
             "a device library, or another file that a flag names, changed".into()
         } else {
@@ -70,15 +69,9 @@ impl History {
 }
 
 fn difference(old: &[String], new: &[String]) -> String {
-    fn only<'a>(these: &'a [String], those: &[String]) -> Vec<&'a str> {
-        these.iter().filter(|flag| !those.contains(flag)).map(|flag| shown(flag)).collect()
-    }
-    let (added, mut removed) = (only(new, old), only(old, new));
-    // These read the same once their secrets are hidden.
-    let (hidden, added): (Vec<&str>, Vec<&str>) = added.into_iter().partition(|flag| removed.contains(flag));
-    removed.retain(|flag| !hidden.contains(flag));
-    let lists = [("added", added), ("removed", removed), ("a new value in", hidden)];
-    let listed = lists.iter().filter(|(_, flags)| !flags.is_empty());
-    let changes = join(listed.map(|(verb, flags)| format!("{verb} {}", join(flags, " "))), ", ");
-    if changes.is_empty() { "their order differs".into() } else { changes }
+    let only = |these: &[String], those: &[String]| join(these.iter().filter(|it| !those.contains(it)), " ");
+    let lists = [("added", only(new, old)), ("removed", only(old, new))];
+    let changes =
+        lists.iter().filter(|(_, flags)| !flags.is_empty()).map(|(verb, flags)| format!("{verb} {flags}"));
+    Some(join(changes, ", ")).filter(|it| !it.is_empty()).unwrap_or("their order differs".into())
 }

@@ -16,13 +16,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use hipwheel_support::files;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde_json::Value;
 
 use self::facts::{Claim, Facts};
 use self::history::History;
 use self::secrets::Secrets;
-use super::cache::{Cache, Found, Origin};
+use super::cache::{Cache, Origin};
 use super::pool::{Pool, Slot, UnitId};
-use super::protocol::{self, Connection, Lack, Outcome, Report, Request, Share};
+use super::protocol::{self, Connection, Outcome, Report, Request, Share};
 use super::summary::{self, Span, Summary, Unit};
 
 pub struct Server<'a> {
@@ -32,6 +33,8 @@ pub struct Server<'a> {
     share: Share,
     pool: Pool,
     facts: Facts,
+    /// This tells one hipwheel from another, so that none trusts what another has found out.
+    binary: String,
     subject: String,
     history: History,
     secrets: Secrets,
@@ -69,6 +72,7 @@ impl<'a> Server<'a> {
 
         let subject = format!("compiles of {name}");
         let history: History = cache.and_then(|cache| cache.note(&subject)).unwrap_or_default();
+        let binary = fs_err::metadata("/proc/self/exe")?;
         let pool = Pool::new(jobs);
         history.times().for_each(|(unit, time)| pool.learn(unit, Duration::from_millis(time)));
         Ok(Self {
@@ -77,6 +81,7 @@ impl<'a> Server<'a> {
             share,
             pool,
             facts: Facts::default(),
+            binary: format!("{} {:?}", binary.len(), binary.modified()?),
             subject,
             history,
             secrets: Secrets::of_this_run(),
@@ -134,70 +139,72 @@ impl<'a> Server<'a> {
     ) -> Result<()> {
         let cache = || self.cache.context("this build has no cache");
         match request {
-            Request::Hello => return connection.send(&self.share, &[]),
-            Request::Failed => {
+            Request::Hello(reply) => connection.reply(reply, self.share.clone(), &[]),
+            Request::Failed(reply) => {
                 held.failed = true;
-                return Ok(());
+                connection.reply(reply, (), &[])
             }
-            Request::Recall { subject } => {
+            Request::Recall(subject, reply) => {
                 let cache = cache()?;
-                let known = self.facts.recall(subject).map(Some).unwrap_or_else(|claim| {
-                    let noted = cache.note::<String>(&claim.subject);
-                    match &noted {
-                        Some(value) => claim.answer(value.clone()),
-                        None => held.claims.push(claim),
-                    }
-                    noted
-                });
-                return connection.send(&known, &[]);
+                let known = self.facts.recall(format!("{} {subject}", self.binary)).map(Some).unwrap_or_else(
+                    |claim| {
+                        let noted = cache.note::<Value>(&claim.subject);
+                        match &noted {
+                            Some(value) => claim.answer(value.clone()),
+                            None => held.claims.push(claim),
+                        }
+                        noted
+                    },
+                );
+                connection.reply(reply, known, &[])
             }
-            Request::Remember { subject, value, lasting } => {
-                held.claims.pop().context("nothing was asked")?.answer(value.clone());
+            Request::Remember { value, lasting, reply } => {
+                let claim = held.claims.pop().context("nothing was asked")?;
                 if lasting {
-                    cache()?.keep_note(&subject, &value);
+                    cache()?.keep_note(&claim.subject, &value);
                 }
+                claim.answer(value);
+                connection.reply(reply, (), &[])
             }
-            Request::Lookup { key, origin } => {
-                return connection.send(&or_lack(cache()?.variants(&key, origin)), &[]);
+            Request::Lookup(key, origin, reply) => {
+                connection.reply(reply, cache()?.variants(&key, origin), &[])
             }
-            Request::Fetch { object, size } => {
-                return match or_lack(cache()?.object(&object, size)) {
-                    Ok((content, origin)) => connection.send(&Ok::<_, Lack>(origin), &content),
-                    Err(lack) => connection.send(&Err::<Origin, _>(lack), &[]),
-                };
-            }
-            Request::Acquire(unit) => {
+            Request::Fetch(object, size, reply) => match cache()?.object(&object, size) {
+                Ok((content, origin)) => connection.reply(reply, Ok(origin), &content),
+                Err(lack) => connection.reply(reply, Err(lack), &[]),
+            },
+            Request::Acquire(unit, reply) => {
                 held.slot = self.pool.acquire(unit.clone()).map(|slot| (slot, unit, Instant::now()));
-                return connection.send(&held.slot.is_some(), &[]);
+                connection.reply(reply, held.slot.is_some(), &[])
             }
-            Request::Release => {
-                let Some((slot, unit, since)) = held.slot.take() else {
-                    return connection.send(&None::<u64>, &[]);
-                };
-                let length = since.elapsed();
-                unit.inspect(|unit| self.pool.learn(unit, length));
-                held.span = Some(Span { slot: slot.number, start: since - self.started, length });
-                drop(slot);
-                return connection.send(&(length.as_millis() as u64), &[]);
+            Request::Release(reply) => {
+                let mut length = Duration::ZERO;
+                if let Some((slot, unit, since)) = held.slot.take() {
+                    length = since.elapsed();
+                    unit.inspect(|unit| self.pool.learn(unit, length));
+                    held.span = Some(Span { slot: slot.number, start: since - self.started, length });
+                }
+                connection.reply(reply, length.as_millis() as u64, &[])
             }
-            Request::Insert { key, mut variant } => {
-                let objection = self.secrets.objection(&variant, payload);
-                if objection.is_none() {
+            Request::Screen(reply) => connection.reply(reply, self.secrets.appear_in(payload), &[]),
+            Request::Insert(key, mut variant, reply) => {
+                let is_kept = !self.secrets.appear_in(payload);
+                if is_kept {
                     variant.diagnostics = self.secrets.redact(&variant.diagnostics);
                     cache()?.insert(&key, variant, payload);
                 }
-                return connection.send(&objection, &[]);
+                connection.reply(reply, is_kept, &[])
             }
-            Request::Report(report) => {
+            Request::Report(report, reply) => {
                 if let (Outcome::Reused { origin: Origin::Local, .. }, [key, object]) =
                     (&report.outcome, &report.entries[..])
                 {
                     cache()?.share(key, object);
                 }
                 self.reports.lock().unwrap().push((report, held.span.take()));
+                connection.reply(reply, (), &[])
             }
         }
-        connection.send(&(), &[])
     }
 
     fn conclude(self) -> Summary {
@@ -205,7 +212,7 @@ impl<'a> Server<'a> {
         let (mut units, mut left) = (Vec::new(), Vec::new());
         let clean = |text: Option<String>| text.map(|text| self.secrets.redact(&text));
         for (mut report, span) in self.reports.into_inner().unwrap() {
-            report.flags.iter_mut().for_each(|flag| *flag = self.secrets.disguise(flag));
+            report.flags.iter_mut().for_each(|flag| *flag = self.secrets.redact(flag));
             let spent = span.map_or(0, |span| span.length.as_millis() as u64);
             let (outcome, reason, milliseconds) = match &report.outcome {
                 Outcome::Reused { origin: Origin::Local, milliseconds } => {
@@ -265,13 +272,5 @@ impl Drop for Stop<'_, '_> {
         // This wakes `accept`.
         let _ =
             listener.try_clone().and_then(|it| UnixStream::from(OwnedFd::from(it)).shutdown(Shutdown::Both));
-    }
-}
-
-fn or_lack<T>(found: Found<T>) -> Result<T, Lack> {
-    match found {
-        Found::Sound(value) => Ok(value),
-        Found::Damaged => Err(Lack::Damaged),
-        Found::Absent => Err(Lack::Absent),
     }
 }

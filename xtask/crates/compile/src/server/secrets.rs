@@ -2,48 +2,83 @@
 
 use std::path::Path;
 
-use hipwheel_support::files::fingerprint;
-use hipwheel_support::secrets;
+use hipwheel_support::secrets::{self, TELLING_NAMES};
 
-use crate::cache::entry::Variant;
+/// A shorter value is found in sources by chance, and is taken for a setting.
+const SHORTEST: usize = 8;
+/// This limit holds where the variable is also named like a secret.
+const SHORTEST_IF_NAMED: usize = 6;
+/// Build types, the names of processors, and flags that only steer the compiler start like this.
+const SETTINGS: &str =
+    "Release RelWithDebInfo MinSizeRel gfx x86_64 x86-64 aarch64 -O -g -m -f -W -std= -pipe";
 
-/// A shorter value, such as a GPU's name, is found in objects by chance.
-const SHORTEST_IN_OBJECT: usize = 8;
-/// Between a flag's redacted text and the digest of its real text. No argument holds it.
-const MARK: char = '\0';
-
-pub struct Secrets(Vec<String>);
+pub struct Secrets {
+    /// These are blanked in text.
+    values: Vec<String>,
+    /// A unit that is given one of these is not stored.
+    withheld: Vec<String>,
+}
 
 impl Secrets {
     pub fn of_this_run() -> Self {
-        Self(secrets::in_environment())
+        let (values, mut withheld) = (secrets::in_environment(), Vec::new());
+        for value in &values {
+            let is_named = std::env::vars_os().any(|(name, its)| {
+                let name = name.to_string_lossy().to_uppercase();
+                its == **value && TELLING_NAMES.iter().any(|word| name.contains(word))
+            });
+            withheld.extend(forms(value, is_named));
+        }
+        Self { values, withheld }
     }
 
     pub fn redact(&self, text: &str) -> String {
-        secrets::redact(text, &self.0)
+        secrets::redact(text, &self.values)
     }
 
-    /// A flag that can be compared with another, and does not give its secret away. [`shown`] is its text.
-    pub fn disguise(&self, flag: &str) -> String {
-        match self.redact(flag) {
-            redacted if redacted == flag => redacted,
-            redacted => format!("{redacted}{MARK}{}", fingerprint(&flag)),
-        }
-    }
-
-    /// Why a result may not be kept. A folder's path is no secret: it is in every list of headers from there.
-    pub fn objection(&self, variant: &Variant, object: &[u8]) -> Option<String> {
-        let is_folder = |it: &str| Path::new(it).is_absolute() && Path::new(it).is_dir();
-        let is_held = |secret: &String| {
-            let mut paths = variant.inputs.files.keys().chain(&variant.inputs.nearby);
-            memchr::memmem::find(object, secret.as_bytes()).is_some() || paths.any(|it| it.contains(secret))
-        };
-        let mut secrets = self.0.iter().filter(|it| it.len() >= SHORTEST_IN_OBJECT);
-        let holds = secrets.any(|it| is_held(it) && !is_folder(it));
-        holds.then(|| "it holds the value of a `pass-env` variable, or another secret".to_owned())
+    pub fn appear_in(&self, content: &[u8]) -> bool {
+        self.withheld.iter().any(|it| memchr::memmem::find(content, it.as_bytes()).is_some())
     }
 }
 
-pub fn shown(disguised: &str) -> &str {
-    disguised.split(MARK).next().unwrap_or_default()
+/// Gives the forms in which a value may reach a compiler: as it is, as a C string, or as the macros among its flags.
+/// A harmless value has none.
+fn forms(value: &str, is_named: bool) -> Vec<String> {
+    let is_path = |it: &str| it.starts_with('/') && Path::new(it).exists();
+    let is_setting = |it: &str| is_path(it) || SETTINGS.split(' ').any(|start| it.starts_with(start));
+    let is_harmless = match is_named {
+        true => value.len() < SHORTEST_IF_NAMED || is_path(value),
+        false => value.len() < SHORTEST || value.split_whitespace().all(is_setting),
+    };
+    if is_harmless {
+        return Vec::new();
+    }
+    let mut forms = shell_words::split(value).unwrap_or_default();
+    forms.retain(|word| word.starts_with("-D") && word.contains('=') && word.len() >= SHORTEST);
+    forms.extend([value.to_owned(), value.replace('\\', r"\\").replace('"', r#"\""#)]);
+    forms.dedup();
+    forms
+}
+
+#[cfg(test)]
+mod tests {
+    use super::forms;
+
+    #[test]
+    fn only_a_value_that_can_be_a_secret_is_looked_for() {
+        for value in [
+            "1",
+            "x86_64",
+            "x86_64-linux-gnu",
+            "gfx90a;gfx1100",
+            "RelWithDebInfo",
+            "-O2 -g -fPIC",
+            "/usr/bin",
+        ] {
+            assert!(forms(value, false).is_empty(), "{value}");
+        }
+        assert_eq!(forms("sesame", true), ["sesame"]);
+        assert_eq!(forms(r#"open"sesame"#, false), [r#"open"sesame"#, r#"open\"sesame"#]);
+        assert_eq!(forms("-O2 -DWORD='open'", false)[0], "-DWORD=open");
+    }
 }

@@ -4,11 +4,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use hipwheel_support::files::{normalize, slashed};
-use hipwheel_toolchain::engine::INSIDE;
 
 use super::amend;
 use super::line::{Goal, Line};
+use crate::journal;
 use crate::launcher::paths::roots::Roots;
 use crate::launcher::paths::varying;
 use crate::pool::UnitId;
@@ -16,7 +15,7 @@ use crate::protocol::{Outcome, Report};
 
 pub struct Call {
     pub compiler: String,
-    /// With the id that hipwheel adds to a HIP compile.
+    /// These are the line's words, and for a HIP compile also its id.
     pub arguments: Vec<String>,
     pub is_hip: bool,
     pub folder: String,
@@ -30,14 +29,10 @@ pub struct Call {
 
 impl Call {
     pub fn new(compiler: String, line: Line, folder: String, roots: &Roots) -> Self {
-        let path = |name: Option<&str>| {
-            slashed(&normalize(roots.fixed(&Path::new(&folder).join(name.unwrap_or("?")).to_string_lossy())))
-        };
-        let object = varying::steady(&path(line.value("-o")));
-        let source = path(line.sources().next().map(|it| it.name()));
+        let object = varying::steady(&roots.fixed(&journal::whole(&folder, line.value("-o").unwrap_or("?"))));
+        let file = roots.label(&folder, line.sources().next().map_or("?", |it| it.name()));
         let is_hip = line.compiles_hip() && line.sources().count() == 1;
         let arguments = line.words();
-        let file = source.strip_prefix(&format!("{INSIDE}/src/")).unwrap_or(&source).to_owned();
         Self {
             roots: roots.as_mapped_by(&arguments),
             compiler,

@@ -9,9 +9,6 @@ const SEPARATE: &str = "-o -x -I -D -U -A -B -F -L -l -u -z -T -e -include -imac
     -aux-info -dumpdir -dumpbase -dumpbase-ext -resource-dir -rpath -wrapper -specs --specs --output --include \
     --serialize-diagnostics -serialize-diagnostics -working-directory";
 
-/// The system refuses much longer command lines.
-const LONGEST_EXPANSION: usize = 100_000;
-
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Language {
     /// C or C++.
@@ -91,16 +88,6 @@ impl Line {
             items.push(item);
         }
         Self { items }
-    }
-
-    /// Reads response files too.
-    pub fn expanded(words: Vec<String>) -> Self {
-        let expand = |word: String| {
-            let text = word.strip_prefix('@').and_then(|path| std::fs::read_to_string(path).ok());
-            let text = text.filter(|it| it.len() < LONGEST_EXPANSION && !it.contains(['#', '\\', '\r']));
-            text.and_then(|it| shell_words::split(&it).ok()).unwrap_or_else(|| vec![word])
-        };
-        Self::parse(words.into_iter().flat_map(expand))
     }
 
     pub fn words(&self) -> Vec<String> {

@@ -5,4 +5,5 @@ pub mod call;
 pub mod cuid;
 pub mod depfile;
 pub mod line;
+pub mod response;
 pub mod separate;

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use hipwheel_support::files::{sha256, sha256_file};
@@ -24,18 +24,13 @@ impl Identity {
         for name in BTreeSet::from_iter(programs) {
             let found = which::which(name).with_context(|| format!("`{name}` cannot be found"))?;
             let program = fs_err::canonicalize(&found)?;
-            let answer = server.once(format!("program {}", stamp(&program)?), |server| {
-                let libraries: Vec<PathBuf> =
-                    linked::libraries(&program).into_iter().map(|it| it.path).collect();
+            let (digest, libraries) = server.once(format!("program {}", stamp(&program)?), |server| {
+                let libraries = Vec::from_iter(linked::libraries(&program).into_iter().map(|it| it.path));
                 let contents = std::iter::once(&program).chain(&libraries).map(|path| content(server, path));
-                Ok((
-                    serde_json::to_string(&(sha256(contents.collect::<Result<String>>()?), libraries))?,
-                    false,
-                ))
+                Ok(((sha256(contents.collect::<Result<String>>()?), libraries), false))
             })?;
-            let (digest, libraries): (String, Vec<String>) = serde_json::from_str(&answer)?;
             digests.insert(digest);
-            files.extend(libraries.into_iter().chain([found.display().to_string()]));
+            files.extend(libraries.iter().chain([&found]).map(|it| it.display().to_string()));
         }
         Ok(Self { digest: sha256(String::from_iter(digests)), files })
     }

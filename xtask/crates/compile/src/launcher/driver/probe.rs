@@ -52,9 +52,9 @@ pub fn objection(
     let verdict = server.once(subject, |server| {
         let architectures = split.devices.iter().take(2).map(|(id, _)| format!("--offload-arch={id}"));
         let flags = carried.into_iter().cloned().chain(architectures).collect();
-        server.ask::<bool>(&Request::Acquire(None))?;
+        server.acquire(None)?;
         let result = compare(server, &call.compiler, identity, flags, scratch);
-        let _: Option<u64> = server.ask(&Request::Release)?;
+        server.ask(Request::Release)?;
         Ok(result.map_or_else(|error| (format!("{error:#}"), false), |()| (String::new(), true)))
     })?;
     Ok((!verdict.is_empty()).then(|| format!("the compiler failed the probe: {verdict}")))

@@ -48,12 +48,12 @@ pub fn steps_of(call: &Call, server: &mut Connection, scratch: &str) -> Result<S
             let stem = |path| Path::new(path).file_stem().unwrap_or_default().to_string_lossy().into_owned();
             let stems = [call.source(), call.output().unwrap_or_default()].map(stem);
             let template = steps.map(|it| template(it, &own, scratch));
-            Ok((serde_json::to_string(&Sample { stems, template })?, false))
+            Ok((Sample { stems, template }, false))
         })?;
         if let Some(steps) = asked {
             return steps;
         }
-        samples.push(serde_json::from_str(&sample)?);
+        samples.push(sample);
     }
     let (first, second) = (&samples[0], &samples[1]);
     let is_general =

@@ -53,10 +53,8 @@ pub fn unwrap(all: &Steps, server: &mut Connection, identity: &str, scratch: &st
         .chain(wrapper)
         .map(|it| steps::replace_temporaries(it, scratch, |_| String::new()))
         .collect();
-    let bundler = server.once(format!("bundler {identity} {}", fingerprint(&shape)), |_| {
-        Ok((serde_json::to_string(&bundler_of(packager, wrapper, scratch)?)?, false))
-    })?;
-    let mut bundler: Step = serde_json::from_str(&bundler)?;
+    let subject = format!("bundler {identity} {}", fingerprint(&shape));
+    let mut bundler = server.once(subject, |_| Ok((bundler_of(packager, wrapper, scratch)?, false)))?;
     let ids: Vec<String> = steps::bundle_ids(&bundler).map(Into::into).collect();
     let mut inputs = vec!["/dev/null".to_owned(); ids.len()];
     ensure!(ids.len() == images.len() + 1, UNKNOWN);

@@ -6,6 +6,9 @@ use memchr::memmem;
 
 /// Macros that build backends define for some Pythons only. They count only for a pass that mentions one.
 pub const PYTHON_MACROS: [&str; 3] = ["Py_LIMITED_API", "Py_GIL_DISABLED", "NB_FREE_THREADED"];
+/// One of these is left whole when such a name is pasted from two pieces.
+const PYTHON_PIECES: [&str; 6] =
+    ["Py_LIMI", "MITED_API", "Py_GIL_", "GIL_DISABLED", "NB_FREE", "REE_THREADED"];
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Mentions {
@@ -31,7 +34,7 @@ impl Mentions {
             || [".include", ".INCLUDE"].into_iter().find(|it| memmem::find_iter(text, it).any(names_a_file));
         let mut mentions = Self {
             uses_date: ["__DATE__", "__TIME__"].iter().any(holds),
-            uses_python_macros: PYTHON_MACROS.iter().any(holds),
+            uses_python_macros: PYTHON_PIECES.iter().any(holds),
             untracked: ["__TIMESTAMP__", ".incbin", "incbin", "INCBIN"]
                 .into_iter()
                 .find(holds)
@@ -55,11 +58,8 @@ impl Mentions {
         let (verb, rest) =
             line.split_at(line.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(line.len()));
         self.embeds |= verb == "embed";
-        self.indirect |= match verb {
-            "include" | "include_next" | "import" | "embed" => !rest.trim_start().starts_with(['<', '"']),
-            "if" | "elif" => rest.contains("has_include") || rest.contains("HAS_INCLUDE"),
-            _ => false,
-        };
+        self.indirect |= matches!(verb, "include" | "include_next" | "import" | "embed")
+            && !rest.trim_start().starts_with(['<', '"']);
         self.collect(rest);
     }
 
@@ -83,7 +83,7 @@ mod tests {
         let mentions = Mentions::of(text.as_bytes());
         assert_eq!(mentions.angled, ["a.h", "e/f"]);
         assert_eq!(mentions.quoted, ["b c.h", "d.h"]);
-        assert!(mentions.indirect && !mentions.uses_date);
+        assert!(!mentions.indirect && !mentions.uses_date);
         assert!(Mentions::of(b"#include CONFIG\n").indirect);
         assert!(!Mentions::of(b"#include <x>\n#").indirect);
     }

@@ -3,21 +3,37 @@
 //! Checking a cached result runs no preprocessor. Its files must have the same contents, and the names that
 //! they mention must lead to the same files as before, in every folder that is searched.
 
+mod assembly;
 pub mod mentions;
+mod optional;
+mod tokens;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::process::Command;
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use hipwheel_support::files::sha256;
 use hipwheel_toolchain::engine::INSIDE;
+use regex_automata::meta::Regex;
 use rustix::fs::{StatVfsMountFlags, statvfs};
 
 use self::mentions::Mentions;
 use crate::cache::entry::Inputs;
 use crate::launcher::paths::roots::Roots;
+
+/// This matches what `__DATE__`, `__TIME__` and `__TIMESTAMP__` become.
+const DATE: &str = "[A-Z][a-z]{2} [ 0-9][0-9] [0-9]{4}|[0-9]{2}:[0-9]{2}:[0-9]{2}";
+
+/// A header below one of these comes with the toolchain. It holds no secret, and its assembly reads no file.
+const TOOLCHAIN_FOLDERS: [&str; 5] =
+    ["/usr/include/", "/lib/clang/", "/lib/gcc/", "/include/c++/", "/include/hip/"];
+
+pub fn is_toolchains(path: &str) -> bool {
+    !path.starts_with(&format!("{INSIDE}/src/")) && TOOLCHAIN_FOLDERS.iter().any(|it| path.contains(it))
+}
 
 /// Where a pass looks for headers.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
@@ -39,11 +55,25 @@ pub struct Given {
     pub text: String,
     /// Whether the list of what it read may lack the files of `#embed`.
     pub hides_embeds: bool,
+    /// Its `-D` flags, as directives.
+    pub definitions: String,
+    /// Whether `-w` keeps the compiler from reporting a use of the date.
+    pub hides_date: bool,
+    /// These commands print its preprocessed text.
+    pub preprocessors: Vec<Vec<String>>,
 }
 
 struct File {
     digest: String,
     mentions: Mentions,
+}
+
+/// What a closer look at a pass's files shows. Only a result that is to be stored needs one.
+#[derive(Clone)]
+struct Reading {
+    asked: BTreeSet<String>,
+    /// A file whose assembly only the preprocessor can make plain.
+    assembly: Option<String>,
 }
 
 type Memo<K, V> = Mutex<HashMap<K, V>>;
@@ -54,14 +84,22 @@ pub struct Files<'a> {
     /// The file system's own time from before anything was read.
     since: (i64, i64),
     files: Memo<String, Option<Arc<File>>>,
-    nearby: Memo<(Vec<String>, Search), BTreeSet<String>>,
+    nearby: Memo<(Vec<String>, BTreeSet<String>, Search), BTreeSet<String>>,
+    /// The outcome of reading the same files under the same macros.
+    readings: Memo<(Vec<String>, String), Result<Reading, String>>,
 }
 
 impl<'a> Files<'a> {
     /// `new` is something that has just been created.
     pub fn new(roots: &'a Roots, new: &Path) -> Result<Self> {
         let metadata = fs_err::metadata(new)?;
-        Ok(Self { roots, since: changed(&metadata), files: Memo::default(), nearby: Memo::default() })
+        Ok(Self {
+            roots,
+            since: changed(&metadata),
+            files: Memo::default(),
+            nearby: Memo::default(),
+            readings: Memo::default(),
+        })
     }
 
     fn file(&self, path: &str) -> Option<Arc<File>> {
@@ -108,7 +146,6 @@ impl<'a> Files<'a> {
         for path in paths {
             let name = || shown(&self.roots.fixed(path));
             let file = self.file(path).with_context(|| format!("{} cannot be read", name()))?;
-            ensure!(self.is_old(path)?, "{} changed during the compile", name());
             note(&name, &file.mentions)?;
             digests.insert(self.roots.fixed(path), file.digest.clone());
         }
@@ -116,14 +153,44 @@ impl<'a> Files<'a> {
         if let Some(error) = date_error {
             note(&|| "a macro".to_owned(), &Mentions { uses_date: true, ..Mentions::of(error.as_bytes()) })?;
         }
-        inputs.files = digests;
-        ensure!(!inputs.files.is_empty(), "the compiler did not list the files that it read");
-        inputs.nearby = self.nearby(&inputs.files, search);
+        ensure!(!digests.is_empty(), "the compiler did not list the files that it read");
+        let subject = (paths.to_vec(), given.definitions.clone());
+        let read = || self.read_closely(paths, &given.definitions).map_err(|why| format!("{why:#}"));
+        let reading = self.readings.lock().unwrap().entry(subject).or_insert_with(read).clone();
+        let Reading { asked, assembly } = reading.map_err(anyhow::Error::msg)?;
+        if assembly.is_some() || given.hides_date {
+            let text = preprocess(&given.preprocessors)?;
+            let untracked = if assembly.is_some() { assembly::doubt(&text) } else { None };
+            let uses_date = given.hides_date && Regex::new(DATE)?.is_match(&text);
+            let name = || assembly.clone().filter(|_| untracked.is_some()).unwrap_or("a macro".into());
+            note(&name, &Mentions { untracked, uses_date, ..Mentions::default() })?;
+        }
+        for path in paths {
+            ensure!(self.is_old(path)?, "{} changed during the compile", shown(&self.roots.fixed(path)));
+        }
+        (inputs.files, inputs.asked) = (digests, asked);
+        inputs.nearby = self.nearby(&inputs, search);
         for path in inputs.nearby.iter().map(|path| self.roots.real(path)) {
             ensure!(!path.ends_with(".gch"), "the precompiled header {} may have been read", shown(&path));
             ensure!(self.is_old(&path)?, "{path} appeared during the compile");
         }
         Ok(inputs)
+    }
+
+    fn read_closely(&self, paths: &[String], definitions: &str) -> Result<Reading> {
+        let mut texts = paths.iter().map(fs_err::read).collect::<Result<Vec<_>, _>>()?;
+        texts.push(definitions.into());
+        let name =
+            |number: usize| paths.get(number).map_or("a flag".into(), |it| shown(&self.roots.fixed(it)));
+        let asked = optional::names(&texts).map_err(|number| {
+            anyhow!("{} gives `__has_include` a name that macros put together", name(number))
+        })?;
+        let has_doubt = |number: &usize| {
+            !paths.get(*number).is_some_and(|it| is_toolchains(&self.roots.fixed(it)))
+                && memchr::memmem::find(&texts[*number], b"asm").is_some()
+                && assembly::doubt(&tokens::spliced(&texts[*number])).is_some()
+        };
+        Ok(Reading { asked, assembly: (0..texts.len()).find(has_doubt).map(name) })
     }
 
     /// What no longer holds of `inputs`, if anything.
@@ -141,22 +208,33 @@ impl<'a> Files<'a> {
         if inputs.python_macros.as_ref().is_some_and(|it| *it != given.python_macros) {
             return Some("it uses a macro that differs between Pythons".into());
         }
-        let nearby = self.nearby(&inputs.files, &given.search);
+        let nearby = self.nearby(inputs, &given.search);
         let path = nearby.symmetric_difference(&inputs.nearby).next()?;
         let event = if nearby.contains(path) { "is new" } else { "is gone" };
         Some(format!("{} {event}, and an #include can find it", shown(path)))
     }
 
-    fn nearby(&self, read: &BTreeMap<String, String>, search: &Search) -> BTreeSet<String> {
-        let paths: Vec<String> = read.keys().map(|path| self.roots.real(path)).collect();
-        let find = |(paths, search): &(Vec<String>, Search)| {
-            let found = self.candidates(paths, search).into_iter().filter(|path| !paths.contains(path));
+    fn nearby(&self, inputs: &Inputs, search: &Search) -> BTreeSet<String> {
+        let paths: Vec<String> = inputs.files.keys().map(|path| self.roots.real(path)).collect();
+        let find = |(paths, asked, search): &(Vec<String>, BTreeSet<String>, Search)| {
+            let mut candidates = self.candidates(paths, search);
+            let folders =
+                paths.iter().map(|it| folder_of(it)).chain(search.folders.iter().map(String::as_str));
+            for folder in BTreeSet::from_iter(folders) {
+                candidates.extend(asked.iter().map(|name| joined(folder, name)));
+            }
+            let found = candidates.into_iter().filter(|path| !paths.contains(path));
             let exists = |path: &String| {
                 std::fs::metadata(path).is_ok_and(|it| it.is_file() || path.ends_with(".gch"))
             };
             found.filter(exists).map(|path| self.roots.fixed(&path)).collect()
         };
-        self.nearby.lock().unwrap().entry((paths, search.clone())).or_insert_with_key(find).clone()
+        self.nearby
+            .lock()
+            .unwrap()
+            .entry((paths, inputs.asked.clone(), search.clone()))
+            .or_insert_with_key(find)
+            .clone()
     }
 
     /// The paths that the preprocessor may try, less those that a folder's listing rules out.
@@ -193,6 +271,16 @@ impl<'a> Files<'a> {
         }
         candidates
     }
+}
+
+fn preprocess(commands: &[Vec<String>]) -> Result<String> {
+    let mut text = String::new();
+    for command in commands {
+        let output = Command::new(&command[0]).args(&command[1..]).output()?;
+        ensure!(output.status.success(), "the preprocessor fails when it runs alone");
+        text += &String::from_utf8_lossy(&output.stdout);
+    }
+    Ok(text)
 }
 
 fn folder_of(path: &str) -> &str {

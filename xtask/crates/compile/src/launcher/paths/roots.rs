@@ -2,7 +2,10 @@
 
 use std::cmp::Reverse;
 
+use hipwheel_toolchain::engine::INSIDE;
+
 use super::varying;
+use crate::journal;
 
 #[derive(Debug, Clone, Default)]
 pub struct Roots {
@@ -18,11 +21,7 @@ impl Roots {
     #[cfg(test)]
     pub fn new(source: &str, build: &str) -> Self {
         let pairs = [(source, "src"), (build, "build")];
-        Self::of(
-            &pairs.map(|(real, name)| {
-                (real.to_owned(), format!("{}/{name}", hipwheel_toolchain::engine::INSIDE))
-            }),
-        )
+        Self::of(&pairs.map(|(real, name)| (real.to_owned(), format!("{INSIDE}/{name}"))))
     }
 
     /// The roots as a key may treat them. Unless the compiler is told to write the fixed names too, the real
@@ -36,6 +35,12 @@ impl Roots {
 
     pub fn fixed(&self, text: &str) -> String {
         replace(text, self.pairs.iter().map(|(real, fixed)| (real, fixed)))
+    }
+
+    /// Names a file for people, relative to the project where it is in it.
+    pub fn label(&self, folder: &str, file: &str) -> String {
+        let path = self.fixed(&journal::whole(folder, file));
+        path.strip_prefix(&format!("{INSIDE}/src/")).unwrap_or(&path).to_owned()
     }
 
     pub fn real(&self, text: &str) -> String {

@@ -81,7 +81,7 @@ mod tests {
 
     fn made(printed: &str) -> Finished {
         let object = Name::of(Kind::Object, "");
-        Finished::Made { object, read: Vec::new(), printed: printed.into(), withheld: None }
+        Finished::Made { object, read: Vec::new(), printed: printed.into(), not_cached: None }
     }
 
     fn failed(printed: &str) -> Finished {

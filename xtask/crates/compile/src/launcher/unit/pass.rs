@@ -15,7 +15,7 @@ use crate::launcher::command::line::{Item, Line};
 use crate::launcher::driver::beside;
 use crate::launcher::driver::steps::{self, Split, Step, Steps};
 use crate::launcher::inputs::mentions::{Mentions, PYTHON_MACROS};
-use crate::launcher::inputs::{Files, Given, Search};
+use crate::launcher::inputs::{Files, Given, Search, is_toolchains};
 use crate::protocol::KeyParts;
 
 /// Variables, by their start, that the steps read themselves. What the driver reads shows in the steps.
@@ -62,6 +62,9 @@ const FOLDER_FLAGS: [&str; 9] = [
     "-internal-externc-isystem",
     "--embed-dir=",
 ];
+
+/// With one of these, clang's compiler proper does more than preprocess.
+const ACTIONS: [&str; 4] = ["-emit-obj", "-emit-llvm-bc", "-emit-llvm", "-S"];
 
 /// Makes a pass fail where it uses the date. That finds the uses that macros paste together.
 const DATE_TRAP: &str = "-Werror=date-time";
@@ -212,6 +215,17 @@ impl Pass {
         })
     }
 
+    /// Gives all that the project handed to the pass: its arguments, and the names and contents of its files.
+    pub fn given_text(&self, call: &Call, read: &[String], scratch: &str) -> Vec<u8> {
+        let is_own = |it: &&str| !is_toolchains(&call.roots.fixed(it));
+        let mut text = [call.arguments.join(" "), self.given.definitions.clone()].join("\n").into_bytes();
+        for path in read.iter().map(String::as_str).chain(self.named_files(call, scratch)).filter(is_own) {
+            text.extend(path.bytes());
+            text.append(&mut std::fs::read(path).unwrap_or_default());
+        }
+        text
+    }
+
     /// Whether an output may hold the real path of a root. Bitcode names its source in a form that cannot be
     /// searched, and a recorded command line may be compressed.
     pub fn may_hold_paths(&self, call: &Call, content: &[u8]) -> bool {
@@ -293,6 +307,14 @@ impl Pass {
 fn describe(mut steps: Vec<Step>) -> (Vec<Step>, Given) {
     let mut given = Given::default();
     for step in &mut steps {
+        if steps::is_compile(step) || steps::runs(step, "cc1") {
+            let words = [&*step[0]].into_iter().chain(inputs(step)).filter(|it| !ACTIONS.contains(it));
+            given.preprocessors.push(words.chain(["-E", "-P"]).map(String::from).collect());
+            given.hides_date |= step.iter().any(|it| it == "-w");
+        }
+        for pair in step.windows(2).filter(|pair| pair[0] == "-D") {
+            given.definitions += &format!("#define {} \n", pair[1].replacen('=', " ", 1));
+        }
         let is_python = |pair: &[String]| {
             pair[0] == "-D" && PYTHON_MACROS.contains(&pair[1].split('=').next().unwrap_or_default())
         };
