@@ -1,5 +1,7 @@
 //! What a runpath means on a machine other than the one that built the library.
 
+use hipwheel_support::files::{normalize, slashed};
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Place {
     Portable,
@@ -50,14 +52,9 @@ pub fn from_origin(from: &str, to: &str) -> String {
 
 /// Follows a relative `path` from one of a wheel's folders. `None` means that it leaves the wheel.
 pub fn resolve(folder: &str, path: &str) -> Option<String> {
-    let mut all = parts(folder);
-    for part in parts(path) {
-        match part {
-            ".." => drop(all.pop()?),
-            _ => all.push(part),
-        }
-    }
-    Some(all.join("/"))
+    let whole = slashed(&normalize(format!("./{folder}/{path}")));
+    let parts = parts(&whole);
+    (!parts.contains(&"..")).then(|| parts.join("/"))
 }
 
 fn parts(path: &str) -> Vec<&str> {
