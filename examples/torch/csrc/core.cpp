@@ -1,12 +1,13 @@
 #include <ATen/core/Tensor.h>
 #include <Python.h>
+#include <c10/cuda/CUDAStream.h>
 #include <torch/library.h>
 
-void scale_on_gpu(float* values, long count, float factor);
+void scale_on_gpu(float* values, long count, float factor, cudaStream_t stream);
 
 static void scale(at::Tensor values, double factor) {
   TORCH_CHECK(values.is_cuda() && values.is_contiguous(), "expected a contiguous tensor on the GPU");
-  scale_on_gpu(values.data_ptr<float>(), values.numel(), factor);
+  scale_on_gpu(values.data_ptr<float>(), values.numel(), factor, c10::cuda::getCurrentCUDAStream());
 }
 
 TORCH_LIBRARY(scaler, library) { library.def("scale_(Tensor(a!) values, float factor) -> ()", &scale); }

@@ -6,6 +6,6 @@ static __global__ void multiply(float* values, long count, float factor) {
   if (index < count) values[index] *= factor;
 }
 
-void scale_on_gpu(float* values, long count, float factor) {
-  if (count > 0) multiply<<<(count + 255) / 256, 256>>>(values, count, factor);
+void scale_on_gpu(float* values, long count, float factor, cudaStream_t stream) {
+  if (count > 0) multiply<<<(count + 255) / 256, 256, 0, stream>>>(values, count, factor);
 }

@@ -74,6 +74,32 @@ pub fn path_of(wanted: &Debian) -> Result<PathBuf> {
 }
 
 pub fn prepare(wanted: &Debian, disk: Option<Size>, log: PathBuf, options: &Options) -> Result<Root> {
+    let root = find_or_make(wanted, disk, log, options)?;
+    #[cfg(unix)]
+    link_find_hip(&root.path)?;
+    Ok(root)
+}
+
+/// Projects look for FindHIP.cmake in `$ROCM_PATH/lib/cmake/hip`, where AMD puts it. On CMake's module path it would
+/// also answer a `find_package(HIP)` that expects hip-config.cmake.
+#[cfg(unix)]
+fn link_find_hip(root: &Path) -> Result<()> {
+    let folder = root.join("usr/lib/cmake/hip");
+    for name in ["FindHIP", "FindHIP.cmake"] {
+        let debians = format!("{}-linux-gnu/cmake/hip/{name}", std::env::consts::ARCH);
+        if root.join("usr/lib").join(&debians).exists() && !folder.join(name).exists() {
+            fs_err::create_dir_all(&folder)?;
+            match fs_err::os::unix::fs::symlink(format!("../../{debians}"), folder.join(name)) {
+                // Another run was faster.
+                Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {}
+                linked => linked?,
+            }
+        }
+    }
+    Ok(())
+}
+
+fn find_or_make(wanted: &Debian, disk: Option<Size>, log: PathBuf, options: &Options) -> Result<Root> {
     let path = path_of(wanted)?;
     let find = || std::fs::read_to_string(path.join(DIGEST_FILE)).ok();
     let make = || make(wanted, &path, disk, log, options);
