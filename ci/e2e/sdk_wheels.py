@@ -21,12 +21,13 @@ def build_tools(folder, *options):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
-def wheel(name, version, files, entry_points=""):
+def wheel(name, version, files, entry_points="", requires=()):
     """Gives the file's name and its bytes. Every member is executable."""
     info = f"{name}-{version}.dist-info"
     files = {
         **files,
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        + "".join(f"Requires-Dist: {it}\n" for it in requires),
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         f"{info}/entry_points.txt": entry_points,
     }

@@ -1,6 +1,7 @@
 """Probing the SDK, driving CMake, and what a build collects."""
 
 import json
+import re
 
 import pytest
 from support import Project, executable, run, sha256
@@ -172,3 +173,17 @@ def test_the_root_keeps_the_blas_libraries_cmake_packages(project):
     project.append("CMakeLists.txt", "find_package(rocblas REQUIRED)\nfind_package(hipblaslt REQUIRED)")
     project("build")
     assert project.record()["backend"] == "hip"
+
+
+def test_findhip_lies_where_amd_puts_it_and_answers_only_when_asked(project):
+    project.write(
+        "CMakeLists.txt",
+        """cmake_minimum_required(VERSION 3.21)
+        project(tiny CXX)
+        find_package(HIP MODULE QUIET)
+        set(unasked ${HIP_FOUND})
+        list(APPEND CMAKE_MODULE_PATH $ENV{ROCM_PATH}/lib/cmake/hip)
+        find_package(HIP MODULE REQUIRED)
+        message(FATAL_ERROR "unasked=${unasked} version=${HIP_VERSION}")""",
+    )
+    assert re.search(r"unasked=(0|FALSE)? version=6\.4", project("build", code=1).stderr)

@@ -79,6 +79,23 @@ def test_without_a_command_the_libraries_are_loaded_in_the_named_toolchain(proje
     assert " in cpu " in failed and "undefined symbol" in failed
 
 
+def test_libraries_that_cannot_share_a_process_pass_and_one_that_crashes_is_named(project, tmp_path):
+    """The package loads one of two libraries that register the same thing."""
+    registers = 'extern "C" void abort(); int count; int once = count++ ? (abort(), 0) : 0;'
+    for name in ("rocm64", "cpu"):
+        shared_library(tmp_path / f"libs/libtiny_{name}.so", registers)
+    load = "ctypes.CDLL(__path__[0] + '/libtiny_rocm64.so', ctypes.RTLD_GLOBAL)"
+    project.write("src/tiny/__init__.py", f"import ctypes\n{load}")
+
+    def run_test(code):
+        project("wheel", "--no-isolation", "--libs", tmp_path / "libs")
+        return project("test", code=code).stderr
+
+    assert "loaded libtiny_cpu.so" in run_test(0)
+    shared_library(tmp_path / "libs/libtiny_cpu.so", registers.replace("count++", "1"))
+    assert "error: loading libtiny_cpu.so ended in signal 6" in run_test(1)
+
+
 def test_the_host_engine_copes_with_an_awkward_path(sid, tmp_path):
     project = Project(tmp_path / "a b,c:d é'")
     project.matrix["project"]["test"] = {"run": "test -f {source}/answer.cpp && python -c 'import tiny'"}

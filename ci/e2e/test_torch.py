@@ -5,18 +5,19 @@ import json
 import pytest
 import sdk_wheels
 import torch_stand_in
+from emulator import stand_in
 from example_projects import Example, device_units, gpus_in, metadata_of, tags_of
 from fileserver import FileServer
 from portable import glibc_floor
-from support import assert_auditwheel_agrees, members, run_hipwheel, sha256
+from support import assert_auditwheel_agrees, members, run, run_hipwheel, sha256
 
 TWO = ["gfx90a", "gfx1100"]
 
 
-def small_torch(version, hip):
+def small_torch(version, hip, requires=()):
     """Has only what hipwheel asks of PyTorch."""
     text = f"import types\n__version__ = {version!r}\nversion = types.SimpleNamespace(hip={hip!r})\n"
-    return sdk_wheels.wheel("torch", version, {"torch/__init__.py": text})
+    return sdk_wheels.wheel("torch", version, {"torch/__init__.py": text}, requires=requires)
 
 
 @pytest.fixture
@@ -74,6 +75,91 @@ def test_no_other_index_can_supply_pytorch(module):
 def test_a_pytorch_that_does_not_fit_is_refused(module, torch, said):
     failed = module("ci", "--torch", torch, code=1).stderr
     assert said in failed and "s3cret" not in failed and not module.dist.exists()
+
+
+def test_a_nightly_is_pinned_and_comes_with_kernels_only_for_the_gpu_under_test(module, tmp_path):
+    nightly, gpus = "2.15.0.dev20261230", ["gfx942", "gfx1100"]
+    # PyTorch's own builds require the first kind, and AMD's offer the second.
+    requires = [f"rocm-sdk-device-{gpu}" for gpu in gpus]
+    requires += [f"amd-torch-device-{gpu}; extra == 'device-{gpu}'" for gpu in gpus]
+    kernels = [it.split(";")[0].replace("-", "_") for it in requires]
+    files = [sdk_wheels.wheel(name, "1", {f"{name}.py": ""}) for name in kernels]
+    files += [small_torch(f"{it}+rocm6.4", "6.4.1", requires) for it in (nightly, "2.15.0.dev20261231")]
+    show = "import pkgutil; print('has', [it.name for it in pkgutil.iter_modules() if '_device_' in it.name])"
+    module.edit("setup.py", "\nimport torch", f"\n{show}\nimport torch")
+    module.target["architectures"] = ["gfx942"]
+    with FileServer(files) as server:
+        module.settings |= {
+            "torch": [nightly],
+            "torch-index": server.url("simple"),
+            "wheel": {"local": "rocm{rocm-minor}.torch{torch}", "requires": ["torch=={torch}.*"]},
+            "test": {"run": f'python -c "{show}; exit(3)"'},
+        }
+        module("build")
+        module("wheel")
+        emulator = {"HIPWHEEL_EMULATOR": stand_in(tmp_path / "emulator")}
+        on_gpu = module("test", "--gpu", "gfx942", env=emulator, code=1).stderr
+    assert any("has []" in log.read_text() for log in module.path.glob(".hipwheel/logs/hip*"))
+    assert "has ['amd_torch_device_gfx942', 'rocm_sdk_device_gfx942']" in on_gpu
+    assert f"+rocm6.4.torch{nightly}-" in module.wheel().name
+    assert f"Requires-Dist: torch=={nightly}" in metadata_of(module.wheel())
+    assert nightly in members(module.wheel())["scaler/built.py"].decode()
+
+
+def with_stand_in(project):
+    axes = {"python": [torch_stand_in.PYTHON], "torch": [torch_stand_in.TORCH]}
+    project.settings |= {**axes, "torch-index": torch_stand_in.index().as_uri(), "glibc": "2.28"}
+    return project
+
+
+def test_an_extension_links_to_the_official_libraries_under_an_old_glibc(tmp_path):
+    project = with_stand_in(Example("torch", tmp_path / "project"))
+    # Older PyTorch asks for the user's name, and the user has no entry in a toolchain's /etc/passwd.
+    project.append("src/scaler/__init__.py", "import os\nassert os.environ['USER'] == os.environ['LOGNAME']")
+    assert "loaded _core." in project("ci").stderr
+    wheel = project.wheel()
+    assert gpus_in(wheel) == ["gfx90a"] and glibc_floor(wheel) <= 28
+    ((name, content),) = [it for it in members(wheel).items() if ".so" in it[0]]
+    (tmp_path / "module").write_bytes(content)
+    used = run(["nm", "--dynamic", "--undefined-only", "--demangle", tmp_path / "module"]).stdout
+    assert "c10::cuda::getCurrentCUDAStream" in used, name
+    # glibc 2.28's libstdc++ lacks this function. PyTorch exports it without a version.
+    assert "std::__throw_bad_array_new_length()\n" in used
+
+
+FINDS_TORCH = """\
+cmake_minimum_required(VERSION 3.21)
+project(scaler CXX)
+find_package(Torch REQUIRED)
+add_library(scale SHARED scale.hip)
+target_link_libraries(scale PRIVATE ${TORCH_LIBRARIES})
+install(TARGETS scale DESTINATION scaler)
+"""
+USES_ATEN = """\
+#include <ATen/hip/HIPContext.h>
+#include <c10/hip/HIPGuard.h>
+__global__ void fill(float* values) { values[threadIdx.x] = 1; }
+void launch(float* values) {
+  c10::cuda::CUDAGuard guard(0);
+  fill<<<1, at::cuda::getCurrentDeviceProperties()->warpSize, 0, at::cuda::getCurrentCUDAStream()>>>(values);
+  C10_CUDA_KERNEL_LAUNCH_CHECK();
+}
+"""
+
+
+@pytest.mark.full
+def test_cmake_finds_pytorch_with_the_packages_that_init_names(tmp_path):
+    project = with_stand_in(Example("torch", tmp_path / "project"))
+    run_hipwheel("init", cwd=project.path)
+    (planned,) = json.loads(run_hipwheel("plan", "--json", cwd=project.path).stdout)["targets"]
+    project.target["debian"] = {key: planned["toolchain"][key] for key in ("suite", "packages")}
+    project.edit("pyproject.toml", "setuptools>=70.1", "scikit-build-core")
+    project.edit("pyproject.toml", "setuptools.build_meta", "scikit_build_core.build")
+    project.write("CMakeLists.txt", FINDS_TORCH)
+    project.write("scale.hip", USES_ATEN)
+    project.write("src/scaler/__init__.py", "")
+    assert "loaded libscale.so" in project("ci", "--with-deps").stderr
+    assert gpus_in(project.wheel()) == ["gfx90a"]
 
 
 @pytest.mark.full

@@ -66,7 +66,7 @@ def test_a_cpu_target_gets_cmake_ninja_and_visual_studio_and_its_wheel_is_tested
     assert TOOLSETS[0] in project.record("*.dll")["compiler"]
 
     given = project.given()
-    assert (given["CXX"], given["CXXFLAGS"]) == ("cl", "")
+    assert (given["CXX"], given["CXXFLAGS"], given["DISTUTILS_USE_SDK"]) == ("cl", "", "1")
     assert all(TOOLSETS[0] in given[name] for name in ("CL", "INCLUDE", "LIB"))
     assert all("Windows Kits" in given[name] for name in ("RC", "INCLUDE", "LIB"))
     assert unix(given["CMAKE_COMMAND"]).is_relative_to(project.home)
@@ -104,7 +104,7 @@ def test_a_pip_sdk_is_installed_and_handed_to_cmake(project, wine):
     }
     given = project.given()
     assert {name: given[name] for name in expected} == expected
-    assert TOOLSETS[2] in given["INCLUDE"]
+    assert TOOLSETS[2] in given["INCLUDE"] and given["CMAKE_GENERATOR"] == "Ninja"
 
     project.matrix["targets"][0]["env"] = {"VCToolsVersion": TOOLSETS[0]}
     assert "may not compile with the MSVC toolset" in project("build", "--rocm", "7.2").stderr

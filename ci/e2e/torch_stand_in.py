@@ -1,8 +1,8 @@
 """A wheel that stands in for ROCm's PyTorch, which is on no index that the tests can reach.
 
-It is made from the official wheel of the Python index, which is for CUDA. Its Python files and CPU libraries stay as
-they are. PyTorch's own hipify translates its headers, as it does in a ROCm build. The GPU libraries are stubs that
-define the real ones' symbols, so an extension compiles, links and loads, but nothing can run on a GPU.
+It is made from the official wheel of the Python index, which is for CUDA. Its Python files and CPU libraries
+stay as they are. PyTorch's own hipify translates its headers, as it does in a ROCm build. The GPU libraries
+are stubs that define the real ones' symbols, so an extension compiles, links and loads, but no kernel runs.
 """
 
 import fcntl
@@ -35,10 +35,10 @@ import sys
 sys.path.append("../utils")
 from hipify.hipify_python import hipify
 here, *headers = sys.argv[1:]
-hipify(here, output_directory=here, extra_files=headers, includes=[], hipify_extra_files_only=True, hip_clang_launch=True)
+hipify(here, output_directory=here, extra_files=headers, includes=[], hip_clang_launch=True)
 """
-# What a stub's functions return: CUDA's error for "no device", or an address that is safe to write to. That address
-# is aligned, so as a bool it is false.
+# What a stub's functions return: CUDA's error for "no device", or an address that is safe to write to.
+# That address is aligned, so as a bool it is false.
 NO_DEVICE, SCRATCH = "mov $100, %eax", "lea scratch(%rip), %rax"
 STUB_DATA = """
 .section .note.GNU-stack,"",@progbits
@@ -91,7 +91,7 @@ def edit(path, *replacements):
 
 
 def translate_headers(include):
-    """Writes c10/hip, ATen/hip and the like beside CUDA's folders. The headers under torch/ change in place."""
+    """Writes c10/hip, ATen/hip and the like beside CUDA's folders. Those under torch/ change in place."""
     headers = []
     for path in sorted(include.rglob("*h")):
         top, *below = path.relative_to(include).parts

@@ -1,6 +1,6 @@
 //! Examines the machine and, where there is a matrix, the selected targets. It installs and fetches nothing.
 
-mod gpus;
+pub mod gpus;
 mod report;
 mod target;
 

@@ -27,7 +27,7 @@ pub struct Draft {
     pub cpu: Option<Trial>,
     pub packages: Packages,
     /// For a PyTorch extension: each ROCm release that has a PyTorch which the project admits, and that PyTorch.
-    pub torches: Option<Vec<(&'static str, String)>>,
+    pub torches: Option<Vec<(String, String)>>,
     /// The CMake files were followed only in part.
     pub is_cut_short: bool,
 }

@@ -3,15 +3,13 @@
 use std::path::Path;
 
 use hipwheel_formats::rocm::Backend;
-use hipwheel_plan::matrix::{Driver, FORMAT, Libraries, Variables};
+use hipwheel_plan::matrix::{Driver, FORMAT, Libraries, RELEASES, Variables};
 use hipwheel_support::text::join;
 
 use super::draft::Draft;
 use super::layout::{Layout, way};
 use super::{axes, receiver};
 
-/// The HIP targets, a line each.
-const RELEASES: &str = include_str!("../../assets/releases.yaml");
 /// The releases that stay where a wheel can hold only one.
 const ONLY_RELEASE: &str = "rocm: 7.2.";
 
@@ -85,7 +83,7 @@ fn patterns(draft: &Draft) -> Vec<String> {
 }
 
 /// Those for the oldest release come first. Where the project admits none that is known, it gets them all.
-fn torches(draft: &Draft) -> Vec<(&'static str, String)> {
+fn torches(draft: &Draft) -> Vec<(String, String)> {
     let or_all = |admitted: Vec<_>| if admitted.is_empty() { axes::torches(&[]) } else { admitted };
     let mut torches = draft.torches.clone().map(or_all).unwrap_or_default();
     // The first is the default target's, and Debian has only these two releases.
@@ -97,7 +95,7 @@ fn torches(draft: &Draft) -> Vec<(&'static str, String)> {
 fn releases(draft: &Draft) -> Vec<String> {
     let torches = torches(draft);
     if let Some((_, of_project)) = torches.first() {
-        let target = |(rocm, torch): &(&str, String)| {
+        let target = |(rocm, torch): &(String, String)| {
             let own = (torch != of_project).then(|| format!(", torch: [\"{torch}\"]"));
             format!("- {{os: Linux, rocm: {rocm}{}}}", own.unwrap_or_default())
         };
@@ -112,7 +110,8 @@ fn releases(draft: &Draft) -> Vec<String> {
         }
     };
     let stays = |line: &str| several || line.contains(ONLY_RELEASE) && (is_cmake || line.contains("Linux"));
-    let lines = RELEASES.lines().map(|line| if stays(line) { line.to_owned() } else { format!("# {line}") });
+    let lines = RELEASES.known.iter().map(|it| format!("- {{os: {}, rocm: {}}}", it.os, it.rocm));
+    let lines = lines.map(|line| if stays(&line) { line } else { format!("# {line}") });
     let cpu = ["Linux", "Windows"].into_iter().filter_map(|os| cpu_target(draft, &format!("os: {os}"), ""));
     (!several).then(|| advice.to_owned()).into_iter().chain(lines).chain(cpu).collect()
 }

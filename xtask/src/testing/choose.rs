@@ -19,6 +19,7 @@ use hipwheel_support::usage;
 use hipwheel_toolchain::toolchain::python_environment::TorchSource;
 
 use super::has_code_for;
+use crate::doctor;
 
 /// A wheel that is to be tested.
 pub struct Candidate {
@@ -76,7 +77,8 @@ impl Candidate {
             && self.records.iter().all(|it| it.backend != Backend::Hip && it.path.is_some())
     }
 
-    pub fn trials(&self, plan: &Plan, gpu: Option<&GpuTarget>) -> Result<Vec<Trial>> {
+    /// Gives the environments for the test on `gpu`, which is one of `gpus`. One environment may serve several.
+    pub fn trials(&self, plan: &Plan, gpu: Option<&GpuTarget>, gpus: &[GpuTarget]) -> Result<Vec<Trial>> {
         let (name, listed) = (&self.name, &plan.listed_wheels);
         let of = |wheels| series_of(wheels, name.os(), &self.records);
         let (selected, listed) = (of(&plan.wheels), of(listed));
@@ -94,9 +96,11 @@ impl Candidate {
             usage!("no selected target has the platform of {name}").hint("choose one with --target")
         })?;
 
-        let index = series.iter().find_map(|wheel| wheel.variant.torch.as_ref()?.index.clone());
+        let source = series.iter().find_map(|wheel| wheel.variant.torch.as_ref());
         let built_with = self.records.iter().find_map(|record| record.torch_version.as_ref());
-        let torch = built_with.map(|version| TorchSource { requirement: format!("torch=={version}"), index });
+        // A test that asks for no GPU may still use those of this machine.
+        let gpus = if gpus.is_empty() { doctor::gpus::find() } else { gpus.to_vec() };
+        let torch = built_with.map(|version| TorchSource::for_test(source, version, &gpus));
         let planned =
             series.iter().filter_map(|wheel| wheel.variant.python).filter(|python| name.installs_on(*python));
         let mut pythons: Vec<Option<PythonVersion>> = planned.map(Some).collect();

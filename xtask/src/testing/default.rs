@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
+use hipwheel_build::build::LoadRequest;
 use hipwheel_formats::binary::{is_module_name, is_native_name};
 use hipwheel_formats::python::archive::installed_path;
 use hipwheel_formats::rocm::Backend;
@@ -14,16 +15,14 @@ use hipwheel_toolchain::engine::{Environment, Job};
 
 use super::choose::{Candidate, Trial};
 
-const SCRIPT: &str = include_str!("../../assets/import_and_load.py");
-
-/// Its list of files goes into `file`, since a command line on Windows is short.
+/// The job's files go into `folder`.
 pub fn job(
     plan: &Plan,
     wheel: &Candidate,
     trial: &Trial,
     environment: &Environment,
     python: &str,
-    file: &Path,
+    folder: &Path,
 ) -> Result<Job> {
     let project = plan.project();
     let natives = wheel.members.iter().map(|path| installed_path(path)).filter(|path| is_native_name(path));
@@ -38,19 +37,13 @@ pub fn job(
             format_args!("{} (not built by {} or for the CPU)", join(left_out, ", "), trial.target.name),
         );
     }
-    let imports = trial
-        .torch
-        .iter()
-        .map(|_| "torch")
-        .chain((!project.test.no_deps).then_some(project.package.as_str()));
-    let request = serde_json::json!({
-        "distribution": wheel.name.distribution,
-        "imports": Vec::from_iter(imports),
-        "libraries": libraries,
-        "modules": !project.test.no_deps,
-    });
-    fs_err::write(file, request.to_string())?;
-    Ok(Job::new([python, "-c", SCRIPT, &environment.path(file)]))
+    let request = LoadRequest {
+        libraries: libraries.into_iter().map(str::to_owned).collect(),
+        distribution: Some(&wheel.name.distribution),
+        package: (!project.test.no_deps).then_some(&project.package),
+        torch: trial.torch.is_some(),
+    };
+    Ok(Job::new([python]).args(request.arguments(environment, folder)?))
 }
 
 /// Whether `target`'s toolchain has the runtime that a file needs: it is the target's own, or the CPU's.

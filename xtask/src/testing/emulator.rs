@@ -4,7 +4,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
-use hipwheel_formats::rocm::{GpuTarget, RocmRelease};
+use hipwheel_formats::rocm::GpuTarget;
+use hipwheel_plan::matrix::RELEASES;
 use hipwheel_support::error::Hint;
 use hipwheel_support::places::from_variable;
 use hipwheel_support::text::join;
@@ -12,14 +13,15 @@ use hipwheel_toolchain::engine::{Environment, Job, Mount};
 use serde_json::Value;
 
 pub const VARIABLE: &str = "HIPWHEEL_EMULATOR";
-pub const HOW_TO_GET: &str = "ROCm 10.0 and later have one for Linux, in `rocm[devel]` and in the package \
-    amdrocm-emulation. Test in such a toolchain, or set HIPWHEEL_EMULATOR to a folder that holds \
-    lib/librocjitsu.so and share/rocjitsu/configs";
 const LIBRARY: &str = "librocjitsu.so";
 const CONFIGS: &str = "share/rocjitsu/configs";
 
-pub fn comes_with(release: RocmRelease) -> bool {
-    release >= "10.0".parse().expect("a fixed release")
+pub fn how_to_get() -> String {
+    format!(
+        "ROCm {} has one for Linux, in `rocm[devel]` and in the package amdrocm-emulation. Test in such a toolchain, \
+         or set {VARIABLE} to a folder that holds lib/{LIBRARY} and {CONFIGS}",
+        RELEASES.emulator
+    )
 }
 
 /// The emulator that `HIPWHEEL_EMULATOR` names, with its links resolved so that it can be mounted.
@@ -37,7 +39,7 @@ impl Named {
         let find = |part: &str| {
             dunce::canonicalize(folder.join(part))
                 .map_err(|_| anyhow!("{VARIABLE} is {}, which has no {part}", folder.display()))
-                .hint(format_args!("name the folder that holds the emulator. {HOW_TO_GET}"))
+                .hint(format_args!("name the folder that holds the emulator. {}", how_to_get()))
         };
         Ok(Some(Self { library: find(&format!("lib/{LIBRARY}"))?, configs: find(CONFIGS)? }))
     }

@@ -120,15 +120,8 @@ impl<'a> Installed<'a> {
     pub fn command(&self, environment: &Environment) -> Result<Job> {
         let Tester { plan, snapshot, .. } = self.tester;
         let Some(command) = &plan.project().test.run else {
-            let file = self.work.path().join("default-test.json");
-            return default::job(
-                plan,
-                self.wheel,
-                self.trial,
-                environment,
-                &self.venv.python(environment),
-                &file,
-            );
+            let (python, folder) = (self.venv.python(environment), self.folder("default-test"));
+            return default::job(plan, self.wheel, self.trial, environment, &python, &folder);
         };
         snapshot.copy_to(&self.fresh_folder("src")?)?;
         Ok(Job::shell(&expand(command, &[("source", quote(&self.source(environment)))])))

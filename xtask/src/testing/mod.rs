@@ -89,11 +89,12 @@ impl Tester<'_> {
 
     /// On each planned Python that the wheel installs on. One GPU's failure does not stop the others.
     fn runs<'g>(&self, wheel: &Candidate, gpus: &[&'g GpuTarget], log: &mut Log) -> Result<Vec<Run<'g>>> {
+        let asked = Vec::from_iter(gpus.iter().copied().cloned());
         let gpus: Vec<_> =
             if gpus.is_empty() { vec![None] } else { gpus.iter().copied().map(Some).collect() };
         let mut trials: Vec<(Trial, Vec<Option<&GpuTarget>>)> = Vec::new();
         for gpu in gpus {
-            for trial in wheel.trials(self.plan, gpu)? {
+            for trial in wheel.trials(self.plan, gpu, &asked)? {
                 match trials
                     .iter_mut()
                     .find(|(it, _)| (&it.target.name, it.python) == (&trial.target.name, trial.python))

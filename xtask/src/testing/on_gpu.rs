@@ -89,7 +89,10 @@ impl Installed<'_> {
             reasons.push(format!("the SDK of {} has no emulator", self.trial.target.name));
         }
         Err(anyhow!("there is neither this GPU nor an emulator for it:\n  {}", join(reasons, "\n  ")).hint(
-            format_args!("use a machine with a {gpu}, or an emulator that has it. {}", emulator::HOW_TO_GET),
+            format_args!(
+                "use a machine with a {gpu}, or an emulator that has it. {}",
+                emulator::how_to_get()
+            ),
         ))
     }
 

@@ -90,7 +90,7 @@ fn each_release_gets_a_pytorch_that_exists_for_it_and_that_the_project_admits() 
         assert!(target(&matrix, default).is_some() && !printed.contains("warning"), "{wanted}: {printed}");
     }
     let (matrix, _) = init(&[TORCH, NO_CMAKE]);
-    assert_eq!(matrix["targets"][3], json!({"os": "Linux", "rocm": "7.2.4", "torch": ["2.13"]}));
+    assert_eq!(matrix["targets"][3], json!({"os": "Linux", "rocm": "7.2.4", "torch": ["2.14"]}));
     assert_eq!(packages(&matrix), json!(["librocthrust-dev"]));
     let old = pyproject("setuptools.build_meta", "'torch<2'", "");
     assert!(init(&[TORCH, NO_CMAKE, ("pyproject.toml", &old)]).1.contains("exclude every PyTorch"));

@@ -42,6 +42,7 @@ fn the_plan_of_each_known_release_never_changes() {
         ("Linux", "7.2.4", linux_7, image("7.2.4-complete")),
         ("Linux", "7.14.0", linux_714, image("7.14.0-full")),
         ("Linux", "10.0.0", linux_714, image("10.0.0-full")),
+        ("Linux", "7.14", linux_714, image("7.14.0-full")),
         (
             "Windows",
             "7.2.1",

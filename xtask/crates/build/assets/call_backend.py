@@ -35,7 +35,7 @@ def load_backend() -> Any:
 
 def main(step: str) -> None:
     settings = request["settings"] or None
-    if step != "build" and request["torch"]:
+    if step == "torch" or (step == "requirements" and request["torch"]):
         describe_torch()
     if step == "requirements":
         hook = getattr(load_backend(), "get_requires_for_build_wheel", None)

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use hipwheel_formats::rocm::{Backend, Os};
+use hipwheel_plan::matrix::RELEASES;
 use hipwheel_plan::matrix::archive::parse_url;
 use hipwheel_plan::plan::{Plan, Toolchain};
 use hipwheel_support::error::{Fault, Hint};
@@ -87,9 +88,9 @@ fn gpus(plan: &Plan) -> Result<()> {
         || settings.env.contains_key(emulator::VARIABLE);
     let tests = testing::tests(plan, Os::Linux);
     let mut toolchains = tests.iter().filter(|it| it.gpu.is_some() && !is_arranged).map(|it| it.toolchain);
-    if let Some(target) = toolchains
-        .find(|it| plan.listing(it).runs_on.is_none() && !it.rocm().is_some_and(emulator::comes_with))
-    {
+    if let Some(target) = toolchains.find(|it| {
+        plan.listing(it).runs_on.is_none() && !it.rocm().is_some_and(|rocm| RELEASES.emulator.contains(rocm))
+    }) {
         let why = format!("the SDK of {} has no emulator, and GitHub's runners have no AMD GPU", target.name);
         ui::advise(&Fault::new(why).hint(format_args!(
             "name a runner with the GPU in `test.runs-on`, or get an emulator in `workflow.setup` and set {}",

@@ -92,10 +92,7 @@ impl<'a> Backend<'a> {
         if compiles {
             pyproject.admits(python.version)?;
         }
-        let torch = variant
-            .torch
-            .as_ref()
-            .map(|it| TorchSource { requirement: it.version.requirement(), index: it.index.clone() });
+        let torch = variant.torch.as_ref().map(TorchSource::for_build);
         let view = workspace.folder.join(MOUNT);
         let mounts = [workspace.mounts(), vec![Mount::writable(&view, MOUNT)]].concat();
         let venv = (!as_installed).then(|| PythonEnvironment::new(view, mounts, ready, &python, places));
@@ -143,6 +140,11 @@ impl<'a> Backend<'a> {
         Requirements { what: "the build requirements", packages, torch, ..Requirements::default() }
     }
 
+    /// Tells whether the wheel is a PyTorch extension. Its record carries the answer to every later stage.
+    fn has_torch(&self, asked: &[String]) -> bool {
+        self.torch.is_some() || self.requirements(asked).packages.iter().any(|it| package_of(it) == "torch")
+    }
+
     /// The matrix may give pip's settings among its variables, and a requirement may be a relative path.
     fn for_installer(&self, environment: &Environment, like: &Job) -> Result<Job> {
         fs_err::create_dir_all(&self.project)?;
@@ -174,8 +176,7 @@ impl<'a> Backend<'a> {
         log: &mut Log,
     ) -> Result<Prepared> {
         self.remove_old_builds()?;
-        let declared = self.declared();
-        let has_torch = self.torch.is_some() || declared.iter().any(|it| package_of(it) == "torch");
+        let has_torch = self.has_torch(&[]);
         let mut job = self.downloads.allow(environment, like.clone()).within(environment.path(&self.project));
         let (mut requirements, installer) = (Resolved::default(), self.for_installer(environment, like)?);
         let mut program = self.python.program.clone();
@@ -203,6 +204,11 @@ impl<'a> Backend<'a> {
         requirements.asked = self.without_torch(&answer.requirements);
         if let Some(venv) = self.venv.as_ref().filter(|_| !requirements.asked.is_empty()) {
             requirements.identity = venv.install(&self.requirements(&requirements.asked), &installer, log)?;
+        }
+        if !has_torch && self.has_torch(&requirements.asked) {
+            log.require_quietly(STEP, environment.command(&call(&job, "torch")))?;
+            answer = self.answer();
+            judge(answer.torch.as_ref())?;
         }
         Ok(Prepared { job: call(&job, "build"), requirements, torch: answer.torch })
     }

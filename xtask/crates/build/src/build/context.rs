@@ -184,7 +184,9 @@ fn own_variables(target: &Target, hip: Option<&Hip>) -> Variables {
     match (hip, target.backend()) {
         (Some(hip), _) => {
             let lists = GPU_VARIABLES.map(|(name, separator)| (name, list(separator)));
-            owned(lists.into_iter().chain([("ROCM_HOME", hip.root.clone())]))
+            // A backend would choose Visual Studio's generator, with which CMake refuses HIP.
+            let generator = cfg!(windows).then(|| ("CMAKE_GENERATOR", "Ninja".to_owned()));
+            owned(lists.into_iter().chain([("ROCM_HOME", hip.root.clone())]).chain(generator))
         }
         (None, Backend::Cuda) if !target.architectures().is_empty() => {
             // PyTorch writes 90a as 9.0a.

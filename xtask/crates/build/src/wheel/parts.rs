@@ -161,7 +161,7 @@ fn of_builds_under(plan: &Plan, folders: &[PathBuf]) -> Result<Vec<Parts>> {
         let target = builder_of(plan, record)
             .with_context(|| format!("{id} was built for a target that the matrix does not list"))
             .hint("select it as the build did, such as with --rocm")?;
-        let torch = record.torch.clone().map(|version| Torch { version, index: None });
+        let torch = record.torch.clone().map(|version| Torch { version, index: None, disk: None });
         let wheel =
             plan.wheel_of(target.os, Per::Target, &[target], &Variant { python: record.python, torch });
         if !all.iter().any(|other| other.wheel.id == id && other.built.records().eq(built.records())) {

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use hipwheel_support::error::Hint;
 use hipwheel_support::usage;
+use pep440_rs::Version;
 
 /// A CPython such as 3.13, or 3.14t for the free-threaded build. The older sorts first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,7 +35,7 @@ impl PythonVersion {
     /// Whether some release of it meets a `requires-python`. One that cannot be read excludes nothing.
     pub fn meets(self, requirement: &str) -> bool {
         let Ok(wanted) = requirement.parse::<pep440_rs::VersionSpecifiers>() else { return true };
-        (0..100).any(|patch| wanted.contains(&pep440_rs::Version::new([3, self.minor.into(), patch])))
+        (0..100).any(|patch| wanted.contains(&Version::new([3, self.minor.into(), patch])))
     }
 }
 
@@ -69,13 +70,27 @@ impl fmt::Display for PythonVersion {
 
 hipwheel_support::serde_as_text!(PythonVersion, "a Python version such as 3.13");
 
-/// A PyTorch release such as 2.12.1, or the newest of a series such as 2.12.
+/// One PyTorch such as 2.12.1 or 2.15.0.dev20261230, or the newest of a series such as 2.12.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct TorchVersion(Vec<u16>);
+pub struct TorchVersion {
+    version: Version,
+    /// This tells 2.12 from 2.12.0, which are equal as versions.
+    is_series: bool,
+}
 
 impl TorchVersion {
-    pub fn requirement(&self) -> String {
-        format!("torch=={self}{}", if self.0.len() == 2 { ".*" } else { "" })
+    /// Gives 2.12 for 2.12.1.
+    pub fn series(&self) -> Self {
+        Self { version: Version::new(&self.version.release()[..2]), is_series: true }
+    }
+
+    pub fn is_nightly(&self) -> bool {
+        self.version.is_dev()
+    }
+
+    /// Gives what follows `==` in a requirement for it.
+    pub fn pattern(&self) -> String {
+        format!("{self}{}", if self.is_series { ".*" } else { "" })
     }
 
     /// Whether it stands for an installed version such as `2.12.1+rocm7.2`.
@@ -89,16 +104,27 @@ impl FromStr for TorchVersion {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        match text.trim().split('.').map(str::parse::<u16>).collect::<Result<Vec<_>, _>>() {
-            Ok(parts) if matches!(parts.len(), 2 | 3) => Ok(Self(parts)),
-            _ => Err(format!("`{text}` is not a PyTorch version such as 2.12 or 2.12.1")),
+        let wrong =
+            || format!("`{text}` is not a PyTorch version such as 2.12, 2.12.1 or 2.15.0.dev20261230");
+        let version: Version = text.trim().parse().map_err(|_| wrong())?;
+        if version.is_local() {
+            let public = version.without_local();
+            return Err(format!(
+                "write `{text}` as {public}; the target's release or `torch-index` chooses the build"
+            ));
+        }
+        let is_plain = !version.any_prerelease() && !version.is_post();
+        match version.release().len() {
+            2 if is_plain && version.epoch() == 0 => Ok(Self { version, is_series: true }),
+            3 if version.epoch() == 0 => Ok(Self { version, is_series: false }),
+            _ => Err(wrong()),
         }
     }
 }
 
 impl fmt::Display for TorchVersion {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&hipwheel_support::text::join(&self.0, "."))
+        self.version.fmt(f)
     }
 }
 
@@ -129,7 +155,20 @@ mod tests {
     fn a_series_of_pytorch_includes_only_its_own_releases() {
         let series: TorchVersion = "2.1".parse().unwrap();
         assert!(series.includes("2.1.2+rocm6.0") && !series.includes("2.10.0"));
-        assert_eq!(series.requirement(), "torch==2.1.*");
-        assert_eq!("2.10.1".parse::<TorchVersion>().unwrap().requirement(), "torch==2.10.1");
+        assert_eq!(series.pattern(), "2.1.*");
+        assert_eq!("2.10.1".parse::<TorchVersion>().unwrap().pattern(), "2.10.1");
+    }
+
+    #[test]
+    fn a_full_or_nightly_pytorch_is_exact() {
+        let read = |text: &str| text.parse::<TorchVersion>();
+        let nightly = read("2.15.0.DEV20261230").unwrap();
+        assert_eq!(nightly.pattern(), "2.15.0.dev20261230");
+        assert!(nightly.includes("2.15.0.dev20261230+rocm10.0") && !nightly.includes("2.15.0+rocm10.0"));
+        assert!(nightly.series() == read("2.15").unwrap() && read("2.15") != read("2.15.0"));
+        assert!(read("2.9.1+rocm6.4").unwrap_err().contains("as 2.9.1;"));
+        for wrong in ["2", "2.15.dev1", "2.1.0.0", "1!2.1", "2.13.*", "nightly", ""] {
+            assert!(read(wrong).is_err(), "{wrong}");
+        }
     }
 }

@@ -16,6 +16,11 @@ impl RocmRelease {
         Self { patch: None, ..self }
     }
 
+    /// Gives it with three parts: 7.14.0 for 7.14.
+    pub fn with_patch(self) -> Self {
+        Self { patch: self.patch.or(Some(0)), ..self }
+    }
+
     /// Whether `other` is this release or, where this one names no patch, any of its patches.
     pub fn includes(self, other: Self) -> bool {
         match self.patch {

@@ -4,47 +4,31 @@ use std::fmt;
 use std::str::FromStr;
 
 use hipwheel_formats::rocm::RocmRelease;
-use serde::Deserialize;
 
-use super::{ArchitectureRule, Matrix, ToolchainRule};
-
-const AMD: &str = include_str!("../../assets/preset-amd.yaml");
+use super::Matrix;
+use super::releases::{RELEASES, TEXT};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Preset {
     Amd,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "kebab-case")]
-struct Rules {
-    newest: RocmRelease,
-    minimum_rocm: RocmRelease,
-    architectures: Vec<ArchitectureRule>,
-    toolchains: Vec<ToolchainRule>,
-}
-
 impl Preset {
-    fn rules(self) -> Rules {
-        serde_yaml::from_str(AMD).expect("the preset is valid")
-    }
-
     pub(super) fn add_to(self, matrix: &mut Matrix) {
-        let rules = self.rules();
-        matrix.minimum_rocm.get_or_insert(rules.minimum_rocm);
-        matrix.architectures.extend(rules.architectures);
-        matrix.toolchains.extend(rules.toolchains);
+        matrix.minimum_rocm.get_or_insert(RELEASES.minimum_rocm);
+        matrix.architectures.extend_from_slice(&RELEASES.architectures);
+        matrix.toolchains.extend_from_slice(&RELEASES.toolchains);
     }
 
-    /// The keys that it stands for, as they could be pasted into a matrix.
+    /// Gives the keys that it stands for, as they could be pasted into a matrix.
     pub fn expansion(self) -> impl Iterator<Item = &'static str> {
-        let is_rule = |line: &&str| !line.is_empty() && !line.trim_start().starts_with('#');
-        AMD.lines().filter(is_rule).filter(|line| !line.starts_with("newest:"))
+        let rules = TEXT.lines().skip_while(|line| !line.starts_with("minimum-rocm:"));
+        rules.filter(|line| !line.is_empty() && !line.trim_start().starts_with('#'))
     }
 
-    /// A warning for a release that came after it was written.
+    /// Warns of a release that came after it was written.
     pub fn doubt(self, release: RocmRelease) -> Option<String> {
-        let newest = self.rules().newest;
+        let newest = RELEASES.known.iter().map(|it| it.rocm.series()).max()?;
         (release.series() > newest).then(|| {
             format!(
                 "preset {self} knows ROCm up to {newest}, so a later hipwheel may plan {release} differently"

@@ -8,7 +8,7 @@ use hipwheel_support::places::Places;
 use serde::Serialize;
 
 use super::{FAMILY_PREFIX, Target, Values};
-use crate::matrix::{AuditSettings, Driver, Matrix, Pattern, Per, Subfolder, Variables, WheelSettings};
+use crate::matrix::{AuditSettings, Driver, Matrix, Pattern, Per, Size, Subfolder, Variables, WheelSettings};
 
 /// All of the matrix that one build may read. Its key holds the hash of this value, so no setting can be left out.
 /// For that reason, nothing in it may be skipped when it is serialised.
@@ -194,6 +194,8 @@ pub struct Torch {
     pub version: TorchVersion,
     /// `None` is pip's usual index. The URL may hold a password.
     pub index: Option<String>,
+    /// The least room that it takes, where that is known.
+    pub disk: Option<Size>,
 }
 
 impl Variant {

@@ -64,7 +64,8 @@ fn check_torch(file: &MatrixFile, at: &str, versions: &[TorchVersion], index: &O
         return Err(file.error_at(&format!("{at}/torch"), torch_needs_pep517()));
     }
     let check = |url: &String| {
-        placeholders::check(url, &["rocm"]).and_then(|()| parse_url(&url.replace("{rocm}", "0")).map(drop))
+        placeholders::check(url, &["rocm"])?;
+        parse_url(&expand(url, &[("rocm", "0".to_owned())])).map(drop)
     };
     index.iter().try_for_each(check).map_err(|why| file.error_at(&format!("{at}/torch-index"), why))
 }
@@ -120,6 +121,15 @@ pub fn check_axes(wheel: &WheelPlan) -> Result<(), Fault> {
         if let Some(text) = templates().find(|text| placeholders::mentions(text, axis)) {
             let why = format!("`{text}` needs `{{{axis}}}`, and {} has no `{axis}`", wheel.id);
             return Err(Fault::new(why).hint(format_args!("list the versions under `project.{axis}`")));
+        }
+    }
+    // The templates were checked with plain numbers, and a nightly PyTorch's version fits in fewer places.
+    let torch = wheel.variant.torch_version().map(|version| ("torch", version.to_string()));
+    let values = Vec::from_iter(torch.into_iter().chain(WHEEL_PLACEHOLDERS.map(|it| (it, "1".to_owned()))));
+    for text in requires.iter().flat_map(|it| it.iter()) {
+        if !metadata::is_requirement(&expand(text, &values)) {
+            return Err(Fault::new(format!("`{text}` is no requirement for {}", wheel.id))
+                .hint("write `torch=={torch}.*`, which suits every version"));
         }
     }
     let is_divided = wheel.settings.families.as_ref().is_some_and(|families| !families.is_empty());

@@ -6,10 +6,8 @@ use hipwheel_formats::python::{PythonVersion, TorchVersion};
 use hipwheel_formats::rocm::Backend;
 
 use super::resolve::name_of;
-use super::{Device, Target, Torch, Values};
-use crate::matrix::{Driver, Families, Matrix, Per, Runner, WheelSettings};
-
-const TORCH_INDEXES: &str = "https://download.pytorch.org/whl";
+use super::{Device, Target, Torch};
+use crate::matrix::{Driver, Families, Matrix, Per, RELEASES, Runner, WheelSettings};
 
 #[derive(Debug, Clone)]
 pub struct Listing<'a> {
@@ -32,17 +30,12 @@ impl Matrix {
             wheel.per = Some(Per::Target);
         }
         let named = entry.and_then(|it| it.torch_index.as_ref()).or(project.torch_index.as_ref());
-        let release = Values::new([("rocm", target.rocm().map(|rocm| rocm.to_string()))]);
-        let index = named.and_then(|url| release.fill(url)).or(match target.device {
-            Device::Hip { release, .. } => Some(format!("{TORCH_INDEXES}/rocm{}", release.series())),
-            Device::Cpu => Some(format!("{TORCH_INDEXES}/cpu")),
-            Device::Cuda { .. } => None,
-        });
+        let named = named.and_then(|url| target.values().fill(url));
         let versions: Vec<TorchVersion> =
             sorted(entry.and_then(|it| it.torch.as_ref()).unwrap_or(&project.torch));
         Listing {
             python: sorted(entry.and_then(|it| it.python.as_ref()).unwrap_or(&project.python)),
-            torch: versions.into_iter().map(|version| Torch { version, index: index.clone() }).collect(),
+            torch: versions.into_iter().map(|version| Torch::new(version, target, named.as_ref())).collect(),
             wheel,
             runs_on: entry.and_then(|it| it.runs_on.as_ref()),
             shards: entry.and_then(|it| it.shards).map_or(1, std::num::NonZeroUsize::get),
@@ -52,6 +45,36 @@ impl Matrix {
     /// Gives the families that divide the target's GPUs. Most targets have none.
     pub fn families(&self, target: &Target) -> Families {
         self.listing(target).wheel.families.filter(|_| target.backend() == Backend::Hip).unwrap_or_default()
+    }
+}
+
+impl Torch {
+    fn new(version: TorchVersion, target: &Target, named_index: Option<&String>) -> Self {
+        let index = named_index.cloned().or_else(|| own_index(&version, target));
+        let torch = Self { version, index, disk: None };
+        Self { disk: torch.is_from_own_index(target).then_some(RELEASES.torch_disk), ..torch }
+    }
+
+    /// Tells whether it is a ROCm build from PyTorch's own index, of which the table of releases knows.
+    fn is_from_own_index(&self, target: &Target) -> bool {
+        let index = self.index.as_ref().map(|url| url.trim_end_matches('/'));
+        target.backend() == Backend::Hip && index == own_index(&self.version, target).as_deref()
+    }
+
+    /// Warns of a version that the index lacks.
+    pub(super) fn doubt(&self, target: &Target) -> Option<String> {
+        let rocm = target.rocm().filter(|_| self.is_from_own_index(target))?;
+        RELEASES.doubt_torch(target.os, rocm, &self.version)
+    }
+}
+
+/// Gives PyTorch's own index for `target`. Its CUDA builds are on the usual index.
+fn own_index(version: &TorchVersion, target: &Target) -> Option<String> {
+    let top = if version.is_nightly() { &RELEASES.torch_nightly_index } else { &RELEASES.torch_index };
+    match target.device {
+        Device::Hip { release, .. } => Some(format!("{top}/rocm{}", release.series())),
+        Device::Cpu => Some(format!("{top}/cpu")),
+        Device::Cuda { .. } => None,
     }
 }
 

@@ -2,10 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use hipwheel_formats::rocm::RocmRelease;
 use hipwheel_support::error::{Fault, Hint};
 use hipwheel_support::text::{did_you_mean, join};
 
 use crate::matrix::Variables;
+
+/// These write the value of `{rocm}` with two parts and with three. They work wherever it does.
+const ROCM_FORMS: [&str; 2] = ["rocm-minor", "rocm-patch"];
 
 /// The placeholders of one build or wheel. Some have no value there, as a CPU target has no `{architectures}`.
 #[derive(Debug, Clone, Default)]
@@ -27,7 +31,9 @@ impl Values {
 
     /// The first placeholder in `text` that has no value here.
     pub fn lacking<'a>(&self, text: &'a str) -> Option<&'a str> {
-        placeholders(text).map(|(_, name)| name).find(|name| self.0.get(name).is_some_and(Option::is_none))
+        placeholders(text)
+            .map(|(_, name)| name)
+            .find(|name| self.0.get(value_name(name)).is_some_and(Option::is_none))
     }
 
     /// Replaces the placeholders that have a value. All other braces stay text.
@@ -48,7 +54,12 @@ impl Values {
 }
 
 pub fn mentions(text: &str, name: &str) -> bool {
-    placeholders(text).any(|(_, found)| found == name)
+    placeholders(text).any(|(_, found)| value_name(found) == name)
+}
+
+/// Gives the name of the value that a placeholder shows.
+fn value_name(placeholder: &str) -> &str {
+    if ROCM_FORMS.contains(&placeholder) { "rocm" } else { placeholder }
 }
 
 /// Replaces each known `{name}`, in one pass, so that a value is never read as a placeholder.
@@ -56,9 +67,17 @@ pub fn expand(text: &str, values: &[(&str, String)]) -> String {
     let mut expanded = String::new();
     let mut done = 0;
     for (start, name) in placeholders(text) {
-        if let Some((_, value)) = values.iter().find(|(known, _)| *known == name) {
-            expanded.extend([&text[done..start], value]);
-            done = start + name.len() + 2;
+        let Some((_, value)) = values.iter().find(|(known, _)| *known == value_name(name)) else { continue };
+        expanded += &text[done..start];
+        done = start + name.len() + 2;
+        match (name, value.parse::<RocmRelease>()) {
+            ("rocm-minor", Ok(release)) => expanded += &release.series().to_string(),
+            ("rocm-patch", Ok(release)) => expanded += &release.with_patch().to_string(),
+            _ => expanded += value,
+        }
+        // A requirement may not have `.*` after a version such as 2.15.0.dev20261230, which is exact without it.
+        if name == "torch" && text[done..].starts_with(".*") && value.contains(char::is_alphabetic) {
+            done += ".*".len();
         }
     }
     expanded + &text[done..]
@@ -66,6 +85,7 @@ pub fn expand(text: &str, values: &[(&str, String)]) -> String {
 
 /// Refuses a placeholder that is not in `known`.
 pub fn check(text: &str, known: &[&str]) -> Result<(), Fault> {
+    let known = [known, if known.contains(&"rocm") { &ROCM_FORMS } else { &[] }].concat();
     match placeholders(text).find(|(_, name)| !known.contains(name)) {
         Some((_, name)) => Err(Fault::new(format!(
             "unknown placeholder `{{{name}}}`{}",
@@ -76,11 +96,12 @@ pub fn check(text: &str, known: &[&str]) -> Result<(), Fault> {
     }
 }
 
-/// Each `{word}` with its offset. `${word}` belongs to CMake or the shell.
+/// Each `{word}` with its offset. Only the forms of `{rocm}` have two words. `${word}` belongs to CMake or the shell.
 pub fn placeholders(text: &str) -> impl Iterator<Item = (usize, &str)> {
     text.match_indices('{').filter_map(move |(start, _)| {
         let rest = &text[start + 1..];
-        let name = &rest[..rest.find(|c: char| !c.is_ascii_alphabetic())?];
+        let is_in_name = |c: char| c.is_ascii_alphabetic() || rest.starts_with("rocm") && "-_".contains(c);
+        let name = &rest[..rest.find(|c| !is_in_name(c))?];
         (!name.is_empty() && rest[name.len()..].starts_with('}') && !text[..start].ends_with('$'))
             .then_some((start, name))
     })
@@ -96,5 +117,15 @@ mod tests {
         assert_eq!(expand("{rocm}-{os} ${os} {a,b} {other} {", &values), "{os}-Linux ${os} {a,b} {other} {");
         assert!(check("${HOME} {a,b} {os}", &["os"]).is_ok());
         assert!(check("{rcom}", &["rocm"]).unwrap_err().message.contains("did you mean `rocm`"));
+    }
+
+    #[test]
+    fn a_release_is_written_with_as_many_parts_as_asked() {
+        for (release, written) in [("7.2.4", "7.2.4 7.2 7.2.4"), ("10.0", "10.0 10.0 10.0.0")] {
+            assert_eq!(expand("{rocm} {rocm-minor} {rocm-patch}", &[("rocm", release.to_owned())]), written);
+        }
+        assert_eq!(Values::new([("rocm", None)]).fill("{rocm-minor}"), None);
+        assert!(check("{rocm-minor} {a-b}", &["rocm"]).is_ok() && check("{rocm-minor}", &["os"]).is_err());
+        assert!(check("{rocm_minor}", &["rocm"]).unwrap_err().message.contains("did you mean `rocm-minor`"));
     }
 }

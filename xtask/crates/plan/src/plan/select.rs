@@ -81,7 +81,11 @@ pub fn plan(mut file: MatrixFile, selection: &Selection) -> Result<Plan> {
         replace_architectures(&mut targets, given)?;
     }
     let too_new = targets.iter().filter_map(|target| file.matrix.preset?.doubt(target.rocm()?));
-    for doubt in targets.iter().flat_map(Target::gpus).filter_map(|gpu| gpu.doubt()).chain(too_new) {
+    let of_gpus = targets.iter().flat_map(Target::gpus).filter_map(|gpu| gpu.doubt());
+    let of_torch = targets
+        .iter()
+        .flat_map(|target| file.matrix.listing(target).torch.into_iter().filter_map(|it| it.doubt(target)));
+    for doubt in of_gpus.chain(too_new).chain(of_torch) {
         if !warnings.contains(&doubt) {
             warnings.push(doubt);
         }

@@ -57,6 +57,48 @@ fn under_pep517_each_target_pytorch_and_python_has_a_build_and_a_wheel() {
 }
 
 #[test]
+fn a_pytorch_that_its_own_index_lacks_gets_a_warning() {
+    let warnings = |rocm: &str, keys: &str| {
+        let targets = format!("targets: [{{os: Linux, rocm: {rocm}, architectures: gfx90a}}]");
+        planned(&format!("driver: pep517, {keys}"), &targets, Selection::default()).unwrap().warnings.concat()
+    };
+    let said = warnings("7.0.2", "torch: 2.13.1");
+    assert!(
+        said.contains("ROCm 7.0 has no PyTorch 2.13, only 2.10") && said.contains("ROCm 7.1 or 7.2"),
+        "{said}"
+    );
+    assert!(warnings("10.0", "torch: 2.9").contains("only 2.15"));
+    assert!(warnings("6.4.1", "torch: 2.99").contains("only 2.8, 2.9"));
+    for (rocm, keys) in [
+        ("7.0.2", "torch: 2.10"),
+        ("7.0.2", "torch: 2.13, torch-index: 'https://example.org'"),
+        ("7.2.4", "torch: 2.15.0.dev20261230"),
+        ("10.0", "torch: 2.99"),
+        ("11.0", "torch: 2.9"),
+    ] {
+        assert_eq!(warnings(rocm, keys), "", "{rocm} {keys}");
+    }
+}
+
+#[test]
+fn a_nightly_pytorch_has_its_own_index_and_fits_the_templates() {
+    let with = |keys: &str| all(&format!("driver: pep517, torch: 2.15.0.dev20261230, {keys}"));
+    let plan =
+        with("wheel: {local: 'rocm{rocm-minor}.torch{torch}', requires: ['torch=={torch}.*']}").unwrap();
+    let (wheel, index) = (&plan.wheels[0], |it: &WheelPlan| it.variant.torch.clone().unwrap().index.unwrap());
+    assert!(index(wheel).ends_with("/whl/nightly/rocm7.2"));
+    assert_eq!(wheel.values(None).expand("{rocm-minor} torch=={torch}.*"), "7.2 torch==2.15.0.dev20261230");
+    assert!(
+        with("wheel: {local: '{rocm}', requires: ['torch~={torch}.0']}")
+            .unwrap_err()
+            .contains("no requirement")
+    );
+    assert!(wheel.variant.torch.as_ref().unwrap().disk.is_some());
+    let mirrored = with("wheel: {local: '{rocm}'}, torch-index: 'file:///m/rocm{rocm-minor}'").unwrap();
+    assert_eq!(index(&mirrored.wheels[1]), "file:///m/rocm7.14");
+}
+
+#[test]
 fn a_target_replaces_the_projects_axes_and_a_flag_replaces_both() {
     let targets = "targets:\n- {name: a, os: Linux, rocm: 7.2, architectures: gfx90a, python: &v 3.10}";
     let pythons = |python: Option<&str>| {

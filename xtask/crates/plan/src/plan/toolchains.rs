@@ -70,7 +70,8 @@ fn check_pip(sdk: &Pip) -> Result<(), Misfit> {
     if sdk.packages.is_empty() && sdk.files.is_empty() {
         return Err(("pip", "`pip` needs `packages` or `files`".into()));
     }
-    let filled = |text: &str| placeholders::check(text, &["rocm"]).map(|()| text.replace("{rocm}", "0"));
+    let filled =
+        |text: &str| placeholders::check(text, &["rocm"]).map(|()| expand(text, &[("rocm", "0".to_owned())]));
     for url in sdk.files.iter() {
         filled(url).and_then(|url| url.parse::<ArchiveUrl>()).map_err(|why| ("pip/files", why))?;
     }
@@ -109,7 +110,7 @@ pub fn with_release(mut toolchain: Toolchain, rocm: Option<RocmRelease>) -> Resu
     for text in texts {
         match rocm {
             Some(rocm) => *text = expand(text, &[("rocm", rocm.to_string())]),
-            None if text.contains("{rocm}") => {
+            None if placeholders::mentions(text, "rocm") => {
                 return Err(("", "only a HIP target has a `{rocm}`".into()));
             }
             None => {}

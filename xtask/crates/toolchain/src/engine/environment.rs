@@ -34,6 +34,8 @@ impl Environment {
         }
         if base.kind() != Kind::Host {
             variables.insert("HOME".to_owned(), "/tmp".to_owned());
+            // The caller has no entry in the toolchain's /etc/passwd, and importing PyTorch may ask for a name.
+            variables.extend(["USER", "LOGNAME"].map(|name| (name.to_owned(), "hipwheel".to_owned())));
         }
         let mut environment = Self { engine, kind: base.kind(), mounts: access.mounts, variables };
         if !bridge.is_empty() {

@@ -86,6 +86,8 @@ pub fn activate(environment: &mut Environment, target: &Target) {
     let Some(compiler) = find_compiler(target) else { return };
     let text = |text: &OsString| text.to_string_lossy().into_owned();
     environment.variables.extend(compiler.env().into_iter().map(|(name, value)| (text(name), text(value))));
+    // Without this, setuptools runs vcvarsall again and replaces the toolset, and PyTorch's builder refuses to start.
+    environment.variables.insert("DISTUTILS_USE_SDK".to_owned(), "1".to_owned());
     // CMake would take a MinGW that is on PATH, as it is on GitHub's runners. HIP builds name their own.
     if target.backend() != Backend::Hip
         && ["CC", "CXX"].iter().all(|name| environment.variable(name).is_none())

@@ -5,14 +5,19 @@
 //! copies of the small files, so it can be written to like any environment, and links to the large ones. A sandbox
 //! mounts the stored environments read-only. On the host, their seals reveal a write through a link.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use hipwheel_formats::python::pyproject::package_of;
+use hipwheel_formats::rocm::GpuTarget;
+use hipwheel_plan::matrix::Size;
+use hipwheel_plan::plan::Torch;
 use hipwheel_support::error::Hint;
 use hipwheel_support::files::{self, file_name, fingerprint};
 use hipwheel_support::places::Places;
 use hipwheel_support::process::Log;
+use hipwheel_support::text::join;
 use pep440_rs::{Version, VersionSpecifiers};
 use serde::Serialize;
 
@@ -30,9 +35,43 @@ const COMPARISONS: [char; 5] = ['=', '<', '>', '~', '!'];
 /// The PyTorch that goes with some requirements.
 #[derive(Debug, Clone, Serialize)]
 pub struct TorchSource {
-    pub requirement: String,
+    /// This is what follows `torch==`.
+    version: String,
     /// `None` is pip's usual index.
-    pub index: Option<String>,
+    index: Option<String>,
+    disk: Option<Size>,
+    /// It comes with kernels for these GPUs, where an index has them in packages of their own.
+    gpus: BTreeSet<String>,
+}
+
+impl TorchSource {
+    pub fn for_build(planned: &Torch) -> Self {
+        let Torch { version, index, disk } = planned;
+        Self { version: version.pattern(), index: index.clone(), disk: *disk, gpus: BTreeSet::new() }
+    }
+
+    /// `version` is exactly the one that the wheel was built with.
+    pub fn for_test(planned: Option<&Torch>, version: &str, gpus: &[GpuTarget]) -> Self {
+        Self {
+            version: version.to_owned(),
+            index: planned.and_then(|it| it.index.clone()),
+            disk: planned.and_then(|it| it.disk),
+            gpus: gpus.iter().map(|gpu| gpu.processor().to_owned()).collect(),
+        }
+    }
+
+    /// AMD's indexes give kernels only with an extra for each GPU. Elsewhere such an extra adds nothing.
+    fn with_extras(&self) -> String {
+        format!("torch[{}]", join(self.gpus.iter().map(|gpu| format!("device-{gpu}")), ","))
+    }
+
+    /// PyTorch's own builds require the kernels of every GPU, which take most of their room. Such a package is named
+    /// for one GPU, or for a family such as gfx110x.
+    fn has_no_use_for(&self, package: &str) -> bool {
+        let Some(name) = package.strip_prefix("rocm-sdk-device-") else { return false };
+        let start = name.split('-').next().unwrap_or(name).trim_end_matches('x');
+        !self.gpus.iter().any(|gpu| gpu.starts_with(start))
+    }
 }
 
 /// Says what an environment is to hold.
@@ -185,7 +224,13 @@ impl PythonEnvironment {
             ["_virtualenv.pth", "_virtualenv.py"].iter().try_for_each(|it| files::remove(&site.join(it)))?;
             let options = ["--compile-bytecode", "--python", &uv.environment.path(&python_in(&folder))];
             if let Some(index) = wanted.torch_index() {
+                let fetched = uv::cache_folder()?.join("fetched").join(locks.torch.identity());
+                if let Some(disk) = wanted.torch.and_then(|it| it.disk).filter(|_| !fetched.exists()) {
+                    files::require_space(&folder, disk.0, "PyTorch")
+                        .hint("free some space there, or set HIPWHEEL_HOME to a folder on a larger disk")?;
+                }
                 uv.install("PyTorch", &locks.torch, &options, Source::Only(index), log)?;
+                files::write(&fetched, "")?;
             }
             uv.install(wanted.what, &locks.others, &options, wanted.source(), log)
         })?;
@@ -205,12 +250,13 @@ impl PythonEnvironment {
         }
         let mut torch = Lock::default();
         if let Some((source, index)) = wanted.torch.zip(wanted.torch_index()) {
-            torch = self.lock_torch(uv, &source.requirement, index, log)?;
-            let with_extras = source.requirement.split(COMPARISONS).next().unwrap_or_default();
+            torch = self.lock_torch(uv, &format!("torch=={}", source.version), index, log)?;
+            let with_extras = source.with_extras();
             packages.push(format!("{with_extras}==={}", torch.version().context("uv named no PyTorch")?));
             options.extend(["--no-emit-package", "torch"]);
         } else {
-            packages.extend(wanted.torch.map(|source| source.requirement.clone()));
+            packages
+                .extend(wanted.torch.map(|source| format!("{}=={}", source.with_extras(), source.version)));
         }
         if wanted.inherits {
             let of_wheel = wanted.wheel.iter().flat_map(|wheel| wheel.dependencies.iter().flatten());
@@ -218,7 +264,12 @@ impl PythonEnvironment {
             excluded = uv.file("excluded.txt", &self.inherited(uv, &all, log)?.join("\n"))?;
             options.extend(["--excludes", &excluded]);
         }
-        Ok(Locks { torch, others: uv.resolve(wanted.what, &packages, &options, wanted.source(), log)? })
+        let mut others = uv.resolve(wanted.what, &packages, &options, wanted.source(), log)?;
+        if let Some(source) = wanted.torch {
+            let is_asked_for = |name: &str| wanted.packages.iter().any(|it| package_of(it) == name);
+            others.retain(|name| is_asked_for(name) || !source.has_no_use_for(name));
+        }
+        Ok(Locks { torch, others })
     }
 
     /// No other index is asked, so none can supply a PyTorch of the same version.

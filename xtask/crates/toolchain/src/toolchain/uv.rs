@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
+use hipwheel_formats::python::pyproject::package_of;
 use hipwheel_support::error::Hint;
 use hipwheel_support::files::{self, file_name, fingerprint};
 use hipwheel_support::places;
@@ -26,6 +27,10 @@ const SHARED: [&str; 4] = ["archive-v0", "files-v0", "simple-v28", "wheels-v8"];
 /// It holds uv's cache and the environments. Hard links between those need one mount.
 pub fn folder() -> Result<PathBuf> {
     Ok(places::home()?.join("python"))
+}
+
+pub(super) fn cache_folder() -> Result<PathBuf> {
+    Ok(folder()?.join(CACHE))
 }
 
 /// A URL keeps a path whole where a space or a `#` would end it.
@@ -62,6 +67,11 @@ impl Lock {
     /// Only a folder has neither a hash nor a commit.
     fn has_folder(&self) -> bool {
         self.0.iter().any(|line| !line.contains(HASH) && !line.contains("git+"))
+    }
+
+    /// Keeps the packages whose names pass.
+    pub fn retain(&mut self, passes: impl Fn(&str) -> bool) {
+        self.0.retain(|line| passes(&package_of(line)));
     }
 
     /// Gives the version of the first package.
@@ -249,7 +259,7 @@ impl Uv {
 
 /// Gives the folder that uv takes for its cache. A sandbox has its own, with links to the shared parts of the host's.
 fn cache_for(ready: &Ready) -> Result<PathBuf> {
-    let mut cache = folder()?.join(CACHE);
+    let mut cache = cache_folder()?;
     SHARED.iter().try_for_each(|name| fs_err::create_dir_all(cache.join(name)))?;
     if let Some(identity) = &ready.identity {
         cache.push(fingerprint(identity));
@@ -267,7 +277,7 @@ fn cache_for(ready: &Ready) -> Result<PathBuf> {
 /// uv trusts what it has unpacked. So each package is sealed when it is first seen, and removed if it has changed
 /// since, which makes uv fetch it again.
 fn discard_damaged_packages() -> Result<()> {
-    let cache = folder()?.join(CACHE);
+    let cache = cache_folder()?;
     for entry in std::fs::read_dir(cache.join("archive-v0")).into_iter().flatten() {
         let package = entry?.path();
         let seal = cache.join("seals").join(file_name(&package));

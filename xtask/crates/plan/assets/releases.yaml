@@ -1,6 +1,26 @@
-# The rules of `preset: amd`. A rule may be added for a later release. What these give for a release up to
-# `newest` never changes, and tests/cli/preset.rs holds them to that.
-newest: "10.0"
+# What each ROCm release has.
+
+# `init` writes these targets. `torch` lists the series on PyTorch's own index for that release, which has none for
+# Windows. Source: the build matrices in github.com/pytorch/test-infra.
+known:
+  - {os: Linux, rocm: 6.4.4, torch: [2.8, 2.9]}
+  - {os: Linux, rocm: 7.0.2, torch: [2.10]}
+  - {os: Linux, rocm: 7.1.1, torch: [2.10, 2.11, 2.12, 2.13]}
+  - {os: Linux, rocm: 7.2.4, torch: [2.11, 2.12, 2.13, 2.14]}
+  - {os: Linux, rocm: 7.14.0, torch: [2.14, 2.15]}
+  - {os: Linux, rocm: 10.0.0, torch: [2.15]}
+  - {os: Windows, rocm: 7.2.1}
+  - {os: Windows, rocm: 7.14.0}
+  - {os: Windows, rocm: 10.0.0}
+emulator: ">=10.0"
+# Below each lie `cpu` and one folder for each release, such as `rocm7.2`.
+torch-index: https://download.pytorch.org/whl
+torch-nightly-index: https://download.pytorch.org/whl/nightly
+# The least room that one ROCm build of PyTorch takes, unpacked and without kernels for a GPU.
+torch-disk: 5 GB
+
+# The rest is what `preset: amd` adds to a matrix. A rule may be added for a later release. What these give for a
+# known release never changes, and tests/cli/preset.rs holds them to that.
 minimum-rocm: "6.4"
 
 # Source of every list: the GPUs that bitsandbytes ships for each release, in .github/scripts/build-rocm.sh of
@@ -20,14 +40,15 @@ architectures:
   - {os: Windows, rocm: ">=7.14", add: [gfx1030, gfx1031, gfx1032, gfx1033, gfx1034, gfx1035, gfx1036, gfx1152, gfx1153]}
 
 toolchains:
-  # Source: AMD's images, as the same script names them. `-complete` became `-full` in 7.14.
+  # Source: AMD's images, as the same script names them. In 7.14 `-complete` became `-full`, and every tag got
+  # three parts.
   - os: Linux
     rocm: "<7.14"
     image: rocm/dev-ubuntu-22.04:{rocm}-complete
     setup: [pip install cmake==3.31.6 ninja]
     disk: 30 GB
   - os: Linux
-    image: rocm/dev-ubuntu-22.04:{rocm}-full
+    image: rocm/dev-ubuntu-22.04:{rocm-patch}-full
     setup: [pip install cmake==3.31.6 ninja]
     disk: 30 GB
   # Source: the same script. Before 7.14 these files are on no index.

@@ -1,9 +1,0 @@
-- {os: Linux, rocm: 6.4.4}
-- {os: Linux, rocm: 7.0.2}
-- {os: Linux, rocm: 7.1.1}
-- {os: Linux, rocm: 7.2.4}
-- {os: Linux, rocm: 7.14.0}
-- {os: Linux, rocm: 10.0.0}
-- {os: Windows, rocm: 7.2.1}
-- {os: Windows, rocm: 7.14.0}
-- {os: Windows, rocm: 10.0.0}
