@@ -13,7 +13,7 @@ const PYTHONS: [u8; 7] = [13, 12, 14, 10, 11, 15, 9];
 /// One that the project admits. One is enough for a first build.
 pub fn python(project: &PythonProject) -> Option<PythonVersion> {
     let wanted =
-        project.pyproject.text("project.requires-python").or(project.setup.text_after("python_requires"));
+        project.pyproject.text("project.requires-python").or(project.script.values("python_requires").pop());
     let versions = PYTHONS.map(|minor| PythonVersion { minor, free_threaded: false });
     versions.into_iter().find(|python| wanted.is_none_or(|wanted| python.meets(wanted)))
 }

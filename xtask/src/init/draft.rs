@@ -2,73 +2,91 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use hipwheel_formats::rocm::Backend;
-use hipwheel_plan::matrix::{Driver, Variables};
-use hipwheel_support::error::{Fault, Hint};
-use hipwheel_support::usage;
+use hipwheel_plan::matrix::Variables;
+use hipwheel_support::error::Hint;
+use hipwheel_support::{process, usage};
 
-use super::cmake::{Listfiles, MAX_FILE_BYTES, UNKNOWN};
+use super::cmake::{Listfiles, UNKNOWN, asks_git};
 use super::layout::Layout;
-use super::packages::Packages;
 use super::python::{Package, PythonProject};
 use super::survey::{self, Trial};
-use super::{axes, driver};
+use super::switches::{self, Settings};
+use super::{axes, driver, packages};
 
 pub struct Draft {
     pub layout: Layout,
     pub python: PythonProject,
     pub package: Package,
-    pub driver: Driver,
-    /// Why that driver, as it follows the word "because".
-    pub reason: &'static str,
-    /// `None` where the build runs no CMake that could be read.
+    /// Why the backend compiles, as it follows the word "because". `None` means the cmake driver.
+    pub reason: Option<&'static str>,
+    /// These are `None` where the build runs no CMake that could be read.
+    pub files: Option<Listfiles>,
     pub hip: Option<Trial>,
     pub cpu: Option<Trial>,
-    pub packages: Packages,
+    pub env: Settings,
     /// For a PyTorch extension: each ROCm release that has a PyTorch which the project admits, and that PyTorch.
     pub torches: Option<Vec<(String, String)>>,
-    /// The CMake files were followed only in part.
-    pub is_cut_short: bool,
 }
 
 impl Draft {
     pub fn new(layout: Layout, wanted: Option<&str>) -> Result<Self> {
         let python = PythonProject::read(&layout.python)?;
-        let top = layout.cmake.as_ref().map(|folder| folder.join("CMakeLists.txt"));
-        if let Some(top) = top.filter(|top| top.metadata().is_ok_and(|it| it.len() > MAX_FILE_BYTES as u64)) {
-            return Err(usage!("{} is too large: the limit for a CMake file is 1 MB", top.display())
-                .hint("write matrix.yaml by hand"));
-        }
-        let files = layout.cmake.as_deref().map(Listfiles::new);
-        let hip = files.as_ref().map(|files| survey::hip_build(files, &python));
-        let Some((driver, reason)) = driver::choose(&python, hip.as_ref().map(|hip| &*hip.outcome)) else {
-            let lack = layout.require_cmake().err().unwrap_or_else(|| anyhow!("found no CMakeLists.txt"));
-            let hint = "if the project's backend compiles by itself, write a matrix with `driver: pep517`";
-            let fault = Fault::of(&lack);
-            let hint = fault.hint.as_ref().map_or(hint.to_owned(), |own| format!("{own}; {hint}"));
-            return Err(Fault { hint: Some(hint), ..fault }.into());
-        };
-        let hip = hip.filter(|_| driver == Driver::CMake || python.backend_runs_cmake());
-        let outcome = hip.as_ref().map(|hip| &*hip.outcome);
-        let torch = driver::extends_pytorch(&python, outcome);
-        let (cpu, package, packages) = match driver {
-            Driver::CMake => {
-                let cpu =
-                    files.as_ref().zip(hip.as_ref()).and_then(|(files, hip)| survey::cpu_build(files, hip));
-                let outcomes: Vec<_> = cpu.iter().map(|cpu| &*cpu.outcome).chain(outcome).collect();
-                let packages = Packages::for_cmake(&layout.source, &outcomes);
-                (cpu, python.package(wanted)?, packages)
+        let named = python.pyproject.text("tool.scikit-build.cmake.source-dir");
+        let folder = named.map(|it| layout.python.join(it)).or(layout.cmake.clone());
+        let mut files = folder.as_deref().map(Listfiles::new).transpose()?;
+        let mut hip = files.as_ref().map(|files| survey::hip_build(files, &python));
+        let torch = driver::extends_pytorch(&python, hip.as_ref());
+        let reason = driver::why_the_backend(&python, hip.as_ref());
+        let (package, cpu, env) = if reason.is_some() {
+            if !python.backend_runs_cmake() {
+                (files, hip) = (None, None);
             }
-            Driver::Pep517 => {
-                let module = outcome.and_then(|it| it.extensions.first()).map(String::as_str);
-                let package = python.compiled_package(wanted, module)?;
-                (None, package, Packages::for_backend(&layout.source, &python, outcome, torch))
-            }
+            let module = hip.as_ref().and_then(|hip| hip.outcome.extensions.first()).map(String::as_str);
+            (python.likeliest_package(wanted, module), None, switches::environment(&python, torch))
+        } else {
+            let (files, hip) = files.as_ref().zip(hip.as_ref()).ok_or_else(|| {
+                usage!(
+                    "{} has no CMakeLists.txt, and its backend seems to compile nothing",
+                    layout.source.display()
+                )
+                .hint("name the project's folder, or write a matrix with `cmake-source` or `driver: pep517`")
+            })?;
+            (python.package(wanted)?, survey::cpu_build(files, hip), Settings::default())
         };
         let torches = torch.then(|| axes::torches(&axes::torch_requirements(&python)));
-        let is_cut_short = hip.is_some() && files.is_some_and(|files| files.were_too_much());
-        Ok(Self { layout, python, package, driver, reason, hip, cpu, packages, torches, is_cut_short })
+        Ok(Self { layout, python, package, reason, files, hip, cpu, env, torches })
+    }
+
+    /// Gives the project, if its backend compiles.
+    pub fn backend(&self) -> Option<&PythonProject> {
+        self.reason.map(|_| &self.python)
+    }
+
+    pub fn packages(&self) -> Vec<String> {
+        if self.torches.is_some() {
+            return packages::FOR_PYTORCH.split(' ').map(String::from).collect();
+        }
+        let outcomes = Vec::from_iter(self.hip.iter().chain(&self.cpu).map(|trial| &*trial.outcome));
+        let unused = self.files.as_ref().zip(outcomes.first()).map(|(files, hip)| files.unused(hip));
+        packages::find(&self.layout.source, &outcomes, self.backend(), &unused.unwrap_or_default())
+    }
+
+    /// Tells whether the project also builds without HIP, and so may have a wheel of the same name without it.
+    pub fn is_hip_optional(&self) -> bool {
+        self.env.has_switch || self.files.as_ref().is_some_and(survey::can_lack_hip)
+    }
+
+    /// If the build asks git about its commit, tells whether git can answer. It cannot in a source distribution.
+    pub fn git(&self) -> Option<bool> {
+        let (script, source) = (&self.python.script, &self.layout.source);
+        let in_script = script.runs("git") && script.texts().flat_map(|it| it.split(' ')).any(asks_git);
+        let mut git = std::process::Command::new("git");
+        git.args(["rev-parse", "--verify", "--quiet", "HEAD:./"]).current_dir(source);
+        (in_script || self.hip.as_ref().is_some_and(|hip| hip.outcome.asks_git)).then(|| {
+            !source.join("PKG-INFO").exists() && process::capture(git).is_ok_and(|it| it.status.success())
+        })
     }
 
     /// The Linux and the Windows name of each library that the back end's target collects.
@@ -91,7 +109,7 @@ impl Draft {
     }
 
     /// The project's CMake options, and those that a CPU target sets otherwise.
-    pub fn options(&self) -> (Variables, Variables) {
+    pub fn options(&self) -> (Settings, Variables) {
         let [mut common, mut for_cpu] = [&self.hip, &self.cpu]
             .map(|it| it.as_ref().map(|trial| trial.options.clone()).unwrap_or_default());
         for_cpu.retain(|name, value| match common.get_mut(name) {
@@ -101,10 +119,10 @@ impl Draft {
             }
             hip => hip.is_none_or(|hip| hip != value),
         });
-        if self.driver == Driver::Pep517 {
+        if self.reason.is_some() {
             let of_backend = self.python.cmake_options();
             common.retain(|name, value| of_backend.get(name) != Some(value));
         }
-        (common, for_cpu)
+        (Settings::new(common, self.hip.iter().flat_map(Trial::options_about_hip)), for_cpu)
     }
 }

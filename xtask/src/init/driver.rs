@@ -1,42 +1,40 @@
-//! Who should compile a project, and why.
+//! Decides who compiles a project.
 
-use hipwheel_plan::matrix::Driver;
-
-use super::cmake::Outcome;
 use super::python::PythonProject;
+use super::survey::Trial;
+use super::switches;
 
-/// CMake packages that only an extension module needs.
-const BINDINGS: [&str; 3] = ["pybind11", "nanobind", "cython"];
+/// These backends only pack files, unless a script of the project's makes them do more.
+const PACKERS: [&str; 6] = ["setuptools", "hatchling", "flit_core", "poetry", "pdm", "uv_build"];
+const MODULE_KEYWORDS: [&str; 3] = ["ext_modules", "cffi_modules", "rust_extensions"];
 
-fn finds(cmake: &Outcome, package: &str) -> bool {
-    cmake.packages.keys().any(|name| name.eq_ignore_ascii_case(package))
+pub fn extends_pytorch(python: &PythonProject, cmake: Option<&Trial>) -> bool {
+    let script = &python.script;
+    script.uses(&["CUDAExtension"])
+        || script.uses(&["torch"]) && script.uses(&["cpp_extension"])
+        || python.backend_runs_cmake() && cmake.is_some_and(|cmake| cmake.outcome.finds("torch"))
 }
 
-/// `cmake` is what the project's CMake files would do, if it has any.
-pub fn extends_pytorch(python: &PythonProject, cmake: Option<&Outcome>) -> bool {
-    python.setup.mentions(&["cpp_extension", "cudaextension"])
-        || python.backend_runs_cmake() && cmake.is_some_and(|cmake| finds(cmake, "torch"))
-}
-
-/// The reason follows the word "because". `None` where nothing seems to compile.
-pub fn choose(python: &PythonProject, cmake: Option<&Outcome>) -> Option<(Driver, &'static str)> {
-    let runs_cmake = python.backend_runs_cmake();
-    let makes_module =
-        |cmake: &Outcome| !cmake.extensions.is_empty() || BINDINGS.iter().any(|it| finds(cmake, it));
-    let has_modules = python.setup.words().any(|word| word == "ext_modules");
+/// Gives the reason for `pep517`, as it follows the word "because", if the backend compiles.
+pub fn why_the_backend(python: &PythonProject, cmake: Option<&Trial>) -> Option<&'static str> {
+    let (pyproject, script) = (&python.pyproject, &python.script);
+    if extends_pytorch(python, cmake) {
+        return Some("the project builds a PyTorch extension");
+    }
+    if python.backend_runs_cmake() {
+        // Only the cmake driver puts the libraries of several releases into one wheel.
+        let is_made_for_that =
+            |cmake: &Trial| cmake.outcome.extensions.is_empty() && cmake.names_the_release();
+        let can_stand_back =
+            !switches::skip_variable(script).is_empty() && cmake.is_some_and(is_made_for_that);
+        return (!can_stand_back).then_some("the backend runs CMake");
+    }
     let reasons = [
-        (extends_pytorch(python, cmake), "the project builds a PyTorch extension"),
-        (python.pyproject.backend() == "mesonpy", "the backend is meson-python, which compiles with Meson"),
-        (
-            runs_cmake && cmake.is_some_and(makes_module),
-            "the backend runs CMake to make a Python extension module",
-        ),
-        (runs_cmake && cmake.is_none(), "the backend runs CMake on files that only it can find"),
-        (!runs_cmake && python.setup.mentions(&["hipcc"]), "setup.py calls hipcc itself"),
-        (cmake.is_none() && has_modules, "setup.py compiles extension modules"),
+        (script.runs("hipcc"), "setup.py calls hipcc itself"),
+        (script.uses(&MODULE_KEYWORDS), "setup.py compiles extension modules"),
+        (pyproject.at("tool.setuptools.ext-modules").is_some(), "setuptools compiles extension modules"),
+        (python.uses_cargo(), "the backend runs cargo"),
+        (!PACKERS.iter().any(|it| pyproject.backend().starts_with(it)), "the backend compiles by itself"),
     ];
-    let for_backend = reasons.into_iter().find(|(holds, _)| *holds).map(|(_, why)| (Driver::Pep517, why));
-    for_backend
-        .or(cmake
-            .map(|_| (Driver::CMake, "CMake compiles, and the backend only has to pack the Python files")))
+    reasons.into_iter().find(|(holds, _)| *holds).map(|(_, why)| why)
 }

@@ -26,11 +26,6 @@ impl Layout {
         let is_one = cmake.as_ref().is_none_or(|cmake| *cmake == python);
         Ok(Self { source: if is_one { python.clone() } else { folder.to_owned() }, cmake, python })
     }
-
-    /// The folder with CMakeLists.txt, or why there is none.
-    pub fn require_cmake(&self) -> Result<PathBuf> {
-        self.cmake.clone().map_or_else(|| holder(&self.source, CMAKE), Ok)
-    }
 }
 
 /// `folder` if it has one of `names`, else the only folder in it that does.

@@ -10,6 +10,7 @@ mod python;
 mod receiver;
 mod script;
 mod survey;
+mod switches;
 mod text;
 mod warnings;
 
@@ -68,7 +69,10 @@ pub fn init(matrix: &Path, options: &Options) -> Result<Vec<PathBuf>> {
         files::write(&path, text)?;
         written.push(path);
         written.extend(ignore(&home.join(".gitignore"))?);
-        ui::status("Driver", format_args!("{}, because {}", draft.driver, draft.reason));
+        match draft.reason {
+            Some(reason) => ui::status("Driver", format_args!("pep517, because {reason}")),
+            None => ui::status("Driver", "cmake, because the backend only has to pack the Python files"),
+        }
         warnings::of(&draft).iter().for_each(ui::advise);
     }
     if options.loader {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use hipwheel_formats::python::pyproject::{Pyproject, package_of};
+use hipwheel_formats::python::setup_py::{Script, requirement_for};
 use hipwheel_plan::matrix::Variables;
 use hipwheel_support::error::Hint;
 use hipwheel_support::files::{file_name, slashed};
@@ -12,7 +13,7 @@ use hipwheel_support::text::join;
 use hipwheel_support::usage;
 use toml::Value;
 
-use super::script::Script;
+use super::script;
 
 const USUAL_ROOTS: [&str; 3] = ["src", "python", ""];
 const NOT_THE_PACKAGE: [&str; 8] =
@@ -29,76 +30,102 @@ pub struct Package {
 pub struct PythonProject {
     folder: PathBuf,
     pub pyproject: Pyproject,
-    pub setup: Script,
+    /// This is setup.py, or a hook of another backend, with the project's modules that it imports.
+    pub script: Script,
     pub meson: Script,
+    /// The script cannot start without these requirements, and the project does not declare them.
+    pub undeclared: BTreeSet<String>,
 }
 
 impl PythonProject {
     pub fn read(folder: &Path) -> Result<Self> {
-        let [setup, meson] = ["setup.py", "meson.build"].map(|name| Script::read(&folder.join(name)));
-        Ok(Self { folder: folder.to_owned(), pyproject: Pyproject::of_folder(folder)?, setup, meson })
-    }
-
-    fn uses_scikit_build(&self) -> bool {
-        self.pyproject.backend() == "scikit_build_core.build"
-    }
-
-    pub fn setup_runs_cmake(&self) -> bool {
-        self.setup.mentions(&["cmake", "skbuild"])
+        let pyproject = Pyproject::of_folder(folder)?;
+        let entry_points = script::entry_points(folder, &pyproject);
+        let alone = script::read(entry_points.clone());
+        let script = script::read([entry_points, script::helpers(folder, &pyproject, &alone)].concat());
+        let (meson, undeclared) = (script::read([folder.join("meson.build")]), BTreeSet::new());
+        let mut project = Self { folder: folder.to_owned(), pyproject, script, meson, undeclared };
+        for import in alone.imports().iter().filter(|import| import.always_runs) {
+            let requirement = requirement_for(import.module[0]).filter(|it| !project.builds_with(it));
+            project.undeclared.extend(requirement.map(str::to_owned));
+        }
+        Ok(project)
     }
 
     pub fn backend_runs_cmake(&self) -> bool {
         let backend = self.pyproject.backend();
-        backend.starts_with("scikit_build") || backend.contains("cmake") || self.setup_runs_cmake()
+        backend.starts_with("scikit_build")
+            || backend.contains("cmake")
+            || self.builds_with("scikit-build-core")
+            || self.script.runs("cmake")
+            || self.script.uses(&["skbuild", "CMakeExtension", "cmake_source_dir"])
+    }
+
+    pub fn uses_cargo(&self) -> bool {
+        self.pyproject.backend() == "maturin" || self.builds_with("setuptools-rust")
     }
 
     pub fn builds_with(&self, package: &str) -> bool {
         self.pyproject.build_requirements().iter().any(|it| package_of(it) == package)
     }
 
-    /// What the backend would pass to CMake.
+    /// Gives what scikit-build-core would pass to CMake.
     pub fn cmake_options(&self) -> Variables {
-        if self.uses_scikit_build() { scikit_build_options(&self.pyproject) } else { Variables::new() }
+        let arguments = self.pyproject.texts("tool.scikit-build.cmake.args");
+        let arguments = arguments.iter().filter_map(|argument| argument.strip_prefix("-D")?.split_once('='));
+        let defined = self.pyproject.at("tool.scikit-build.cmake.define").and_then(Value::as_table);
+        let defined = defined.into_iter().flatten().filter_map(|(name, value)| {
+            let value = value.get("default").unwrap_or(value);
+            Some((name.as_str(), value.as_str().or(value.as_bool().map(|on| if on { "ON" } else { "OFF" }))?))
+        });
+        let name = simple(self.pyproject.name());
+        let own = [("SKBUILD", "2"), ("SKBUILD_PROJECT_NAME", &name)];
+        let own = own.into_iter().filter(|_| self.pyproject.backend() == "scikit_build_core.build");
+        let untyped = |name: &str| name.split(':').next().unwrap_or(name).to_owned();
+        own.chain(arguments).chain(defined).map(|(name, value)| (untyped(name), value.to_owned())).collect()
     }
 
-    /// The folder of the wheel that CMake's install destinations start from.
-    pub fn install_folder(&self) -> &str {
-        self.pyproject.text("tool.scikit-build.wheel.install-dir").unwrap_or_default()
-    }
-
-    /// What makes the backend pack `package` without running CMake.
-    pub fn settings_without_cmake(&self, package: &Package) -> Variables {
-        let mut settings = Variables::new();
-        if self.uses_scikit_build() {
-            settings.insert("wheel.cmake".to_owned(), "false".to_owned());
-            if self.pyproject.at("tool.scikit-build.wheel.packages").is_none() {
-                // The backend finds only a folder that is spelled like the project; CMake may have installed it.
-                let Package { name, folder } = package;
-                let top = folder.ancestors().nth(name.matches('.').count()).unwrap_or(folder);
-                settings.insert("wheel.packages".to_owned(), slashed(top));
-            }
-        }
-        settings
-    }
-
+    /// Gives the package that `wanted` names, else the one that is named like the project, else the only one.
     pub fn package(&self, wanted: Option<&str>) -> Result<Package> {
-        find_package(&self.folder, &self.pyproject, wanted)
+        let (all, name) = (packages(&self.folder, &self.pyproject), simple(self.pyproject.name()));
+        let named = all.iter().find(|package| simple(&package.name) == simple(wanted.unwrap_or(&name)));
+        let names = || join(all.iter().map(|package| &package.name), ", ");
+        match (named, wanted, &all[..]) {
+            (Some(package), _, _) | (None, None, [package]) => Ok(package.clone()),
+            (_, _, []) => Err(usage!("found no import package in {}", self.folder.display())
+                .hint("the libraries need one to lie in, such as src/NAME/__init__.py")),
+            (None, Some(wanted), _) => {
+                Err(usage!("--package: there is no package `{wanted}`")
+                    .hint(format!("use one of {}", names())))
+            }
+            (None, None, _) => Err(usage!("cannot tell which package receives the libraries")
+                .hint(format!("name one of {} with --package", names()))),
+        }
     }
 
-    /// The package where the backend compiles. It need not be in the source: `module`, an extension module that
-    /// the build makes, may be all that there is to import.
-    pub fn compiled_package(&self, wanted: Option<&str>, module: Option<&str>) -> Result<Package> {
-        let module =
-            self.setup.text_after("Extension(").or(self.meson.text_after("extension_module(")).or(module);
-        let top = module.and_then(|name| name.split('.').next()).filter(|name| is_identifier(name));
-        self.package(wanted).or_else(|error| {
-            if !packages(&self.folder, &self.pyproject).is_empty() {
-                return self.package(wanted.or(top)).map_err(|_| error);
-            }
-            let installed = Some(self.install_folder()).filter(|name| is_identifier(name));
-            let name = wanted.or(installed).or(top).ok_or(error)?;
-            Ok(Package { name: name.to_owned(), folder: name.into() })
-        })
+    /// Gives the likeliest name to import where the backend compiles. It need not be in the source: `module`, an
+    /// extension module that CMake makes, may be all that there is.
+    pub fn likeliest_package(&self, wanted: Option<&str>, module: Option<&str>) -> Package {
+        let keys = ["tool.maturin.module-name", "tool.scikit-build.wheel.install-dir"];
+        let modules = keys.into_iter().filter_map(|key| self.pyproject.text(key));
+        let modules = modules.chain(self.script.first_arguments("Extension"));
+        let modules = modules.chain(self.meson.first_arguments("extension_module")).chain(module);
+        let modules = Vec::from_iter(modules.chain(self.script.values("name")));
+        let tops = modules.iter().map(|name| name.split('.').next().unwrap_or(name).replace('-', "_"));
+        let (own, folder) = (simple(self.pyproject.name()), simple(&file_name(&self.folder)));
+        let names = Vec::from_iter(tops.chain([own.clone(), folder]).filter(|name| is_identifier(name)));
+        let mut all = packages(&self.folder, &self.pyproject);
+        all.sort_by_key(|package| {
+            let name = simple(&package.name);
+            let rank = |test: &dyn Fn(&str) -> bool| names.iter().position(|it| test(&simple(it)));
+            let ranks = [rank(&|it| it == name), rank(&|it| it.starts_with(&name) || name.starts_with(it))];
+            (name != own, ranks.map(|rank| rank.unwrap_or(usize::MAX)))
+        });
+        let absent = |name: &str| Package { name: name.to_owned(), folder: name.into() };
+        match wanted {
+            Some(wanted) => self.package(Some(wanted)).unwrap_or_else(|_| absent(wanted)),
+            None => all.into_iter().next().unwrap_or_else(|| absent(names.first().map_or("module", |it| it))),
+        }
     }
 }
 
@@ -106,51 +133,9 @@ pub fn is_identifier(name: &str) -> bool {
     name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_alphanumeric() || c == '_')
 }
 
-fn scikit_build_options(pyproject: &Pyproject) -> Variables {
-    let version = pyproject.text("project.version").unwrap_or("0");
-    let numbers = version.split(|c: char| !c.is_ascii_digit() && c != '.').next().unwrap_or_default();
-    let name = pyproject.name().replace(['-', '.'], "_");
-    let own = [
-        ("SKBUILD", "2"),
-        ("SKBUILD_PROJECT_NAME", &name),
-        ("SKBUILD_PROJECT_VERSION", numbers.trim_end_matches('.')),
-        ("SKBUILD_PROJECT_VERSION_FULL", version),
-    ];
-    let arguments = pyproject.texts("tool.scikit-build.cmake.args");
-    let arguments = arguments.iter().filter_map(|argument| argument.strip_prefix("-D")?.split_once('='));
-    let defined =
-        pyproject.at("tool.scikit-build.cmake.define").and_then(Value::as_table).into_iter().flatten();
-    let defined = defined.filter_map(|(name, value)| {
-        let value = value.get("default").unwrap_or(value);
-        Some((name.as_str(), value.as_str().or(value.as_bool().map(|on| if on { "ON" } else { "OFF" }))?))
-    });
-    let untyped = |name: &str| name.split(':').next().unwrap_or(name).to_owned();
-    own.into_iter()
-        .chain(arguments)
-        .chain(defined)
-        .map(|(name, value)| (untyped(name), value.to_owned()))
-        .collect()
-}
-
-/// The package that `wanted` names, else the one that is named like the project, else the only one.
-fn find_package(source: &Path, pyproject: &Pyproject, wanted: Option<&str>) -> Result<Package> {
-    let all = packages(source, pyproject);
-    let simple = |name: &str| name.to_lowercase().replace(['-', '.'], "_");
-    let named =
-        all.iter().find(|package| simple(&package.name) == simple(wanted.unwrap_or(pyproject.name())));
-    let names = || join(all.iter().map(|package| &package.name), ", ");
-    match (named, wanted, &all[..]) {
-        (Some(package), _, _) | (None, None, [package]) => Ok(package.clone()),
-        (_, _, []) => Err(usage!("found no import package in {}", source.display()).hint(format!(
-            "the libraries need one to lie in, such as src/{}/__init__.py",
-            Some(simple(pyproject.name())).filter(|name| !name.is_empty()).unwrap_or("NAME".to_owned())
-        ))),
-        (None, Some(wanted), _) => {
-            Err(usage!("--package: there is no package `{wanted}`").hint(format!("use one of {}", names())))
-        }
-        (None, None, _) => Err(usage!("cannot tell which package receives the libraries")
-            .hint(format!("name one of {} with --package", names()))),
-    }
+/// Gives the spelling in which a distribution's name and a package's can be compared.
+pub fn simple(name: &str) -> String {
+    name.to_lowercase().replace(['-', '.'], "_")
 }
 
 /// Those that the backend is told of; failing that, those that it would find.
@@ -170,7 +155,11 @@ fn packages(source: &Path, pyproject: &Pyproject) -> Vec<Package> {
         }),
     );
     if found.is_empty() {
-        let roots = ["tool.setuptools.package-dir", "tool.setuptools.packages.find.where"];
+        let roots = [
+            "tool.setuptools.package-dir",
+            "tool.setuptools.packages.find.where",
+            "tool.maturin.python-source",
+        ];
         let roots = roots.iter().flat_map(|key| pyproject.texts(key)).chain(USUAL_ROOTS);
         found = roots
             .map(|root| packages_under(source, root))

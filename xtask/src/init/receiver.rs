@@ -6,10 +6,10 @@ use hipwheel_support::files::{normalize, slashed};
 
 use super::cmake::{Outcome, SOURCE, UNKNOWN};
 use super::layout::Layout;
-use super::python::{Package, PythonProject, is_identifier};
+use super::python::{Package, is_identifier};
 
 /// As it is imported, such as `example.lib`. It is the package itself where the CMake files name no other.
-pub fn find(layout: &Layout, python: &PythonProject, package: &Package, cmake: &Outcome) -> String {
+pub fn find(layout: &Layout, package: &Package, cmake: &Outcome) -> String {
     let in_source = normalize(layout.python.join(&package.folder));
     let imported = package.name.replace('.', "/");
     let inside = |folder: &str| {
@@ -18,9 +18,9 @@ pub fn find(layout: &Layout, python: &PythonProject, package: &Package, cmake: &
                 let folder = normalize(layout.cmake.as_ref()?.join(rest.trim_start_matches('/')));
                 slashed(folder.strip_prefix(&in_source).ok()?)
             }
-            // It starts at the wheel's top, at an install prefix, or at a folder that only the backend names.
+            // It starts at an install prefix.
             None => {
-                let folder = slashed(&normalize(Path::new(python.install_folder()).join(folder)));
+                let folder = slashed(&normalize(folder));
                 let folder = Path::new(folder.trim_start_matches(UNKNOWN).trim_start_matches('/'));
                 slashed(folder.strip_prefix(&imported).or(folder.strip_prefix(&package.folder)).ok()?)
             }

@@ -7,28 +7,15 @@ use hipwheel_plan::matrix::Variables;
 
 use super::cmake::{ARCHITECTURES, Listfiles, Outcome, Reached, UNKNOWN, truth};
 use super::python::PythonProject;
+use super::switches::{HIP, has_word, names_a_gpu_list};
 
-/// Words in the name of an option that turns HIP on.
-const SWITCHES: [&str; 5] = ["HIP", "ROCM", "HIPBLAS", "AMD", "AMDGPU"];
 /// Words in the name of an option that takes a back end's name.
-const SELECTORS: [&str; 12] = [
-    "BACKEND",
-    "GPU",
-    "DEVICE",
-    "PLATFORM",
-    "RUNTIME",
-    "ACCELERATOR",
-    "COMPUTE",
-    "VENDOR",
-    "TARGET",
-    "LANG",
-    "LANGUAGE",
-    "API",
-];
+const SELECTORS: &str =
+    "BACKEND GPU DEVICE PLATFORM RUNTIME ACCELERATOR COMPUTE VENDOR TARGET LANG LANGUAGE API";
 const HIP_NAMES: [&str; 7] = ["hip", "HIP", "rocm", "ROCM", "ROCm", "amd", "AMD"];
 const CPU_NAMES: [&str; 4] = ["cpu", "CPU", "none", "NONE"];
 /// Words in the name of an option for what no wheel holds.
-const EXTRAS: [&str; 7] = ["TEST", "TESTS", "TESTING", "EXAMPLES", "SAMPLES", "BENCHMARKS", "DOCS"];
+const EXTRAS: &str = "TEST TESTS TESTING EXAMPLES SAMPLES BENCHMARKS DOCS";
 
 /// How many options of one kind are tried.
 const MAX_OPTIONS: usize = 30;
@@ -43,8 +30,8 @@ pub struct Trial {
 }
 
 impl Trial {
-    fn bare(files: &Listfiles) -> Self {
-        Self { outcome: files.configure(&Variables::new()).unwrap_or_default(), options: Variables::new() }
+    fn new(files: &Listfiles, options: Variables) -> Self {
+        Self { outcome: files.configure(&options).unwrap_or_default(), options }
     }
 
     /// Once the files' budget is spent, nothing more is tried.
@@ -68,25 +55,57 @@ impl Trial {
     }
 
     /// The inputs with one of `words` in their name, whose default passes `test`.
-    fn inputs(&self, words: &[&str], test: fn(&str) -> bool) -> Vec<&String> {
-        let is_named =
-            |name: &str| name.split('_').any(|word| words.iter().any(|it| it.eq_ignore_ascii_case(word)));
-        self.options_where(|name, default| is_named(name) && test(default))
+    fn inputs(&self, words: &str, test: fn(&str) -> bool) -> Vec<&String> {
+        self.options_where(|name, default| has_word(name, words) && test(default))
     }
 
+    /// The declared options come first and in their order, so a project's own precede those of a library in it.
     fn options_where(&self, test: impl Fn(&str, &str) -> bool) -> Vec<&String> {
+        let Outcome { options, unset, .. } = &*self.outcome;
+        let unset = unset.iter().filter(|name| !name.to_uppercase().contains("FOUND")).map(|name| (name, ""));
+        let all = options.iter().map(|(name, default)| (name, default.as_str())).chain(unset);
         let is_name =
             |name: &str| name.len() <= LONGEST_NAME && name.chars().all(|c| c.is_alphanumeric() || c == '_');
-        let inputs =
-            self.outcome.inputs.iter().filter(|(name, default)| is_name(name) && test(name, default));
-        inputs.map(|(name, _)| name).take(MAX_OPTIONS).collect()
+        let wanted = all.filter(|(name, default)| is_name(name) && test(name, default));
+        wanted.map(|it| it.0).take(MAX_OPTIONS).collect()
+    }
+
+    /// Gives the declared options with HIP in their names. A switch has the value that would change the build.
+    pub fn options_about_hip(&self) -> impl Iterator<Item = (String, String)> {
+        let options = self
+            .outcome
+            .options
+            .iter()
+            .filter(|(name, _)| has_word(name, HIP) && !has_word(name, "PATH DIR"));
+        options.filter(|(_, value)| !value.contains(['*', '{', '<'])).map(|(name, value)| {
+            let is_switch = !value.is_empty() && truth(value).is_some();
+            (name.clone(), if is_switch { opposite(value) } else { value }.to_owned())
+        })
+    }
+
+    /// Tells whether a library's name changes with the HIP version, as `libx_rocm72.so` does.
+    pub fn names_the_release(&self) -> bool {
+        self.libraries().iter().any(|[name, _]| name.contains(UNKNOWN))
+    }
+
+    /// Changes each option that only decides whether code is compiled for the build machine's CPU.
+    fn for_any_cpu(mut self, files: &Listfiles) -> Self {
+        for (name, value) in BTreeSet::from_iter(self.outcome.native.clone()).into_iter().take(MAX_OPTIONS) {
+            let trial = self.with(files, all_to([name], opposite(&value)));
+            let (new, old) = (&trial.outcome, &self.outcome);
+            let builds_the_same = trial.merit() >= self.merit() && new.sources.is_superset(&old.sources);
+            if builds_the_same && new.native.len() < old.native.len() {
+                self = trial;
+            }
+        }
+        self
     }
 
     /// Each single change that might choose a back end, then all the switches at once.
     fn choices(&self, switch: &str, names: &[&str]) -> Vec<Variables> {
         let is_boolean = |default: &str| truth(default).is_some();
-        let (switches, vague) = (self.inputs(&SWITCHES, is_boolean), self.inputs(&["GPU"], is_boolean));
-        let selectors = self.inputs(&SELECTORS, |default| default.is_empty() || truth(default).is_none());
+        let (switches, vague) = (self.inputs(HIP, is_boolean), self.inputs("GPU", is_boolean));
+        let selectors = self.inputs(SELECTORS, |default| default.is_empty() || truth(default).is_none());
         let named = selectors.iter().flat_map(|option| names.iter().map(move |name| all_to([option], name)));
         let each = |options: &[&String]| options.iter().map(|it| all_to([it], switch)).collect::<Vec<_>>();
         let together = all_to(switches.iter().chain(&vague), switch);
@@ -108,7 +127,7 @@ impl Trial {
     /// A list of architectures that the project puts in place of the build's.
     pub fn own_architectures(&self) -> Option<&String> {
         let lists = self.outcome.libraries.values().filter_map(|it| it.properties.get("HIP_ARCHITECTURES"));
-        lists.into_iter().find(|list| names_gpus(list))
+        lists.into_iter().find(|list| list.starts_with("gfx") || *list == "native")
     }
 }
 
@@ -124,12 +143,13 @@ fn as_pattern(name: &str) -> String {
     parts.map(|(_, part)| part).collect::<Vec<_>>().join(UNKNOWN)
 }
 
-fn names_gpus(list: &str) -> bool {
-    list.starts_with("gfx") || list == "native"
-}
-
 fn is_on(default: &str) -> bool {
     truth(default) == Some(true)
+}
+
+/// A default that only a real configure can tell counts as on.
+fn opposite(default: &str) -> &'static str {
+    if truth(default) == Some(false) { "ON" } else { "OFF" }
 }
 
 fn all_to(names: impl IntoIterator<Item = impl ToString>, value: &str) -> Variables {
@@ -138,11 +158,8 @@ fn all_to(names: impl IntoIterator<Item = impl ToString>, value: &str) -> Variab
 
 /// The trial with the fewest options that comes nearest to a HIP library.
 pub fn hip_build(files: &Listfiles, python: &PythonProject) -> Trial {
-    let bare = Trial::bare(files);
-    let mut given = python.cmake_options();
-    given.retain(|name, _| bare.outcome.inputs.contains_key(name) || name.starts_with("CMAKE_"));
-    let start = bare.with(files, given);
-    let no_cuda = all_to(start.inputs(&["CUDA", "NVIDIA"], is_on), "OFF");
+    let start = Trial::new(files, python.cmake_options());
+    let no_cuda = all_to(start.inputs("CUDA NVIDIA", is_on), "OFF");
 
     let mut best = start.clone();
     for choice in [Variables::new()].into_iter().chain(start.choices("ON", &HIP_NAMES)) {
@@ -153,17 +170,32 @@ pub fn hip_build(files: &Listfiles, python: &PythonProject) -> Trial {
             break;
         }
     }
-    let shared = best.with(files, all_to(["BUILD_SHARED_LIBS"], "ON"));
-    best = best.or_better(shared);
+    if !python.backend_runs_cmake() && best.outcome.libraries.is_empty() {
+        best = best.clone().or_better(best.with(files, all_to(["BUILD_SHARED_LIBS"], "ON")));
+    }
 
-    let lists = best.options_where(|_, default| names_gpus(default));
+    let lists = best.options_where(|name, default| {
+        let is_amds =
+            has_word(name, HIP) || has_word(name, "GFX") || has_word(name, "GPU") && default == "native";
+        default.starts_with("gfx") || ["", "native"].contains(&default) && is_amds && names_a_gpu_list(name)
+    });
     best = best.with(files, all_to(lists, ARCHITECTURES));
-    let lean = best.with(files, all_to(best.inputs(&EXTRAS, is_on), "OFF"));
-    best = lean.or_better(best);
-    if best.outcome.hip != Reached::Never && !best.outcome.hip_language {
+    let lean = best.with(files, all_to(best.inputs(EXTRAS, is_on), "OFF"));
+    if (&lean.outcome.sources, &lean.outcome.packages) != (&best.outcome.sources, &best.outcome.packages) {
+        best = lean.or_better(best);
+    }
+    best = best.for_any_cpu(files);
+    if best.outcome.hip != Reached::Never && !best.outcome.hip_language && !best.outcome.finds("torch") {
         best.options.insert("CMAKE_CXX_COMPILER".to_owned(), "{sdk}/bin/hipcc".to_owned());
     }
     best
+}
+
+/// Tells whether the project can be configured without HIP.
+pub fn can_lack_hip(files: &Listfiles) -> bool {
+    let bare = Trial::new(files, Variables::new());
+    let is_without = |choice| bare.with(files, choice).outcome.hip != Reached::Surely;
+    bare.choices("OFF", &CPU_NAMES).into_iter().chain([Variables::new()]).any(is_without)
 }
 
 /// The trial that needs no GPU toolchain, if its libraries can lie in one wheel with those of `hip`.
@@ -181,7 +213,7 @@ pub fn cpu_build(files: &Listfiles, hip: &Trial) -> Option<Trial> {
             && !hip_libraries.is_subset(&own)
             && own.intersection(&hip_libraries).all(|[name, _]| name.contains("cpu"))
     };
-    let choices = Trial::bare(files).choices("OFF", &CPU_NAMES);
+    let choices = Trial::new(files, Variables::new()).choices("OFF", &CPU_NAMES);
     choices.into_iter().map(|choice| hip.with(files, choice)).find(fits)
 }
 

@@ -3,11 +3,13 @@
 use std::path::Path;
 
 use hipwheel_formats::rocm::Backend;
-use hipwheel_plan::matrix::{Driver, FORMAT, Libraries, RELEASES, Variables};
+use hipwheel_formats::rocm::debian::ONLY_IN_EXPERIMENTAL;
+use hipwheel_plan::matrix::{FORMAT, Libraries, RELEASES, Variables};
 use hipwheel_support::text::join;
 
 use super::draft::Draft;
 use super::layout::{Layout, way};
+use super::switches::{self, Settings};
 use super::{axes, receiver};
 
 /// The releases that stay where a wheel can hold only one.
@@ -34,18 +36,20 @@ fn project(draft: &Draft, home: &Path) -> Vec<String> {
     let folder = |key: &str, from: &Path, to: &Path| Some(format!("{key}: {}", scalar(&way(from, to)?)));
     let mut lines = Vec::from_iter(folder("source", home, source));
     let mut wheel = Vec::from_iter(folder("source", source, &layout.python));
-    match (draft.driver, &draft.hip) {
-        (Driver::CMake, Some(hip)) => {
+    match (draft.reason, &draft.hip) {
+        (None, Some(hip)) => {
             lines.extend(cmake.as_ref().and_then(|cmake| folder("cmake-source", source, cmake)));
-            let receiver = receiver::find(layout, python, package, &hip.outcome);
+            let receiver = receiver::find(layout, package, &hip.outcome);
             lines.push(format!("package: {} # receives the libraries", scalar(&receiver)));
             lines.extend(entry("libraries", patterns(draft)).map(|it| it + " # the files to collect"));
-            wheel.extend(variables("env", &python.setup.skip_variable()));
-            wheel.extend(variables("config-settings", &python.settings_without_cmake(package)));
+            wheel.extend(variables("env", &switches::skip_variable(&python.script)));
+            if draft.is_hip_optional() && draft.cpu.is_none() {
+                wheel.push("local: rocm".to_owned());
+            }
         }
-        _ => {
+        (reason, _) => {
             lines.push(format!("package: {}", scalar(&package.name)));
-            lines.push(format!("driver: pep517 # {}", draft.reason));
+            lines.push(format!("driver: pep517 # {}", reason.unwrap_or_default()));
             let line = |python| format!("python: [\"{python}\"] # add each Python that you ship");
             lines.extend(axes::python(python).map(line));
             if let Some((_, torch)) = torches(draft).first() {
@@ -53,19 +57,24 @@ fn project(draft: &Draft, home: &Path) -> Vec<String> {
                     "torch: [\"{torch}\"] # PyTorch's index must have it for the target's release"
                 ));
                 wheel.push(r#"local: "rocm{hip}.torch{torch}", requires: ["torch=={torch}.*"]"#.to_owned());
+            } else if draft.is_hip_optional() {
+                wheel.push(r#"local: "rocm{hip}""#.to_owned());
             }
-            let forced = variables("env", &python.setup.force_build_variables());
-            lines.extend(forced.map(|it| it + " # or else setup.py downloads a finished wheel"));
+            if !python.undeclared.is_empty() {
+                let names = list(&Vec::from_iter(python.undeclared.iter().cloned()));
+                lines.push(format!("# build-requires: {names} # imported by setup.py, and not declared"));
+            }
         }
     }
-    lines.push(
-        "glibc: 2.28 # Linux wheels install on systems as old as this, whatever the toolchain".to_owned(),
-    );
+    lines.push("glibc: 2.28 # Linux wheels install on systems as old as this".to_owned());
     lines.push("hip-flags: [--offload-compress]".to_owned());
-    lines.extend(variables("cmake", &draft.options().0));
+    let git =
+        |works| format!("{}git: true # in a checkout, the build asks git", if works { "" } else { "# " });
+    lines.extend(draft.git().map(git));
+    lines.extend(settings("env", &draft.env));
+    lines.extend(settings("cmake", &draft.options().0));
     lines.extend(entry("wheel", wheel));
-    lines
-        .push("# With no `test`, the installed package is imported and its libraries are loaded.".to_owned());
+    lines.push("# With no `test`, the package is imported and its libraries are loaded.".to_owned());
     let tests = if source.join("tests").is_dir() { "tests" } else { "" };
     lines.push(format!("# test: {{run: \"pytest {{source}}/{tests}\", requires: [pytest]}}"));
     lines
@@ -101,29 +110,30 @@ fn releases(draft: &Draft) -> Vec<String> {
         };
         return torches.iter().map(target).collect();
     }
-    let is_cmake = draft.driver == Driver::CMake;
+    let is_cmake = draft.reason.is_none();
     let several = is_cmake && draft.holds_several_releases();
     let advice = match is_cmake {
         true => "# A wheel holds several releases only if the library's name holds the HIP version.",
-        false => {
-            "# Each target makes its own wheel. For several, add `local: \"rocm{hip}\"` to `project.wheel`."
-        }
+        false => "# Each target makes its own wheel.",
     };
     let stays = |line: &str| several || line.contains(ONLY_RELEASE) && (is_cmake || line.contains("Linux"));
-    let lines = RELEASES.known.iter().map(|it| format!("- {{os: {}, rocm: {}}}", it.os, it.rocm));
-    let lines = lines.map(|line| if stays(&line) { line } else { format!("# {line}") });
+    let end = if is_cmake || draft.is_hip_optional() { "}" } else { r#", wheel: {local: "rocm{hip}"}}"# };
+    let lines = RELEASES.known.iter().map(|it| format!("- {{os: {}, rocm: {}", it.os, it.rocm));
+    let lines = lines.map(|line| if stays(&line) { line + "}" } else { format!("# {line}{end}") });
     let cpu = ["Linux", "Windows"].into_iter().filter_map(|os| cpu_target(draft, &format!("os: {os}"), ""));
     (!several).then(|| advice.to_owned()).into_iter().chain(lines).chain(cpu).collect()
 }
 
 fn defaults(draft: &Draft) -> Vec<String> {
     const DEFAULT: &str = "default: true, release: false";
+    let packages = draft.packages();
     let (suite, rocm) = match torches(draft).first() {
         Some((rocm, _)) if rocm.starts_with('7') => ("experimental", "7.2"),
+        None if packages.iter().any(|it| it == ONLY_IN_EXPERIMENTAL) => ("experimental", "7.2"),
         _ => ("sid", "6.4"),
     };
     let anchor = if draft.cpu.is_some() { "&sid " } else { "" };
-    let debian = format!("{anchor}{{suite: {suite}, packages: {}}}", list(&draft.packages.names));
+    let debian = format!("{anchor}{{suite: {suite}, packages: {}}}", list(&packages));
     let mut lines = vec![
         "# What `hipwheel ci` builds: a real compiler that needs no container image. It is never released."
             .to_owned(),
@@ -145,6 +155,17 @@ fn entry(key: &str, entries: Vec<String>) -> Option<String> {
 
 fn variables(key: &str, all: &Variables) -> Option<String> {
     entry(key, all.iter().map(|(name, value)| format!("{}: {}", scalar(name), scalar(value))).collect())
+}
+
+/// Where there are suggestions, each entry gets a line, so that removing a `#` switches one on.
+fn settings(key: &str, Settings { sure, suggested, .. }: &Settings) -> Vec<String> {
+    if suggested.is_empty() {
+        return Vec::from_iter(variables(key, sure));
+    }
+    let sure = sure.iter().map(|(name, value)| format!("  {}: {}", scalar(name), scalar(value)));
+    let suggested = suggested.iter().map(|(name, value)| format!("  # {}: {}", scalar(name), scalar(value)));
+    let head = format!("{key}: # the build also reads the names in the comments");
+    [head].into_iter().chain(sure).chain(suggested).collect()
 }
 
 /// Quoted, unless every YAML reader takes it for this very text.

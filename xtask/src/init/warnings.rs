@@ -1,10 +1,10 @@
 //! Each reason why the first `ci` may fail, with its remedy.
 
-use hipwheel_plan::matrix::Driver;
+use hipwheel_formats::rocm::debian;
 use hipwheel_support::error::{Fault, Hint};
 use hipwheel_support::text::join;
 
-use super::cmake::Reached;
+use super::cmake::{Listfiles, Reached};
 use super::draft::Draft;
 
 /// How many names a warning lists.
@@ -21,15 +21,14 @@ pub fn of(draft: &Draft) -> Vec<Fault> {
         "set `torch`, and `torch-index` or the targets' releases, to a pair that exists",
     );
     let Some(hip) = &draft.hip else { return warnings };
-    let (outcome, is_cmake) = (&hip.outcome, draft.driver == Driver::CMake);
+    let (outcome, is_cmake) = (&hip.outcome, draft.reason.is_none());
     warn(
-        draft.is_cut_short,
+        draft.files.as_ref().is_some_and(Listfiles::were_too_much),
         "the CMake files are too large or too intricate to follow to their end",
         "check `project.cmake` and `project.libraries` in the matrix",
     );
     warn(
-        // PyTorch's CMake files turn it on for an extension.
-        outcome.hip == Reached::Never && draft.torches.is_none(),
+        outcome.hip == Reached::Never && draft.torches.is_none() && !draft.env.has_switch,
         "found no way in which the CMake files turn HIP on",
         "if an option does, put it under `project.cmake`; otherwise add `enable_language(HIP)`",
     );
@@ -47,10 +46,12 @@ pub fn of(draft: &Draft) -> Vec<Fault> {
         ),
         "set CMAKE_HIP_ARCHITECTURES only `if(NOT DEFINED CMAKE_HIP_ARCHITECTURES)`",
     );
-    let unknown = &draft.packages.unknown;
+    let unknown =
+        super::packages::required(outcome, draft.backend()).filter(|it| debian::package(it).is_none());
+    let unknown = join(unknown.take(MAX_NAMES), ", ");
     warn(
         !unknown.is_empty(),
-        &format!("the CMake files require {}", join(unknown.iter().take(MAX_NAMES), ", ")),
+        &format!("the CMake files require {unknown}"),
         "add what provides that to the Debian target's `packages`, and to the images' `setup`",
     );
     let modules = join(outcome.extensions.iter().take(MAX_NAMES), ", ");
@@ -60,11 +61,6 @@ pub fn of(draft: &Draft) -> Vec<Fault> {
             "the Python extension module {modules} is not collected, since the backend does not run CMake"
         ),
         "use a backend that does, such as scikit-build-core, with `driver: pep517`",
-    );
-    warn(
-        is_cmake && draft.python.setup_runs_cmake() && draft.python.setup.skip_variable().is_empty(),
-        "setup.py seems to run CMake, and the wheel backend runs where there may be no SDK",
-        "let it compile, with `driver: pep517`; or let a variable stop it, and set that under `project.wheel.env`",
     );
     warnings
 }

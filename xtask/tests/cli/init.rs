@@ -207,10 +207,90 @@ fn either_half_may_lie_one_level_down() {
 }
 
 #[test]
-fn it_keeps_setup_py_from_running_cmake() {
-    let (matrix, warnings) = init(&[("setup.py", "if not os.getenv('X_SKIP_CMAKE'): run('cmake')")]);
+fn a_setup_py_that_can_skip_cmake_lets_one_wheel_hold_several_releases() {
+    let script = ("setup.py", "if not os.getenv('X_SKIP_CMAKE'): run('cmake')");
+    let versioned = "project(x HIP)\nfind_package(hip)\nadd_library(x_rocm${hip_VERSION} SHARED x.hip)";
+    let (matrix, warnings) = init(&[script, ("CMakeLists.txt", versioned)]);
     assert_eq!(matrix["project"]["wheel"], json!({"env": {"X_SKIP_CMAKE": "1"}}));
     assert!(!warnings.contains("warning"), "{warnings}");
+    assert_eq!(init(&[script]).0["project"]["driver"], "pep517");
+}
+
+#[test]
+fn it_turns_off_an_option_that_only_compiles_for_this_cpu() {
+    let computed = "if(CMAKE_CROSSCOMPILING)\nset(d OFF)\nelse()\nset(d ON)\nendif()\noption(FAST \"\" ${d})";
+    let flag = "if(NOT MSVC)\nlist(APPEND flags -march=native)\nendif()";
+    for (inner, expected) in [
+        (format!("{computed}\nif(FAST)\n{flag}\nendif()"), json!({"FAST": "OFF"})),
+        (format!("option(PORTABLE \"\")\nif(NOT PORTABLE)\n{flag}\nendif()"), json!({"PORTABLE": "ON"})),
+        (format!("option(CPU \"\" ON)\nif(CPU)\nadd_library(c STATIC c.c)\n{flag}\nendif()"), json!(null)),
+        ("option(X_NATIVE \"-march=native\" ON)".to_owned(), json!(null)),
+    ] {
+        let top = format!("{PLAIN}\nadd_subdirectory(inner)");
+        let (matrix, _) = init(&[("CMakeLists.txt", &top), ("inner/CMakeLists.txt", &inner)]);
+        assert_eq!(matrix["project"]["cmake"], expected, "{inner}");
+    }
+}
+
+#[test]
+fn a_header_gets_its_package_only_where_the_hip_build_includes_it() {
+    let cmake = format!("{PLAIN}\nif(X_FFT)\ntarget_sources(x_rocm PRIVATE src/fft.hip)\nendif()");
+    let header = "#ifndef X_H\n#define X_H\n#if defined(USE_HIP)\n#include <hiprand/hiprand.h>\n#else\n\
+                  #include <thrust/sort.h>\n#endif\n#ifdef X_HIP_SPARSE\n#include <hipsparse.h>\n#endif\n\
+                  /*\n#include <miopen/miopen.h>\n*/\n#endif";
+    let (matrix, _) = init(&[
+        ("CMakeLists.txt", &cmake),
+        ("x.h", header),
+        ("src/fft.hip", "#include <hipfft/hipfft.h>"),
+        ("vendor/a.h", "#include <rocsolver/rocsolver.h>"),
+    ]);
+    let packages = target(&matrix, "debian-sid").unwrap()["debian"]["packages"].as_array().unwrap();
+    assert_eq!(packages[4..], ["libhiprand-dev"]);
+    let (matrix, _) = init(&[("CMakeLists.txt", &format!("{PLAIN}\nfind_package(rccl REQUIRED)"))]);
+    assert_eq!(target(&matrix, "debian-experimental").unwrap()["debian"]["packages"][4], "librccl-dev");
+}
+
+#[test]
+fn it_sets_git_where_the_build_asks_git_and_the_source_is_a_checkout() {
+    let asks = format!("{PLAIN}\nexecute_process(COMMAND git describe OUTPUT_VARIABLE v)");
+    for (file, is_committed, expected) in [
+        (("CMakeLists.txt", asks.as_str()), true, json!(true)),
+        (("CMakeLists.txt", asks.as_str()), false, json!(null)),
+        (("setup.py", "run(['git', 'rev-parse', 'HEAD'])"), true, json!(true)),
+        (("setup.py", "run('git submodule update') # git describe"), true, json!(null)),
+    ] {
+        let folder = project(&[file]);
+        let commit = "-c user.name=a -c user.email=a@example.org -c commit.gpgsign=false commit -qm a";
+        for line in ["init -q", "add ."].into_iter().chain(is_committed.then_some(commit)) {
+            let mut git = std::process::Command::new("git");
+            assert!(git.args(line.split(' ')).current_dir(&folder).status().unwrap().success());
+        }
+        hipwheel(folder.path(), "init");
+        let matrix: Value = serde_yaml::from_str(&read(&folder, "matrix.yaml")).unwrap();
+        assert_eq!(matrix["project"]["git"], expected, "{file:?}");
+    }
+}
+
+#[test]
+fn any_one_comment_can_be_switched_on() {
+    let cmake = format!("{PLAIN}\noption(X_HIP_GRAPHS \"\" ON)\nset(X_ROCM_MODE fast CACHE STRING \"\")");
+    let script = "run('cmake'); run('git describe'); getenv('X_FLAGS', '{a}: #b'); getenv('X_DEBUG', '0')";
+    let all = [r#"X_HIP_GRAPHS: "OFF""#, "X_ROCM_MODE: fast", r#"X_DEBUG: "1""#, "git: true"];
+    for (script, expected) in [(script, &all[..]), ("", &all[..2])] {
+        let folder = project(&[("CMakeLists.txt", &cmake), ("setup.py", script)]);
+        hipwheel(folder.path(), "init");
+        let text = read(&folder, "matrix.yaml");
+        assert!(expected.iter().all(|it| text.contains(&format!("# {it}"))), "{text}");
+        for line in text.lines() {
+            // A comment that ends in a full stop is prose.
+            if line.trim_start().starts_with('#') && !line.ends_with('.') {
+                let changed = text.replacen(line, &line.replacen("# ", "", 1), 1);
+                std::fs::write(folder.path().join("matrix.yaml"), &changed).unwrap();
+                let done = hipwheel(folder.path(), "plan --all");
+                assert_eq!(done.code, 0, "{changed}\n{}", done.stderr);
+            }
+        }
+    }
 }
 
 #[test]
@@ -222,7 +302,6 @@ fn it_warns_of_what_it_cannot_settle() {
         (with("set_property(TARGET x_rocm PROPERTY HIP_ARCHITECTURES gfx90a)"), "architectures to gfx90a"),
         (with("find_package(Torch REQUIRED)"), "require Torch"),
         (with("pybind11_add_module(_core x.cpp)"), "module _core"),
-        (("setup.py", "run(['cmake'])".to_owned()), "project.wheel.env"),
     ] {
         let (_, warnings) = init(&[(file, &text)]);
         assert!(warnings.contains(expected), "{text}: {warnings}");

@@ -7,7 +7,7 @@ pub const WORD: usize = 64;
 pub const SYSTEM_CALL: usize = 30 * WORD;
 /// For one configure, and for all that `init` tries.
 const EACH: usize = 16_000_000;
-const TOTAL: usize = 3 * EACH;
+const TOTAL: usize = 8 * EACH;
 
 #[derive(Default)]
 pub struct Budget {
@@ -17,9 +17,13 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// Starts a configure, if a whole one can still be paid for.
+    /// Starts a configure, if all before it were paid for and a whole one still can be.
     pub fn renew(&self) -> bool {
-        self.limit.set(if self.spent.get() + EACH <= TOTAL { self.spent.get() + EACH } else { 0 });
+        self.limit.set(if !self.ran_out() && self.spent.get() + EACH <= TOTAL {
+            self.spent.get() + EACH
+        } else {
+            0
+        });
         self.pay(1)
     }
 

@@ -2,7 +2,7 @@
 
 use super::budget::{SYSTEM_CALL, WORD};
 use super::variables::{LONGEST, PARENT, bounded, either};
-use super::{Configure, Library, Reached, SOURCE, UNKNOWN, truth};
+use super::{Configure, Library, Reached, SOURCE, UNKNOWN, asks_git, source_in, truth};
 
 /// Commands that start with these may set any variable that they name, to a value that cannot be known.
 const OPAQUE: [&str; 10] =
@@ -15,6 +15,15 @@ const INHERITED: [&str; 2] = ["HIP_ARCHITECTURES", "LIBRARY_OUTPUT_DIRECTORY"];
 
 impl Configure<'_> {
     pub(super) fn command(&mut self, name: &str, words: &[&str]) {
+        self.outcome.sources.extend(words.iter().filter_map(|word| source_in(name, word)).map(String::from));
+        self.outcome.asks_git |= name == "execute_process" && words.iter().any(|word| asks_git(word));
+        let is_native = |word: &&str| word.contains("-march=native") || word.contains("-mcpu=native");
+        if !["option", "message"].contains(&name) && split_at_word(words, "CACHE").0.iter().any(is_native) {
+            for option in self.deciding.clone() {
+                let value = self.peek(&option).unwrap_or_default().to_owned();
+                self.outcome.native.push((option, value));
+            }
+        }
         match (name, words) {
             ("project", [project, rest @ ..]) => self.project(project, rest),
             ("enable_language", languages) => self.enable(languages),
@@ -99,11 +108,13 @@ impl Configure<'_> {
 
     fn declare(&mut self, variable: &str, default: &str, forced: bool) {
         let default = bounded(default);
-        if !forced && !self.cache.contains_key(variable) {
-            self.outcome.inputs.insert(variable.to_owned(), default.to_owned());
-        }
         if forced || !self.cache.contains_key(variable) {
             self.cache.insert(variable.to_owned(), default.to_owned());
+        }
+        // A plain variable of that name hides the option.
+        if !forced && !self.variables.contains_key(variable) && self.declared.insert(variable.to_owned()) {
+            self.outcome.unset.remove(variable);
+            self.outcome.options.push((variable.to_owned(), self.cache[variable].clone()));
         }
     }
 
@@ -136,7 +147,9 @@ impl Configure<'_> {
     fn find_package(&mut self, package: &str, required: bool) {
         let required = required && self.reached == Reached::Surely;
         *self.outcome.packages.entry(package.to_owned()).or_default() |= required;
-        if package.eq_ignore_ascii_case("hip") {
+        if package.eq_ignore_ascii_case("hip") || package == "Torch" {
+            // A PyTorch for ROCm finds HIP too.
+            self.set("HIP_FOUND", "1");
             self.outcome.hip = self.outcome.hip.max(self.reached);
             self.set(&format!("{package}_FOUND"), "1");
         } else if package.starts_with("CUDA") && required {

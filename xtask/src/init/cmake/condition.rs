@@ -3,8 +3,8 @@
 use regex_automata::nfa::thompson::pikevm::PikeVM;
 
 use super::budget::{SYSTEM_CALL, WORD};
-use super::syntax::Argument;
 use super::{Configure, SOURCE, UNKNOWN};
+use hipwheel_formats::cmake::Argument;
 
 /// Which also bounds the recursion.
 const MAX_WORDS: usize = 200;

@@ -3,9 +3,9 @@
 use std::rc::Rc;
 
 use super::budget::WORD;
-use super::syntax::Call;
 use super::variables::{PARENT, either};
 use super::{Configure, Reached, UNKNOWN};
+use hipwheel_formats::cmake::Call;
 
 const MAX_DEPTH: usize = 64;
 const BLOCKS: [&str; 5] = ["if", "foreach", "while", "function", "macro"];
@@ -61,7 +61,16 @@ impl Configure<'_> {
     fn run_one(&mut self, clauses: &[Clause]) -> bool {
         let (call, body) = clauses[0];
         if call.name == "if" {
-            return self.branch(clauses);
+            let words = call.arguments.iter().map(|it| it.text.trim_matches(['$', '{', '}']));
+            let mut deciding =
+                Vec::from_iter(words.filter(|it| self.declared.contains(*it)).map(String::from));
+            if deciding.is_empty() {
+                return self.branch(clauses);
+            }
+            std::mem::swap(&mut self.deciding, &mut deciding);
+            let returned = self.branch(clauses);
+            self.deciding = deciding;
+            return returned;
         }
         let words: Vec<String> = self.evaluate(&call.arguments).into_iter().map(|it| it.text).collect();
         let words: Vec<&str> = words.iter().map(String::as_str).collect();
@@ -75,7 +84,9 @@ impl Configure<'_> {
                 });
             }
             (kind @ ("function" | "macro"), [name, parameters @ ..]) => {
-                self.pay(body.iter().map(Call::price).sum());
+                let texts =
+                    body.iter().flat_map(|call| call.arguments.iter().map(|it| &it.text).chain([&call.name]));
+                self.pay(texts.map(|text| WORD + text.len()).sum());
                 let parameters = parameters.iter().map(|it| (*it).to_owned()).collect();
                 let routine = Routine { parameters, body: body.to_vec(), has_scope: kind == "function" };
                 self.routines.insert(name.to_lowercase(), Rc::new(routine));

@@ -7,7 +7,6 @@ mod budget;
 mod commands;
 mod condition;
 mod flow;
-mod syntax;
 mod variables;
 
 use std::cell::RefCell;
@@ -16,11 +15,13 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use anyhow::Result;
 use budget::{Budget, SYSTEM_CALL, WORD};
 pub use condition::truth;
-use syntax::Call;
 
+use hipwheel_formats::cmake::{Call, parse};
 use hipwheel_plan::matrix::Variables;
+use hipwheel_support::{error::Hint, usage};
 
 /// Stands for any text, as it does in a pattern.
 pub const UNKNOWN: &str = "*";
@@ -29,7 +30,7 @@ pub const SOURCE: &str = "<source>";
 /// Stands for the list of architectures that a build passes.
 pub const ARCHITECTURES: &str = "{architectures}";
 /// A larger file is not read.
-pub const MAX_FILE_BYTES: usize = 1_000_000;
+const MAX_FILE_BYTES: usize = 1_000_000;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reached {
@@ -54,8 +55,36 @@ pub struct Outcome {
     pub packages: BTreeMap<String, bool>,
     /// What is linked or looked for as a library.
     pub linked: BTreeSet<String>,
-    /// What a caller may set: each option with its default, and each variable that is read while unset.
-    pub inputs: Variables,
+    /// The options that the files declare, in their order, each with its value.
+    pub options: Vec<(String, String)>,
+    /// The variables that are read while unset. A caller may set those too.
+    pub unset: BTreeSet<String>,
+    /// For each use of `-march=native`, the options that decide on it, with their values.
+    pub native: Vec<(String, String)>,
+    /// The last part of the path of each source file and subfolder that is used.
+    pub sources: BTreeSet<String>,
+    pub asks_git: bool,
+}
+
+impl Outcome {
+    pub fn finds(&self, package: &str) -> bool {
+        self.packages.keys().any(|name| name.eq_ignore_ascii_case(package))
+    }
+}
+
+pub fn is_source(name: &str) -> bool {
+    let endings = ["hip", "c", "cu", "cuh", "cpp", "cc", "cxx", "h", "hpp", "inl"];
+    name.rsplit_once('.').is_some_and(|(_, ending)| endings.contains(&ending))
+}
+
+/// Tells whether `word` is one of git's commands that describe the commit.
+pub fn asks_git(word: &str) -> bool {
+    ["describe", "rev-parse", "rev-list", "log"].contains(&word)
+}
+
+/// Gives the entry of [`Outcome::sources`] for one argument of `command`.
+fn source_in<'a>(command: &str, word: &'a str) -> Option<&'a str> {
+    word.rsplit('/').next().filter(|name| command == "add_subdirectory" || is_source(name))
 }
 
 /// A shared library.
@@ -75,9 +104,14 @@ pub struct Listfiles {
 }
 
 impl Listfiles {
-    pub fn new(folder: &Path) -> Self {
+    pub fn new(folder: &Path) -> Result<Self> {
+        let top = folder.join("CMakeLists.txt");
+        if top.metadata().is_ok_and(|it| it.len() > MAX_FILE_BYTES as u64) {
+            return Err(usage!("{} is too large: the limit for a CMake file is 1 MB", top.display())
+                .hint("write matrix.yaml by hand"));
+        }
         let (parsed, outcomes, budget) = Default::default();
-        Self { folder: folder.to_owned(), parsed, outcomes, budget }
+        Ok(Self { folder: folder.to_owned(), parsed, outcomes, budget })
     }
 
     /// What a configure with these `-D` options would do on Linux, with an SDK. `None` once the budget is spent.
@@ -95,6 +129,17 @@ impl Listfiles {
         self.budget.ran_out()
     }
 
+    /// Gives the source files and subfolders that the files name, and that this configure does not use.
+    pub fn unused(&self, outcome: &Outcome) -> BTreeSet<String> {
+        let mut named = BTreeSet::new();
+        for call in self.parsed.borrow().values().flatten().flat_map(|calls| calls.iter()) {
+            named.extend(
+                call.arguments.iter().filter_map(|it| source_in(&call.name, &it.text)).map(String::from),
+            );
+        }
+        &named - &outcome.sources
+    }
+
     fn calls(&self, path: &str) -> Option<Rc<[Call]>> {
         let read = || {
             let file = self.folder.join(path.strip_prefix(SOURCE)?.trim_start_matches('/'));
@@ -102,7 +147,7 @@ impl Listfiles {
             let mut bytes = Vec::new();
             std::fs::File::open(file).ok()?.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes).ok()?;
             let price = if bytes.len() > MAX_FILE_BYTES { usize::MAX } else { bytes.len() * 12 };
-            self.budget.pay(price).then(|| syntax::parse(&hipwheel_support::text::decode(&bytes)).into())
+            self.budget.pay(price).then(|| parse(&hipwheel_support::text::decode(&bytes)).into())
         };
         self.budget.pay(WORD + 4 * path.len()).then_some(())?;
         self.parsed.borrow_mut().entry(path.to_owned()).or_insert_with(read).clone()
@@ -120,6 +165,10 @@ struct Configure<'a> {
     routines: BTreeMap<String, Rc<flow::Routine>>,
     /// How sure it is that the current call runs.
     reached: Reached,
+    /// The names of the options that have been declared.
+    declared: BTreeSet<String>,
+    /// The options in the innermost condition that has any.
+    deciding: Vec<String>,
     depth: usize,
 }
 
@@ -132,7 +181,7 @@ mod tests {
     fn configure(text: &str) -> Rc<Outcome> {
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("CMakeLists.txt"), text).unwrap();
-        Listfiles::new(folder.path()).configure(&Variables::new()).unwrap()
+        Listfiles::new(folder.path()).unwrap().configure(&Variables::new()).unwrap()
     }
 
     #[test]

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use hipwheel_plan::matrix::Variables;
 
 use super::budget::WORD;
-use super::syntax::Argument;
 use super::{ARCHITECTURES, Configure, Listfiles, Outcome, Reached, SOURCE, UNKNOWN};
+use hipwheel_formats::cmake::Argument;
 
 /// Nothing that names a library is longer, and a loop can double a value for ever.
 pub const LONGEST: usize = 4096;
@@ -44,6 +44,8 @@ impl<'a> Configure<'a> {
             journal: Vec::new(),
             routines: Default::default(),
             reached: Reached::Surely,
+            declared: Default::default(),
+            deciding: Vec::new(),
             depth: 0,
         }
     }
@@ -74,7 +76,7 @@ impl<'a> Configure<'a> {
     pub(super) fn get(&mut self, name: &str) -> Option<String> {
         let value = self.peek(name).map(str::to_owned);
         if value.is_none() && self.pay(WORD) {
-            self.outcome.inputs.entry(name.to_owned()).or_default();
+            self.outcome.unset.insert(name.to_owned());
         }
         value
     }
@@ -156,6 +158,9 @@ pub fn bounded(value: &str) -> &str {
 pub fn either(a: &str, b: &str) -> String {
     if a == b {
         return a.to_owned();
+    }
+    if [a, b].iter().all(|it| super::truth(it).is_some()) {
+        return UNKNOWN.to_owned();
     }
     let common: String = a.chars().zip(b.chars()).take_while(|(x, y)| x == y).map(|(x, _)| x).collect();
     common + UNKNOWN

@@ -19,7 +19,7 @@ use crate::source::GIT_LOCATING;
 pub const CMAKE_GPU_LISTS: [&str; 3] = ["CMAKE_HIP_ARCHITECTURES", "AMDGPU_TARGETS", "GPU_TARGETS"];
 /// The variables that projects read their GPUs from, each with its separator. Those with a comma go into a
 /// single `--offload-arch`.
-const GPU_VARIABLES: [(&str, &str); 6] = [
+pub const GPU_VARIABLES: [(&str, &str); 6] = [
     ("PYTORCH_ROCM_ARCH", ";"),
     ("GPU_ARCHS", ";"),
     ("GPU_TARGETS", ";"),
@@ -58,6 +58,7 @@ impl<'a> Context<'a> {
         let source = environment.path(&workspace.source);
         let values = (target.values())
             .with("source", Some(source.clone()))
+            .with("gpus", target.values().get("architectures").map(|list| list.replace(';', ",")))
             .with("hip", sdk.hip.as_ref().map(|hip| hip.version.to_string()))
             .with("sdk", sdk.hip.as_ref().map(|hip| hip.root.clone()))
             .with("python", python.map(|python| python.to_string()))

@@ -21,6 +21,7 @@ mod workspace;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+pub use context::GPU_VARIABLES;
 pub use diagnose::Failure;
 use hipwheel_compile::{self as compile, Shard, Summary};
 use hipwheel_formats::python::WheelName;

@@ -7,9 +7,9 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use hipwheel_compile::Summary;
-use hipwheel_formats::python::setup_py::force_build_variable;
+use hipwheel_formats::python::setup_py::Script;
 use hipwheel_support::error::Hint;
-use hipwheel_support::{files, ui};
+use hipwheel_support::{files, text, ui};
 use hipwheel_toolchain::engine::{Environment, Job};
 
 use super::backend;
@@ -74,8 +74,9 @@ pub fn warn_of_a_download(build: &Build) {
 /// Gives the variable with which setup.py can be made to build, if the matrix does not set it.
 fn unset_switch(build: &Build) -> Option<String> {
     let spec = build.spec;
-    let script = build.run.snapshot.read(&spec.project, "setup.py").ok()?;
-    let name = force_build_variable(&String::from_utf8_lossy(&script))?.to_owned();
+    let mut script = Script::default();
+    script.add(&text::decode(&build.run.snapshot.read(&spec.project, "setup.py").ok()?));
+    let name = script.variables().into_iter().find(|it| it.forces_a_build())?.name.to_owned();
     let is_set = spec.target.env.contains_key(&name)
         || spec.backend()?.env.contains_key(&name)
         || spec.pass_env.contains(&name);

@@ -4,6 +4,7 @@
 //! container, packages and architectures, and the HIP version names and selects the library.
 
 mod architecture;
+pub mod debian;
 mod hip;
 mod platform;
 pub mod provided;

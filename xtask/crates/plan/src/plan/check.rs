@@ -9,8 +9,8 @@ use super::{WheelPlan, expand, families, placeholders};
 use crate::matrix::archive::parse_url;
 use crate::matrix::{Driver, MatrixFile, Per, Project, Subfolder, TargetEntry, Variables, WheelSettings};
 
-const BUILD_PLACEHOLDERS: [&str; 8] =
-    ["backend", "rocm", "hip", "architectures", "source", "sdk", "python", "torch"];
+const BUILD_PLACEHOLDERS: [&str; 9] =
+    ["backend", "rocm", "hip", "architectures", "gpus", "source", "sdk", "python", "torch"];
 const WHEEL_PLACEHOLDERS: [&str; 8] =
     ["name", "target", "backend", "rocm", "hip", "python", "torch", "family"];
 

@@ -1,7 +1,5 @@
 //! CMake's text as a list of calls. Text that CMake would refuse gives odd calls, and never an error.
 
-use super::budget::WORD;
-
 #[derive(Debug, Clone, PartialEq)]
 pub struct Call {
     /// In lower case.
@@ -13,13 +11,6 @@ pub struct Call {
 pub struct Argument {
     pub text: String,
     pub quoted: bool,
-}
-
-impl Call {
-    /// What it costs to copy.
-    pub fn price(&self) -> usize {
-        WORD + self.name.len() + self.arguments.iter().map(|it| WORD + it.text.len()).sum::<usize>()
-    }
 }
 
 pub fn parse(text: &str) -> Vec<Call> {
