@@ -103,7 +103,8 @@ def test_a_new_version_is_taken_at_once_and_offline_keeps_the_last(env, tmp_path
 def test_a_requirement_may_be_a_source_archive_or_a_folder_of_the_project(env, tmp_path):
     def source(mark):
         name, content = helper("1", mark)
-        backend = f"def build_wheel(to, *_, **__):\n  open(to + '/{name}', 'wb').write({content!r})\n  return '{name}'"
+        write = f"open(to + '/{name}', 'wb').write({content!r})"
+        backend = f"def build_wheel(to, *_, **__):\n  {write}\n  return '{name}'"
         system = '[build-system]\nrequires = []\nbuild-backend = "make"\nbackend-path = ["."]\n'
         return {"make.py": backend, "pyproject.toml": system}
 

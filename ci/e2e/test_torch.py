@@ -1,6 +1,10 @@
 """PyTorch as an axis of the matrix, and PyTorch's own extension builder."""
 
+import io
 import json
+import sys
+import sysconfig
+import zipfile
 
 import pytest
 import sdk_wheels
@@ -58,6 +62,26 @@ def test_each_pytorch_gets_a_wheel_that_is_tested_with_it(module):
         assert version in members(wheel)["scaler/built.py"].decode()
     kept = [*module.path.glob(".hipwheel/logs/*"), *module.path.glob("output/**/*.json")]
     assert "s3cret" not in planned + printed + "".join(path.read_text() for path in kept)
+
+
+def test_without_isolation_the_test_sees_the_pythons_own_packages(project, sid, tmp_path):
+    own = tmp_path / "own"
+    run([sys.executable, "-m", "venv", "--without-pip", own])
+    (site,) = own.glob("lib/*/site-packages")
+    installed = [small_torch("2.13.0+cpu", None), *(sdk_wheels.wheel(it, "1", {}) for it in ("kept", "old"))]
+    for _, content in installed:
+        zipfile.ZipFile(io.BytesIO(content)).extractall(site)
+    (site / "tools.pth").write_text(sysconfig.get_path("purelib"))
+    project.write(
+        "setup.py", "import setuptools as s\ns.setup(ext_modules=[s.Extension('tiny.a', ['answer.cpp'])])"
+    )
+    check = "from importlib.metadata import version as v; import torch; assert v('kept') + v('old') == '12'"
+    test = {"run": f'python -c "{check}"', "requires": ["kept", "old>=2"]}
+    project.matrix["project"] = {"package": "tiny", "driver": "pep517", "torch": ["2.13"], "test": test}
+    project.matrix["targets"] = [{"os": "Linux", "backend": "cpu", "host": True, "default": True}]
+    with FileServer(sdk_wheels.wheel(it, "2", {}) for it in ("kept", "old")) as index:
+        env = {"PATH": f"{own}/bin:/usr/bin", "PIP_INDEX_URL": index.url("simple")}
+        assert "Testing" in project("ci", "--no-isolation", env=env).stderr
 
 
 def test_no_other_index_can_supply_pytorch(module):

@@ -3,7 +3,7 @@
 //! Each thing has two locks. A process that uses it holds one of them, shared, until that process ends, and
 //! `clean` waits for that. The other is held while the thing is made.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -29,10 +29,10 @@ pub fn lock_of(name: &str) -> Result<PathBuf> {
 
 /// Keeps `clean` from removing the thing of this name until this process ends.
 pub(super) fn hold(name: &str, what: &str) -> Result<()> {
-    let (path, mut in_use) = (lock_of(name)?, IN_USE.lock().expect("locking does not panic"));
-    if !in_use.contains_key(&path) {
-        let lock = files::lock_shared(&path, what)?;
-        in_use.insert(path, lock);
+    let mut in_use = IN_USE.lock().expect("locking does not panic");
+    if let Entry::Vacant(entry) = in_use.entry(lock_of(name)?) {
+        let lock = files::lock_shared(entry.key(), what)?;
+        entry.insert(lock);
     }
     Ok(())
 }
