@@ -63,6 +63,7 @@ def module(tmp_path):
     return Example("setuptools", tmp_path / "project").without_hip_headers()
 
 
+@pytest.mark.quick
 def test_a_build_has_its_record_flags_variables_and_placeholders(module):
     module.edit(
         "setup.py", "\nsetup(", "\nprint('GOT', *map(os.environ.get, os.environ['SHOW'].split()))\nsetup("

@@ -39,6 +39,7 @@ def scripted(tmp_path):
     return Scripted(tmp_path / "project")
 
 
+@pytest.mark.quick
 def test_the_options_reach_the_top_level_whole_and_win_there_and_nowhere_else(scripted):
     own_toolchain = """\
 if(NOT DEFINED CMAKE_TOOLCHAIN_FILE)

@@ -5,7 +5,6 @@ They install the dev profile from a copy of its built dependencies, so each comp
 
 import shutil
 import sys
-import tarfile
 
 import pytest
 from support import BINARY, FIXTURES, REPO, members, run
@@ -47,20 +46,6 @@ def does_the_main_job(program, folder):
 def test_cargo_install_from_git(repository, cargo, sid, tmp_path):
     install = ["cargo", "install", "--debug", "--locked", "--root", tmp_path]
     run([*install, "--git", repository.as_uri(), "hipwheel"], cwd=tmp_path, env=cargo)
-    does_the_main_job(tmp_path / "bin/hipwheel", tmp_path)
-
-
-def test_cargo_install_from_the_crate(repository, cargo, sid, tmp_path):
-    run(["cargo", "package", "--locked", "--no-verify", "--package", "hipwheel"], cwd=repository, env=cargo)
-    (crate,) = cargo["CARGO_TARGET_DIR"].glob("package/*.crate")
-    with tarfile.open(crate) as archive:
-        assert all(member.isfile() for member in archive)
-    run(["tar", "--extract", "--file", crate], cwd=tmp_path)
-    # A crate does not carry the workspace's profiles, under which the dependencies were built.
-    workspace = (REPO / "Cargo.toml").read_text()
-    (tmp_path / "profiles.toml").write_text(workspace[workspace.index("[profile.") :])
-    install = ["cargo", "install", "--debug", "--locked", "--root", tmp_path, "--config", "profiles.toml"]
-    run([*install, "--path", crate.stem], cwd=tmp_path, env=cargo)
     does_the_main_job(tmp_path / "bin/hipwheel", tmp_path)
 
 

@@ -60,7 +60,7 @@ def commit(project, *forced):
 
 
 def described(wheel, folder):
-    """Gives each member's bytes and whether it is executable. Of a library it gives what no path can affect."""
+    """Gives each member's bytes and mode. Of a library it gives only what no path can affect."""
     found = {}
     with zipfile.ZipFile(wheel) as archive:
         for member in archive.infolist():
@@ -102,7 +102,8 @@ def test_an_example(kind, build, tmp_path):
 COMPILE = "hipcc -fPIC -shared csrc/scale.hip -o {package}/libscale.so"
 BACKENDS = {
     "setuptools": {
-        "pyproject.toml": '[build-system]\nrequires = ["setuptools"]\nbuild-backend = "setuptools.build_meta"\n',
+        "pyproject.toml": '[build-system]\nrequires = ["setuptools"]\n'
+        'build-backend = "setuptools.build_meta"\n',
         "MANIFEST.in": "graft {package}\nglobal-exclude *.tmp\n",
         "setup.py": f"import os, setuptools\nassert not os.system('{COMPILE}')\n"
         "setuptools.setup(distclass=type('Binary', (setuptools.Distribution,), "

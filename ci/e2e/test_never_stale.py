@@ -150,6 +150,7 @@ def test_the_backend_runs_again_offline_with_the_requirements_that_were_kept(pro
     assert b"edited" in members(project.wheel())["tiny/__init__.py"]
 
 
+@pytest.mark.quick
 def test_wheel_refuses_a_build_whose_settings_or_source_have_changed(bare):
     def refusal(*arguments):
         return bare("wheel", "--no-isolation", *arguments, code=1).stderr
