@@ -73,6 +73,28 @@ def build_wheel(folder, config_settings=None, metadata_directory=None):
 """
 
 
+class Scripted(Project):
+    """A project whose backend runs the lines that a test gives it."""
+
+    KERNEL = 'sh("hipcc -nogpuinc -fPIC -shared device.hip -o tiny/libdevice.so")'
+
+    def __init__(self, path):
+        super().__init__(path)
+        self.settings = self.matrix["project"] = {"package": "tiny", "driver": "pep517"}
+        del self.matrix["targets"][1:]
+        self.write("pyproject.toml", OWN_BACKEND)
+        self.write("tiny/__init__.py", "")
+        self.write("device.hip", "__attribute__((device)) int value = 1;")
+
+    def build(self, *lines, code=0):
+        self.write("own.py", own_backend("\n".join(lines)))
+        return self("build", code=code).stderr
+
+    def packed(self, name):
+        (wheel,) = self.output.rglob("*.whl")
+        return members(wheel)[f"tiny/{name}"].decode()
+
+
 def gpus_in(wheel):
     """The GPUs that its files have code for."""
     libraries = json.loads(run_hipwheel("inspect", "--json", wheel).stdout)["libraries"]

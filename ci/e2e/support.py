@@ -196,7 +196,8 @@ class Root:
         built = project("build", "--with-deps", "--json")
         digest = json.loads(built.stdout)["targets"][0]["libraries"][0]["toolchain"]["digest"]
         cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
-        roots = Path(os.environ.get("HIPWHEEL_HOME", cache / "hipwheel")) / "roots"
+        self.home = Path(os.environ.get("HIPWHEEL_HOME", cache / "hipwheel"))
+        roots = self.home / "roots"
         self.root = next(
             mark.parent for mark in roots.glob("*/.hipwheel-digest") if mark.read_text() == digest
         )
@@ -213,6 +214,7 @@ class Root:
             command += ["--ro-bind", name, name]
         # hipwheel finds it there, and so can test offline.
         command += ["--ro-bind", self.uv, f"/tmp/.cache/hipwheel/downloads/{self.uv.name}"]
+        command += ["--ro-bind-try", self.home / "conda", self.home / "conda"]
         command += ["--ro-bind", REPO, REPO, "--bind", self.temporary, self.temporary, "--clearenv"]
         for name, value in {"PATH": "/usr/bin:/usr/sbin", "HOME": "/tmp", **(env or {})}.items():
             command += ["--setenv", name, value]

@@ -1,10 +1,10 @@
 """Under pep517, the project's build runs as it would without hipwheel, and the matrix's options reach it."""
 
 import pytest
-from example_projects import OWN_BACKEND, own_backend
-from support import Project, members, run
+from example_projects import Scripted
+from support import run
 
-KERNEL = 'sh("hipcc -nogpuinc -fPIC -shared device.hip -o tiny/libdevice.so")'
+KERNEL = Scripted.KERNEL
 # Writes what a configure saw into the wheel.
 REPORT = """\
 cmake_minimum_required(VERSION 3.21)
@@ -12,26 +12,6 @@ cmake_minimum_required(VERSION 3.21)
 project(tiny NONE)
 file(WRITE "/hipwheel/src/tiny/${NAME}.txt" "${CMAKE_BUILD_TYPE}|${OPTION}|${FROM_TOOLCHAIN}")
 """
-
-
-class Scripted(Project):
-    """A project whose backend runs the lines that a test gives it."""
-
-    def __init__(self, path):
-        super().__init__(path)
-        self.settings = self.matrix["project"] = {"package": "tiny", "driver": "pep517"}
-        del self.matrix["targets"][1:]
-        self.write("pyproject.toml", OWN_BACKEND)
-        self.write("tiny/__init__.py", "")
-        self.write("device.hip", "__attribute__((device)) int value = 1;")
-
-    def build(self, *lines, code=0):
-        self.write("own.py", own_backend("\n".join(lines)))
-        return self("build", code=code).stderr
-
-    def packed(self, name):
-        (wheel,) = self.output.rglob("*.whl")
-        return members(wheel)[f"tiny/{name}"].decode()
 
 
 @pytest.fixture

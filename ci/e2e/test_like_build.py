@@ -32,18 +32,26 @@ BY_HAND = {
 def build(sid, tmp_path_factory):
     """Runs the real `build` in the sid root on a clone of a project, and gives its wheel."""
     folder = tmp_path_factory.mktemp("build")
-    uv, python = shutil.copy(shutil.which("uv"), folder), folder / "venv/bin/python"
+    uv = shutil.copy(shutil.which("uv"), folder)
     trusted = shutil.copy(os.environ.get("SSL_CERT_FILE", "/etc/ssl/certs/ca-certificates.crt"), folder)
     variables = {"PATH": f"{folder}:/usr/bin", "SSL_CERT_FILE": trusted, "UV_CACHE_DIR": folder / "cache"}
     if "PIP_INDEX_URL" in os.environ:
         variables["UV_DEFAULT_INDEX"] = os.environ["PIP_INDEX_URL"]
-    sid.run([uv, "venv", "--python=/usr/bin/python3", folder / "venv"], env=variables)
-    sid.run([uv, "pip", "install", "--python", python, "build"], env=variables)
+    sid.run(
+        [uv, "pip", "install", "--python=/usr/bin/python3", "--target", folder / "tool", "build"],
+        env=variables,
+    )
 
     def wheel_of(project):
+        # The root's own Python has no headers, so hipwheel has fetched one of the same version.
+        version = sid.run(
+            ["python3", "-c", "import sys; print('%d.%d' % sys.version_info[:2])"]
+        ).stdout.strip()
+        fetched = [it.parents[2] for it in sid.home.glob(f"conda/python-*/include/python{version}/Python.h")]
         clone = project.path.with_name("clone")
         run(["git", "clone", "--quiet", project.path, clone])
-        sid.run([python, "-m", "build", "--wheel", "--installer=uv"], cwd=clone, env=variables | BY_HAND)
+        command = [f"{[*fetched, '/usr'][0]}/bin/python3", "-m", "build", "--wheel", "--installer=uv"]
+        sid.run(command, cwd=clone, env=variables | BY_HAND | {"PYTHONPATH": folder / "tool"})
         (wheel,) = clone.glob("dist/*.whl")
         return wheel
 
@@ -79,9 +87,9 @@ def described(wheel, folder):
 
 
 def assert_like_build(project, build, added=()):
-    theirs = build(project)
     project("build")
     project("wheel")
+    theirs = build(project)
     ours, expected = (described(it, project.path.with_name("unpacked")) for it in (project.wheel(), theirs))
     assert {name: it for name, it in ours.items() if name not in added} == expected
     assert project.wheel().name.split("-")[:2] == theirs.name.split("-")[:2]

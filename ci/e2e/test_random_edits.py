@@ -168,17 +168,16 @@ def test_every_build_equals_a_clean_plain_one(tmp_path, driver):
     kinds = sorted(name for name in vars(Generated) if name.startswith("edit_"))
     seen, reused = {project.build_in(project.top, project.cache)[1]}, 0
     for step in itertools.count(1):
-        # The first rounds go through every kind, and the next edits the matrix alone.
+        # The first rounds go through every kind, and the next two change only the matrix, and only one file.
         edits = kinds[step - 1 :: 4] if step <= 4 else project.chance.choices(kinds, k=project.value() + 1)
-        if step == 5:
-            edits = ["edit_folder"]
+        edits = {5: ["edit_folder"], 6: ["edit_sources"]}.get(step, edits)
         for edit in edits:
             getattr(project, edit)()
         built, files = project.build_in(project.top, project.cache)
         assert files == project.clean_plain_build(), f"seed {seed}, round {step}, after {edits}"
         seen.add(files)
         reused += len(built.reused)
-        if step >= 5 and time.monotonic() > end:
+        if step >= 6 and time.monotonic() > end:
             break
     print(f"{step} rounds, {len(seen)} different libraries, {reused} units from the cache")
     assert len(seen) > 3 and reused

@@ -47,6 +47,14 @@ impl<'a> NativeFile<'a> {
         self.record.as_ref()?.target.as_deref()
     }
 
+    /// Tells whether repair has bundled `other` for it.
+    pub fn bundles(&self, other: &Self) -> bool {
+        let is_it =
+            |name: &str| other.member.file_name().starts_with(name.split(".so").next().unwrap_or(name));
+        let mut needs = self.record.iter().flat_map(|record| &record.bundle);
+        other.record.is_none() && other.path().contains(".libs/") && needs.any(|need| is_it(&need.name))
+    }
+
     pub fn has_device_code(&self) -> bool {
         self.binary.kpack || self.binary.code.code_objects().next().is_some()
     }

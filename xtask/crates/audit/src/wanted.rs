@@ -52,7 +52,13 @@ fn by_library(subject: &Subject<'_>, library: &NativeFile<'_>) -> Gpus {
     };
     let in_all = |gpu: &&GpuTarget| targets.iter().all(|target| target.gpus().any(|it| it == *gpu));
     let selected = targets.iter().flat_map(|target| target.gpus()).filter(in_all);
-    recorded(library).chain(selected).chain(&subject.expected.gpus).cloned().collect()
+    let needers = subject.libraries.iter().filter(|needer| needer.bundles(library));
+    recorded(library)
+        .chain(needers.flat_map(recorded))
+        .chain(selected)
+        .chain(&subject.expected.gpus)
+        .cloned()
+        .collect()
 }
 
 /// The GPUs that the wheel's own files have code for. The ROCm libraries that it carries are built for many more.

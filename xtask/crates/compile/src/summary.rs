@@ -112,6 +112,16 @@ impl Summary {
         }
     }
 
+    /// Adds what an earlier step of the same build compiled.
+    pub fn after(mut self, earlier: Self) -> Self {
+        let ends = earlier.units.iter().filter_map(|unit| unit.span).map(|span| span.start + span.length);
+        let end = ends.max().unwrap_or_default();
+        self.units.iter_mut().filter_map(|unit| unit.span.as_mut()).for_each(|span| span.start += end);
+        let mut warnings = [earlier.warnings, self.warnings].concat();
+        warnings.dedup();
+        Self { warnings, ..Self::of([earlier.units, self.units].concat(), &[]) }
+    }
+
     /// For a build that never reached the launcher's server.
     pub(crate) fn bypassed(why: impl std::fmt::Display) -> Self {
         Self { warnings: vec![format!("no file was split by GPU or cached: {why}")], ..Self::default() }

@@ -44,8 +44,9 @@ impl<'a> Part<'a> {
 impl<'a> Jobs<'a> {
     /// The target in whose toolchain the base wheels of `os` are made.
     pub fn wheel_maker(&self, os: Os) -> Option<&'a Target> {
-        let mut wheels = self.plan.wheels.iter().filter(|wheel| wheel.os == os);
-        wheels.find_map(|wheel| self.plan.listed_target(wheel.settings.toolchain.as_ref()?))
+        let bases = self.plan.wheels.iter().filter(|wheel| wheel.os == os).map(|wheel| &wheel.base);
+        let mut in_toolchain = bases.filter(|base| base.base_wheel().is_some_and(|it| !it.as_caller));
+        in_toolchain.find_map(|base| self.plan.listed_target(&base.target.name))
     }
 
     fn kept_cache(&self, part: &Part) -> Option<KeptCache> {

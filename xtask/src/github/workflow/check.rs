@@ -124,6 +124,14 @@ fn settings(plan: &Plan) -> Result<()> {
             .hint("remove this key, set `publish: false`, or name another index in `repository-url`");
         return Err(file.error_at("workflow/github-release", why));
     }
+    if !plan.project().include.is_empty() && settings.setup.is_none() {
+        let why = Fault::new(
+            "`project.include` names files that git ignores, so a runner's checkout may lack them",
+        );
+        ui::advise(
+            &why.hint("make them in `workflow.setup`, or use `before-build` or `downloads` in its place"),
+        );
+    }
     if settings.publish && settings.tags.is_empty() {
         let why =
             Fault::new("without a tag nothing is ever published").hint("name one, or set `publish: false`");

@@ -20,11 +20,14 @@ pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
     let is_code_file = |member: &&Member| matches!(member.body, Body::Loose(..));
     let has_code_files =
         subject.units.iter().any(|it| it.source == Source::Loose && it.files.iter().any(is_code_file));
+    let has_code = |own: &NativeFile| {
+        own.has_device_code() || subject.libraries.iter().any(|it| it.has_device_code() && own.bundles(it))
+    };
     for library in subject.libraries.iter().filter(|library| !library.has_device_code()) {
         // One target can make several libraries, and only one of them need hold kernels.
         let has_sibling = of_hip
             .iter()
-            .any(|other| other.has_device_code() && other.recorded_target() == library.recorded_target());
+            .any(|other| has_code(other) && other.recorded_target() == library.recorded_target());
         let is_hip = subject.backend_of(library) == Some(Backend::Hip);
         let calls_rocm = library.binary.linkage.needed.iter().any(|name| provided::is_rocm(name));
         let named = "it is named as a ROCm library, and holds no device code";

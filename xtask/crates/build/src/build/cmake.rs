@@ -25,8 +25,8 @@ pub struct CMakeDriver<'a> {
 }
 
 impl Driver for CMakeDriver<'_> {
-    fn drive(&self, log: &mut Log) -> Result<Products<'_>> {
-        let (build, context) = (self.build, self.context()?);
+    fn drive(&self, context: &Context, before: Summary, log: &mut Log) -> Result<Products> {
+        let (build, context) = (self.build, self.with_own_options(context));
         let printed = build.step(CONFIGURE, &self.configure(&context), context.environment, log)?;
         let unread = context.unread_options(&printed);
         ensure!(
@@ -35,23 +35,23 @@ impl Driver for CMakeDriver<'_> {
                 .hint("check its spelling; an option for some targets only belongs under their own `cmake`")
         );
         let graph = Graph { context: &context, goals: &self.recipe.targets };
-        let summary = self.compile(&graph, log)?;
+        let summary = self.compile(&graph, before, log)?;
         let natives = if build.run.shard.is_some() { Vec::new() } else { self.collect(&graph)? };
         let (journal, pyproject) = (graph.journal()?, build.pyproject().ok());
         let requires = pyproject.iter().flat_map(|it| it.texts("project.dependencies")).map(str::to_owned);
-        Ok(Products { requires: requires.collect(), context, summary, natives, journal, wheel: None })
+        Ok(Products { requires: requires.collect(), summary, natives, journal, wheel: None })
     }
 
-    fn scripts(&self, _: &mut Log) -> Result<Scripts> {
-        let context = self.context()?;
+    fn scripts(&self, context: &Context, _: &mut Log) -> Result<Scripts> {
+        let context = self.with_own_options(context);
         let configure = Some(self.configure(&context).arguments);
         Ok(Scripts { like: context.job([""; 0]), configure, goals: self.recipe.targets.clone() })
     }
 }
 
 impl CMakeDriver<'_> {
-    fn context(&self) -> Result<Context<'_>> {
-        let mut context = Context::new(self.build, self.build.enter(&[])?, None, Vec::new())?;
+    fn with_own_options<'a>(&self, context: &Context<'a>) -> Context<'a> {
+        let mut context = context.clone();
         // Libraries end up side by side in a wheel, and must not point back to the machine that built them.
         let mut own = vec![
             (
@@ -69,7 +69,7 @@ impl CMakeDriver<'_> {
         for (name, value) in own {
             context.definitions.entry(name).or_insert(value);
         }
-        Ok(context)
+        context
     }
 
     fn configure(&self, context: &Context) -> Job {
@@ -79,7 +79,7 @@ impl CMakeDriver<'_> {
     }
 
     /// Runs Ninja. A shard asks it only for the HIP objects.
-    fn compile(&self, graph: &Graph, log: &mut Log) -> Result<Summary> {
+    fn compile(&self, graph: &Graph, before: Summary, log: &mut Log) -> Result<Summary> {
         let (build, context, shard) = (self.build, graph.context, self.build.run.shard);
         let goals = if shard.is_some() { graph.hip_objects()? } else { graph.goals.to_vec() };
         let mut summary = Summary::default();
@@ -93,6 +93,7 @@ impl CMakeDriver<'_> {
             (compiled, summary) = build.compiling(shard, ninja);
             compiled?;
         }
+        summary = summary.after(before);
         if has_nothing_to_do || shard.is_none() && build.splits() {
             summary.expect_device_code();
         }

@@ -1,4 +1,4 @@
-//! Gives the build's CMake options to a CMake that the project's backend runs.
+//! Gives the build's CMake options to a CMake that the project's backend, or a step, runs.
 //!
 //! Most backends pass `CMAKE_ARGS` on. For the others, a script called `cmake` comes first on `PATH`. It adds the
 //! options after the project's own, and only to a top-level configure, so a sub-build gets what the project gives
@@ -34,22 +34,22 @@ while [ -n "$folder" ]; do
 done
 "#;
 
+#[derive(Clone, Default)]
 pub struct CMakeOptions {
     folder: PathBuf,
     words: Vec<String>,
+    build_type: Option<String>,
     /// The options that the matrix itself gives.
     from_matrix: Vec<String>,
 }
 
 impl CMakeOptions {
-    /// Writes the options down, and adds them to the context's `CMAKE_ARGS`.
-    pub fn add_to(context: &mut Context, build: &Build) -> Result<Self> {
+    pub fn write(context: &Context, build: &Build) -> Result<Self> {
         let folder = files::fresh_folder(build.workspace.build.join("hipwheel-cmake"))?;
         let (mut definitions, mut from_matrix) = (context.definitions.clone(), context.from_matrix.clone());
-        if let Some(build_type) = &build.spec.build_type {
-            // scikit-build-core also builds and installs by this name, so it has to know it.
-            let build_type = definitions.entry(BUILD_TYPE.to_owned()).or_insert(build_type.clone());
-            context.variables.entry("SKBUILD_CMAKE_BUILD_TYPE".to_owned()).or_insert(build_type.clone());
+        let build_type = definitions.get(BUILD_TYPE).or(build.spec.build_type.as_ref()).cloned();
+        if let Some(build_type) = build_type.clone().filter(|_| !definitions.contains_key(BUILD_TYPE)) {
+            definitions.insert(BUILD_TYPE.to_owned(), build_type);
             from_matrix.push(BUILD_TYPE.to_owned());
         }
         let path = |name| context.environment.path(&folder.join(name));
@@ -68,11 +68,21 @@ impl CMakeOptions {
             }
         }
         fs_err::write(folder.join("options.cmake"), script)?;
+        Ok(Self { folder, words, build_type, from_matrix })
+    }
+
+    /// `theirs` is the `CMAKE_ARGS` that the matrix sets or passes.
+    pub fn add_to(&self, job: &mut Job, theirs: Option<String>) {
         let quoted =
             |word: &String| if is_one_word(word) { word.clone() } else { shell_words::quote(word).into() };
-        let arguments = context.variable("CMAKE_ARGS".to_owned());
-        *arguments = format!("{arguments} {}", join(words.iter().map(quoted), " ")).trim().to_owned();
-        Ok(Self { folder, words, from_matrix })
+        job.variables.insert(
+            "CMAKE_ARGS".to_owned(),
+            join(theirs.into_iter().chain(self.words.iter().map(quoted)), " "),
+        );
+        if let Some(build_type) = &self.build_type {
+            // scikit-build-core also builds and installs by this name, so it has to know it.
+            job.variables.entry("SKBUILD_CMAKE_BUILD_TYPE".to_owned()).or_insert(build_type.clone());
+        }
     }
 
     /// Puts the script in front of the CMake that `job` would find, if there is one.

@@ -1,11 +1,9 @@
 //! What both drivers give a build: the placeholders, the GPUs, the flags and the launcher.
 
 use std::collections::HashSet;
-use std::path::Path;
 
 use anyhow::Result;
 use hipwheel_compile::{HipWiring, Wired, Wiring};
-use hipwheel_formats::python::PythonVersion;
 use hipwheel_formats::rocm::Backend;
 use hipwheel_plan::matrix::Variables;
 use hipwheel_plan::plan::{BuildSpec, Target, Values};
@@ -13,6 +11,9 @@ use hipwheel_support::text::join;
 use hipwheel_toolchain::engine::{Environment, Job};
 use hipwheel_toolchain::toolchain::{Entered, Hip};
 
+use super::cmake_options::CMakeOptions;
+use super::prebuilt;
+use super::python::BuildPython;
 use super::runner::Build;
 use crate::source::GIT_LOCATING;
 
@@ -29,7 +30,9 @@ pub const GPU_VARIABLES: [(&str, &str); 6] = [
 ];
 
 /// Its paths are those that the environment sees.
+#[derive(Clone)]
 pub struct Context<'a> {
+    owner: &'a Build<'a>,
     pub environment: &'a Environment,
     pub entered: &'a Entered,
     /// The caller's variables that the build sees.
@@ -43,20 +46,19 @@ pub struct Context<'a> {
     pub from_matrix: Vec<String>,
     pub variables: Variables,
     pub wired: Wired,
+    /// They serve any CMake that hipwheel does not run itself.
+    pub cmake_options: CMakeOptions,
 }
 
 impl<'a> Context<'a> {
-    /// `roots` are further folders that the compilers read, each with the name under which it is mounted.
-    pub fn new(
-        build: &Build<'a>,
-        entered: &'a Entered,
-        python: Option<PythonVersion>,
-        roots: Vec<(&Path, &str)>,
-    ) -> Result<Self> {
+    pub fn new(build: &'a Build<'a>, entered: &'a Entered) -> Result<Self> {
         let (Entered { environment, sdk }, Build { spec, workspace, .. }) = (entered, build);
         let (target, variant, passed) = (&spec.target, spec.variant(), passed_names(spec));
         let source = environment.path(&workspace.source);
+        let prefix = workspace.build.join(crate::repair::PREFIX);
+        let python = build.python.as_ref().map(|python| python.interpreter.version);
         let values = (target.values())
+            .with("prefix", Some(environment.path(&prefix)))
             .with("source", Some(source.clone()))
             .with("gpus", target.values().get("architectures").map(|list| list.replace(';', ",")))
             .with("hip", sdk.hip.as_ref().map(|hip| hip.version.to_string()))
@@ -74,7 +76,7 @@ impl<'a> Context<'a> {
             source: &workspace.source,
             build: &workspace.build,
             folder: &workspace.launcher,
-            roots,
+            roots: build.python.as_ref().map(BuildPython::roots).unwrap_or_default(),
             hip,
         };
         let typed = values.fill_all(&target.cmake);
@@ -84,6 +86,8 @@ impl<'a> Context<'a> {
             own.extend(values.fill_all(typed));
         }
         let mut context = Self {
+            owner: build,
+            cmake_options: CMakeOptions::default(),
             environment,
             entered,
             passed,
@@ -110,7 +114,43 @@ impl<'a> Context<'a> {
                 .variables
                 .insert("GIT_CEILING_DIRECTORIES".to_owned(), environment.path(&workspace.folder));
         }
+        if spec.uses_prefix() {
+            fs_err::create_dir_all(&prefix)?;
+            context.search(&environment.path(&prefix));
+        }
+        // CMake's own downloads read this, and pass it on to those of FetchContent and ExternalProject.
+        if let Some(file) = build.downloads.certificates(environment) {
+            context.definitions.entry("CMAKE_TLS_CAINFO".to_owned()).or_insert(file);
+        }
+        if build.python.is_some() {
+            fs_err::create_dir_all(workspace.build.join("tmp"))?;
+            context.cmake_options = CMakeOptions::write(&context, build)?;
+        }
         Ok(context)
+    }
+
+    /// Has the compilers, CMake, the linker and the loader look in `prefix` first.
+    fn search(&mut self, prefix: &str) {
+        let (libraries, separator) = (&["/lib", "/lib64"][..], if cfg!(windows) { ";" } else { ":" });
+        let mut paths = vec![
+            ("CMAKE_PREFIX_PATH", &[""][..]),
+            ("PKG_CONFIG_PATH", &["/lib/pkgconfig", "/lib64/pkgconfig"]),
+        ];
+        paths.extend(match cfg!(windows) {
+            true => [("INCLUDE", &["/include"][..]), ("LIB", libraries), ("PATH", &["/bin"])].to_vec(),
+            false => [
+                ("CPATH", &["/include"][..]),
+                ("LIBRARY_PATH", libraries),
+                ("LD_LIBRARY_PATH", libraries),
+                ("PATH", &["/bin"]),
+            ]
+            .to_vec(),
+        });
+        for (name, folders) in paths {
+            let rest = self.value_of(name).or_else(|| self.environment.variable(name));
+            let all = folders.iter().map(|folder| format!("{prefix}{folder}")).chain(rest);
+            self.variables.insert(name.to_owned(), join(all, separator));
+        }
     }
 
     /// Through the variable that CMake adds to its defaults, unless the matrix has replaced those.
@@ -140,15 +180,36 @@ impl<'a> Context<'a> {
     }
 
     /// Gives a variable to add to.
-    pub fn variable(&mut self, name: String) -> &mut String {
+    fn variable(&mut self, name: String) -> &mut String {
         let value = self.value_of(&name).unwrap_or_default();
         self.variables.entry(name).or_insert(value)
     }
 
-    /// Any command, in the build folder and with the build's variables.
+    /// Gives the job from which the installer of Python packages takes its folder and its variables.
+    pub fn installer(&self) -> Job {
+        let job =
+            Job::default().passing(&self.passed).with(&self.environment.variables).with(&self.variables);
+        let (project, workspace) = (self.owner.project(), &self.owner.workspace);
+        job.within(self.environment.path(if project.is_dir() { &project } else { &workspace.source }))
+    }
+
+    /// Gives any command, in the build folder and with the build's variables.
     pub fn job<S: AsRef<str>>(&self, arguments: impl IntoIterator<Item = S>) -> Job {
         let mut job = Job::new(arguments).within(&self.build).passing(&self.passed).with(&self.variables);
         self.wired.apply(&mut job.variables);
+        self.owner.python.iter().for_each(|python| python.activate(self.environment, &mut job));
+        self.owner.downloads.trust(self.environment, job)
+    }
+
+    /// Gives the variables for the project's own code: a step or a backend. It may download, and run CMake.
+    pub fn project_job(&self) -> Job {
+        let mut job = self.owner.downloads.allow(self.environment, self.job([""; 0]));
+        self.cmake_options.add_to(&mut job, self.value_of("CMAKE_ARGS"));
+        prebuilt::note_compiles(self.owner, self.environment, &mut job);
+        // With a fixed seed, a set of file names in setup.py has the same order each time.
+        for (name, value) in [("TMPDIR", format!("{}/tmp", self.build)), ("PYTHONHASHSEED", "0".to_owned())] {
+            job.variables.entry(name.to_owned()).or_insert(value);
+        }
         job
     }
 
@@ -158,7 +219,9 @@ impl<'a> Context<'a> {
         let listed = after.lines().skip(1).take_while(|line| line.is_empty() || line.starts_with(' '));
         let unread: HashSet<&str> = listed.map(str::trim).collect();
         let is_unread = |name: &&str| unread.contains(name.split(':').next().unwrap_or(name));
-        self.from_matrix.iter().map(String::as_str).filter(is_unread).collect()
+        // A CMake that `before-build` ran may have read it.
+        let has_steps = !self.owner.spec.target.before_build.is_empty();
+        self.from_matrix.iter().map(String::as_str).filter(|name| !has_steps && is_unread(name)).collect()
     }
 }
 

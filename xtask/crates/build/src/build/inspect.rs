@@ -11,29 +11,32 @@ use hipwheel_support::files::{self, file_name};
 use hipwheel_support::process::Log;
 use hipwheel_support::text::{counted, join};
 
+use super::context::Context;
 use super::runner::{Build, Products};
 use super::{load, natives, portable};
 use crate::artifact::BackendWheel;
 use crate::artifact::device_code::{self, DeviceCode};
 use crate::artifact::library::BuiltLibrary;
 use crate::artifact::record::Record;
+use crate::repair::Dependency;
 
 pub fn inspect(
     build: &Build,
+    context: &Context,
     products: &Products,
     log: &mut Log,
 ) -> Result<(Option<BackendWheel>, Vec<BuiltLibrary>)> {
     let (spec, files) = (build.spec, &products.natives);
     // This comes first, since it follows the runpaths that the build gave the files.
-    let bundles = portable::find_bundles(build, products)?;
-    natives::finish(build, products.context.entered, files)?;
+    let bundles = portable::find_bundles(build, context, products)?;
+    natives::finish(build, context.entered, files)?;
     if products.wheel.is_none() && spec.target.os == Os::Linux {
-        load::check(build, products, &bundles, log)?;
+        load::check(build, context, products, &bundles, log)?;
     }
 
     let (mut libraries, mut codes) = (Vec::new(), Vec::new());
     for (file, bundle) in files.iter().zip(bundles) {
-        let mut record = record(build, products, &file.name, &file.path)?;
+        let mut record = record(build, context, products, &file.name, &file.path)?;
         record.path = products.wheel.is_some().then(|| file.name.clone());
         record.bundle = bundle.iter().map(|dependency| dependency.need.clone()).collect();
         let code = DeviceCode::of(&file.name, &file.path)?;
@@ -41,6 +44,13 @@ pub fn inspect(
         if !build.run.snapshot.holds(&record.sha256) {
             require_gpus(build, &code)?;
             record.native_cpu = products.journal.native_in(&record.library);
+        }
+        // A library that a step built reaches the wheel only as one that is bundled.
+        for Dependency { need, file, .. } in &bundle {
+            let code = DeviceCode::of(&need.name, file)?;
+            require_gpus(build, &code)?;
+            codes.push(code);
+            record.native_cpu.extend(products.journal.native_in(&need.name));
         }
         // The files of a base wheel have no records in the finished one, so the audit could not tell.
         let is_waived = spec.audit.waiver(Rule::NativeCpu, &record.library).is_some();
@@ -56,7 +66,7 @@ pub fn inspect(
     }
 
     let Some(wheel) = &products.wheel else { return Ok((None, libraries)) };
-    let record = record(build, products, &file_name(&wheel.path), &wheel.path)?;
+    let record = record(build, context, products, &file_name(&wheel.path), &wheel.path)?;
     Ok((Some(BackendWheel { build: spec.id.clone(), path: wheel.path.clone(), record }), libraries))
 }
 
@@ -70,15 +80,15 @@ fn require_gpus(build: &Build, code: &DeviceCode) -> Result<()> {
     }
 }
 
-fn record(build: &Build, products: &Products, name: &str, path: &Path) -> Result<Record> {
-    let (sdk, wheel) = (&products.context.entered.sdk, products.wheel.as_ref());
+fn record(build: &Build, context: &Context, products: &Products, name: &str, path: &Path) -> Result<Record> {
+    let (sdk, wheel) = (&context.entered.sdk, products.wheel.as_ref());
     Ok(Record {
         hip: sdk.hip.as_ref().map(|hip| hip.version),
         compiler: sdk.compiler.clone(),
         toolchain: Some(build.ready.provenance.clone()),
         source_digest: Some(build.run.snapshot.digest().to_owned()),
         settings: Some(build.spec.settings()),
-        python: wheel.map(|wheel| wheel.python),
+        python: wheel.and(build.python.as_ref()).map(|python| python.interpreter.version),
         torch: build.spec.variant().torch_version().cloned(),
         torch_version: wheel.and_then(|wheel| wheel.torch.clone()),
         ..Record::planned(&file_name(Path::new(name)), files::sha256_file(path)?, &build.spec.target)

@@ -10,6 +10,7 @@ use hipwheel_toolchain::engine::Environment;
 use hipwheel_toolchain::toolchain::python;
 use serde::Serialize;
 
+use super::context::Context;
 use super::runner::{Build, Products};
 use crate::repair::Dependency;
 
@@ -39,8 +40,14 @@ impl LoadRequest<'_> {
 }
 
 /// The libraries lie side by side, as in the wheel. They find what it will bundle in a folder of its own.
-pub fn check(build: &Build, products: &Products, bundles: &[Vec<Dependency>], log: &mut Log) -> Result<()> {
-    let (context, folder) = (&products.context, build.workspace.build.join("hipwheel-bundled"));
+pub fn check(
+    build: &Build,
+    context: &Context,
+    products: &Products,
+    bundles: &[Vec<Dependency>],
+    log: &mut Log,
+) -> Result<()> {
+    let folder = build.workspace.build.join("hipwheel-bundled");
     let (environment, python) = (context.environment, python::find(context.environment)?);
     let libraries = products.natives.iter().map(|library| environment.path(&library.path)).collect();
     let request = LoadRequest { libraries, ..LoadRequest::default() };

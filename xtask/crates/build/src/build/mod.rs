@@ -5,6 +5,7 @@ mod cmake;
 mod cmake_options;
 mod context;
 mod diagnose;
+mod downloads;
 mod graph;
 mod inspect;
 mod load;
@@ -12,9 +13,11 @@ mod natives;
 mod pep517;
 mod portable;
 mod prebuilt;
+mod python;
 mod reproduce;
 mod runner;
 mod shell;
+mod steps;
 mod symbols;
 mod workspace;
 
@@ -171,6 +174,10 @@ pub(crate) fn base_wheel(
 
 /// Refuses a source that lacks the file from which the build starts.
 pub(crate) fn check_source(plan: &Plan, snapshot: &Snapshot, spec: &BuildSpec) -> Result<()> {
+    if !spec.target.before_build.is_empty() || !spec.downloads.is_empty() {
+        // That file may come from a step.
+        return Ok(());
+    }
     let Recipe::CMake(recipe) = &spec.recipe else {
         return snapshot.require(plan, "project/wheel/source", &spec.project, &backend::BUILD_SCRIPTS);
     };

@@ -22,8 +22,8 @@ const MISSING: &str = "install it in the toolchain, or add its folder to LD_LIBR
                        if users have it, list it in `audit.provided`";
 
 /// Gives the libraries to bundle for each native file, whose runpaths must still be those that the build gave it.
-pub fn find_bundles(build: &Build, products: &Products) -> Result<Vec<Vec<Dependency>>> {
-    let (spec, libraries, environment) = (build.spec, &products.natives, products.context.environment);
+pub fn find_bundles(build: &Build, context: &Context, products: &Products) -> Result<Vec<Vec<Dependency>>> {
+    let (spec, libraries, environment) = (build.spec, &products.natives, context.environment);
     let exempt = Exempt::new(&spec.audit, [&products.requires[..], &spec.requires].concat());
     // What is unreadable, or for another machine, is the audit's to report.
     let is_ours = |it: &Linkage| cfg!(unix) && (it.format, it.machine) == (Format::Elf, "x86_64");
@@ -41,11 +41,10 @@ pub fn find_bundles(build: &Build, products: &Products) -> Result<Vec<Vec<Depend
         if linkage.as_ref().is_some_and(|it| it.needed.iter().any(|name| !skip(name, &needer, it))) {
             let scratch = build.workspace.build.join("hipwheel-bundle");
             let finder = finder.get_or_insert_with(|| {
-                Finder::new(environment, scratch, MISSING).preferring(first_folders(build, &products.context))
+                Finder::new(environment, scratch, MISSING).preferring(first_folders(build, context))
             });
             finder.requires.clone_from(&exempt.requires);
-            finder.further =
-                [products.journal.folders_of(&needer), sdk_folders(products.context.entered)].concat();
+            finder.further = [products.journal.folders_of(&needer), sdk_folders(context.entered)].concat();
             bundle = finder.closure(&library.name, &library.path, &skip)?;
         }
         if let (Some(sysroot), Some(_)) = (&build.ready.sysroot, linkage) {

@@ -4,10 +4,9 @@ use std::cell::OnceCell;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use hipwheel_compile::journal::Journal;
 use hipwheel_compile::{Session, Shard, Summary};
-use hipwheel_formats::python::PythonVersion;
 use hipwheel_formats::python::pyproject::{self, Pyproject};
 use hipwheel_plan::plan::{BuildSpec, Recipe, Target};
 use hipwheel_support::files::{self, fingerprint};
@@ -15,16 +14,17 @@ use hipwheel_support::places::Places;
 use hipwheel_support::process::Log;
 use hipwheel_support::text::join;
 use hipwheel_support::ui;
-use hipwheel_toolchain::engine::{Access, Environment, Job, Mount};
+use hipwheel_toolchain::engine::{Access, Downloads, Environment, Job, Mount};
 use hipwheel_toolchain::toolchain::{self, Entered, Ready};
 
-use super::backend::Resolved;
+use super::backend::Backend;
 use super::cmake::CMakeDriver;
 use super::context::{Context, passed_names};
 use super::pep517::BackendDriver;
+use super::python::BuildPython;
 use super::shell::Scripts;
 use super::workspace::{State, Workspace};
-use super::{Failure, Options, inspect};
+use super::{Failure, Options, downloads, inspect, steps};
 use crate::artifact::Artifact;
 use crate::artifact::collect::{Claims, Found};
 use crate::artifact::library::Library;
@@ -64,31 +64,15 @@ pub fn prepare_toolchain(spec: &BuildSpec, places: &Places, options: &Options) -
 
 /// The part of a build that depends on its recipe.
 pub trait Driver {
-    /// Gives the folders that it needs in the toolchain, beyond the workspace.
-    fn mounts(&self) -> Vec<Mount> {
-        Vec::new()
-    }
-
-    /// Gives a hash of the inputs that it has found on this machine, or `None` where they cannot be known.
-    fn identity(&self) -> Option<String> {
-        Some(String::new())
-    }
-
-    /// Tells whether the Python requirements still come to the same files as in the build that left `state`.
-    fn has_same_requirements(&self, _state: &State) -> Result<bool> {
-        Ok(true)
-    }
-
-    /// Runs the project's build in a workspace that has just been reset.
-    fn drive(&self, log: &mut Log) -> Result<Products<'_>>;
+    /// Runs the project's build. `before` counts the compiles of `before-build`.
+    fn drive(&self, context: &Context, before: Summary, log: &mut Log) -> Result<Products>;
 
     /// Gives the scripts that run the same commands by hand, in `hipwheel shell`.
-    fn scripts(&self, log: &mut Log) -> Result<Scripts>;
+    fn scripts(&self, context: &Context, log: &mut Log) -> Result<Scripts>;
 }
 
 /// What a driver has made, before any of it is checked.
-pub struct Products<'a> {
-    pub context: Context<'a>,
+pub struct Products {
     pub summary: Summary,
     /// Where there is a wheel, each is named by its path in the finished one.
     pub natives: Vec<Found>,
@@ -100,10 +84,8 @@ pub struct Products<'a> {
 
 pub struct WheelProduct {
     pub path: PathBuf,
-    pub python: PythonVersion,
     /// The exact PyTorch that it was built with.
     pub torch: Option<String>,
-    pub requirements: Resolved,
     /// It has GPU code objects that are files of their own.
     pub has_loose_code: bool,
 }
@@ -113,6 +95,8 @@ pub struct Build<'a> {
     pub spec: &'a BuildSpec,
     pub ready: &'a Ready,
     pub workspace: Workspace,
+    pub python: Option<BuildPython>,
+    pub downloads: Downloads,
     /// The toolchain is opened only when it is needed, since that may start a container.
     entered: OnceCell<Entered>,
 }
@@ -121,9 +105,8 @@ pub struct Build<'a> {
 pub fn run(run: &Run, spec: &BuildSpec, ready: &Ready) -> Result<(Artifact, Summary)> {
     let (started, places, is_base) = (Instant::now(), run.places, spec.base_wheel().is_some());
     let build = Build::new(run, spec, ready, &spec.id)?;
-    let driver = build.driver()?;
-    let key = driver.identity().map(|identity| build.key(&identity));
-    if let Some(artifact) = build.stored(key.as_deref(), &*driver)? {
+    let key = build.key();
+    if let Some(artifact) = build.stored(key.as_deref())? {
         run.claims.claim(artifact.records(), &spec.output)?;
         if is_base {
             ui::status("Reusing", "the base wheel")
@@ -135,20 +118,24 @@ pub fn run(run: &Run, spec: &BuildSpec, ready: &Ready) -> Result<(Artifact, Summ
 
     let mut log = Log::create(places.log(&spec.id))?;
     Artifact::withdraw(spec, places)?;
-    build.workspace.reset(run.snapshot)?;
-    build.check(build.enter(&driver.mounts())?, "Building")?;
-    let products = driver.drive(&mut log)?;
+    build.reset()?;
+    let entered = build.enter(&[])?;
+    build.check(entered, "Building")?;
+    let context = Context::new(&build, entered)?;
+    steps::install_requirements(&build, &context, &mut log)?;
+    let before = steps::before_build(&build, &context, &mut log)?;
+    let products = build.driver()?.drive(&context, before, &mut log)?;
     if run.shard.is_some() {
         return Ok((Artifact::default(), products.summary));
     }
 
-    let (wheel, libraries) = inspect::inspect(&build, &products, &mut log)?;
+    let (wheel, libraries) = inspect::inspect(&build, &context, &products, &mut log)?;
     run.claims.claim(libraries.iter().map(|library| &library.record), &spec.output)?;
     let artifact = Artifact::store(spec, places, wheel, &libraries)?;
     // Any file of a toolchain without an identity may change, and only a wheel of Python files depends on none.
     let is_pure = || artifact.records().all(|record| record.library.ends_with("-any.whl"));
     if ready.identity.is_some() || spec.runs_as_caller() && is_pure() {
-        let requirements = products.wheel.map(|wheel| wheel.requirements).unwrap_or_default();
+        let requirements = build.python.as_ref().map(BuildPython::resolutions).unwrap_or_default();
         let records = artifact.records().cloned().collect();
         build.workspace.save(key, State { requirements, records, ..State::default() })?;
     }
@@ -162,49 +149,86 @@ impl<'a> Build<'a> {
     /// `name` is that of its workspace.
     pub fn new(run: &'a Run, spec: &'a BuildSpec, ready: &'a Ready, name: &str) -> Result<Self> {
         let workspace = Workspace::new(run.places, name, run.snapshot)?;
-        Ok(Self { run, spec, ready, workspace, entered: OnceCell::new() })
+        let python = BuildPython::choose(run, spec, ready, &workspace)?;
+        Ok(Self {
+            run,
+            spec,
+            ready,
+            workspace,
+            python,
+            downloads: Downloads::of_caller(),
+            entered: OnceCell::new(),
+        })
     }
 
     pub fn driver(&'a self) -> Result<Box<dyn Driver + 'a>> {
         Ok(match &self.spec.recipe {
             Recipe::CMake(recipe) => Box::new(CMakeDriver { build: self, recipe }),
-            Recipe::Backend(recipe) => Box::new(BackendDriver::new(self, recipe)?),
+            Recipe::Backend(recipe) => {
+                let python = self.python.as_ref().context("a backend needs a Python")?;
+                Box::new(BackendDriver { recipe, backend: Backend { build: self, python } })
+            }
         })
     }
 
-    /// Gives a hash of all inputs but the Python requirements. `found` stands for those that the driver found.
-    pub fn key(&self, found: &str) -> String {
+    /// Gives a hash of all inputs but the Python requirements, unless one of them cannot be known.
+    pub fn key(&self) -> Option<String> {
         let (Run { snapshot, options, .. }, ready) = (self.run, self.ready);
+        let python = self.python.as_ref();
+        let own_packages = match python.filter(|it| self.spec.runs_as_caller() && !it.is_isolated()) {
+            Some(python) => python.stamp_of_own_packages()?,
+            None => String::new(),
+        };
         let passed =
             Vec::from_iter(passed_names(self.spec).into_iter().map(|it| (std::env::var_os(&it), it)));
         // On the host, the build sees its real folder.
         let folder = ready.identity.is_none().then(|| self.workspace.folder.as_os_str());
-        fingerprint(&(
+        Some(fingerprint(&(
             files::stamp_of_this_program(),
             self.spec,
             snapshot.identity(),
             passed,
             (ready.base.kind(), &ready.identity, &ready.provenance, folder),
             (options.compile.plain, options.backend.no_isolation),
-            found,
-        ))
+            (python.map(|it| it.interpreter.identity()), own_packages),
+        )))
     }
 
     /// Gives the artifact of the last build, if that had the same inputs and its files are still the same.
-    fn stored(&self, key: Option<&str>, driver: &dyn Driver) -> Result<Option<Artifact>> {
+    fn stored(&self, key: Option<&str>) -> Result<Option<Artifact>> {
         let Some(state) = self.workspace.state(key).filter(|_| self.run.shard.is_none()) else {
             return Ok(None);
         };
         let Ok(artifact) = Artifact::load(self.spec, self.run.places) else { return Ok(None) };
         let is_whole =
             artifact.records().eq(&state.records) && artifact.libraries.iter().all(Library::has_its_bundle);
-        Ok((is_whole && driver.has_same_requirements(&state)?).then_some(artifact))
+        let Some(python) = self.python.as_ref().filter(|it| is_whole && it.is_isolated()) else {
+            return Ok(is_whole.then_some(artifact));
+        };
+        // The matrix may give pip's settings among its variables.
+        let installer = Context::new(self, self.enter(&[])?)?.installer();
+        let mut log = Log::create(self.run.places.log(&format!("{}.requirements", self.spec.id)))?;
+        Ok(python.still_resolves(&state.requirements, &installer, &mut log)?.then_some(artifact))
     }
 
+    /// Leaves an empty build tree, and a new copy of the source with the matrix's downloads.
+    pub fn reset(&self) -> Result<()> {
+        self.workspace.reset(self.run.snapshot)?;
+        downloads::unpack_all(self)
+    }
+
+    /// Gives the folder with pyproject.toml, in the copy.
+    pub fn project(&self) -> PathBuf {
+        self.spec.project.under(&self.workspace.source)
+    }
+
+    /// Reads the file as it now is in the copy. An error names the user's own.
     pub fn pyproject(&self) -> Result<Pyproject> {
-        let (snapshot, folder) = (self.run.snapshot, &self.spec.project);
-        let shown = folder.under(snapshot.folder()).join(pyproject::FILE_NAME);
-        Pyproject::parse(&snapshot.read(folder, pyproject::FILE_NAME)?, &shown)
+        let shown = self.spec.project.under(self.run.snapshot.folder()).join(pyproject::FILE_NAME);
+        Pyproject::parse(
+            &std::fs::read(self.project().join(pyproject::FILE_NAME)).unwrap_or_default(),
+            &shown,
+        )
     }
 
     /// Tells whether its HIP files are meant to be split by GPU.
@@ -229,7 +253,9 @@ impl<'a> Build<'a> {
             return Ok(entered);
         }
         let launcher = self.run.session.mounts(&self.workspace.launcher)?;
-        let mounts = [&self.workspace.mounts(), &launcher, further].concat();
+        let python = self.python.as_ref().map(BuildPython::mounts).unwrap_or_default();
+        let mounts =
+            [&self.workspace.mounts(), &launcher, &python, &self.downloads.mounts(), further].concat();
         let entered = open(self.ready, &self.spec.target, Access { mounts, ..Access::default() })?;
         Ok(self.entered.get_or_init(|| entered))
     }

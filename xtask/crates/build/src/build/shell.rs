@@ -13,13 +13,13 @@ use hipwheel_support::error::explain;
 use hipwheel_support::process::Log;
 use hipwheel_support::text::join;
 use hipwheel_support::{files, interrupt, ui};
-use hipwheel_toolchain::engine::{Downloads, Environment, Job, Mount};
+use hipwheel_toolchain::engine::{Environment, Job, Mount};
 use hipwheel_toolchain::toolchain::{self, Entered};
 
-use super::Options;
 use super::context::Context;
 use super::runner::{self, Build, Run};
 use super::workspace::State;
+use super::{Options, steps};
 use crate::source::Snapshot;
 
 /// What `configure` and `build` run in a shell.
@@ -43,30 +43,35 @@ pub fn shell(plan: &Plan, spec: &BuildSpec, options: &Options, command: &[String
     let run = Run::new(places, &snapshot, options, None)?;
     let build = Build::new(&run, spec, &ready, &name)?;
     // What was done by hand stays until an input changes.
-    let key = build.key("");
-    if build.workspace.state(Some(&key)).is_none() {
-        build.workspace.reset(&snapshot)?;
-        build.workspace.save(Some(key), State::default())?;
+    let key = build.key();
+    let is_new = build.workspace.state(key.as_deref()).is_none();
+    if is_new {
+        build.reset()?;
     }
 
-    let (driver, downloads) = (build.driver()?, Downloads::of_caller());
     let folder = files::fresh_folder(build.workspace.folder.join("bin"))?;
-    let mut mounts = if spec.backend().is_some() { driver.mounts() } else { downloads.mounts() };
-    mounts.push(Mount::read_only(&folder, "bin"));
-    let entered = enter_anyway(&build, &mounts)?;
-    let environment = &entered.environment;
-    let (like, scripts) = match driver.scripts(&mut Log::create(places.log(&name))?) {
-        Ok(scripts) => (scripts.like.clone(), Some(scripts)),
-        Err(fault) => {
-            warn_of(&fault)?;
-            (Context::new(&build, entered, None, Vec::new())?.job([""; 0]), None)
+    let entered = enter_anyway(&build, &[Mount::read_only(&folder, "bin")])?;
+    let (environment, context) = (&entered.environment, Context::new(&build, entered)?);
+    let mut log = Log::create(places.log(&name))?;
+    let mut prepare = || {
+        steps::install_requirements(&build, &context, &mut log)?;
+        if is_new {
+            steps::before_build(&build, &context, &mut log)?;
         }
+        build.driver()?.scripts(&context, &mut log)
     };
+    let (like, scripts) = match prepare() {
+        Ok(scripts) => (scripts.like.clone(), Some(scripts)),
+        Err(fault) => warn_of(&fault).map(|()| (context.job([""; 0]), None))?,
+    };
+    if scripts.is_some() || spec.target.before_build.is_empty() {
+        build.workspace.save(key, State::default())?;
+    }
     drop(checkout);
     let work = |jobs| {
         let tree = environment.path(&build.workspace.build);
         let variables = scripts.map(|it| it.write(&folder, &tree, jobs)).transpose()?.unwrap_or_default();
-        let like = downloads.allow(environment, like).with(&variables);
+        let like = build.downloads.allow(environment, like).with(&variables);
         attend(environment.command(&job(&build, like, environment, &folder, command)))
     };
     build.compiling(None, work).0

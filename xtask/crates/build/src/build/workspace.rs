@@ -12,7 +12,7 @@ use hipwheel_support::places::Places;
 use hipwheel_toolchain::engine::Mount;
 use serde::{Deserialize, Serialize};
 
-use super::backend::Resolved;
+use super::python::Resolution;
 use crate::artifact::record::Record;
 use crate::source::Snapshot;
 
@@ -32,7 +32,7 @@ pub struct Workspace {
 pub struct State {
     /// A hash of all its inputs, except the Python requirements.
     pub key: String,
-    pub requirements: Resolved,
+    pub requirements: Vec<Resolution>,
     pub records: Vec<Record>,
 }
 

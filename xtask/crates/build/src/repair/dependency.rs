@@ -27,6 +27,9 @@ pub struct Origin {
     pub purl: Option<String>,
     /// The texts, by file name.
     pub licences: BTreeMap<String, String>,
+    /// A step of the project's own build made it, so the project's licence files speak for it.
+    #[serde(default)]
+    pub is_own: bool,
 }
 
 #[derive(Debug, Clone)]

@@ -17,3 +17,6 @@ pub use elf::Shape;
 pub use exempt::Exempt;
 pub use find::{Finder, Skip};
 pub(crate) use runpaths::{Answer, Sibling, Siblings, clean_runpaths};
+
+/// The name of `{prefix}` in the build tree.
+pub(crate) const PREFIX: &str = "hipwheel-prefix";

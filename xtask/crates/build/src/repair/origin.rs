@@ -44,7 +44,8 @@ struct CondaPackage {
 
 pub fn of(environment: &Environment, real: &str) -> Origin {
     let printed = environment.ask(["sh", "-c", OWNER, "hipwheel", real]).unwrap_or_default();
-    let (mut origin, mut texts) = (Origin::default(), Vec::new());
+    let (mut origin, mut texts) =
+        (Origin { is_own: real.contains(super::PREFIX), ..Origin::default() }, Vec::new());
     let mut name = |kind: &str, package: &str, version: &str| {
         let encoded = version.replace(':', "%3A").replace('+', "%2B");
         origin.purl = Some(format!("pkg:{kind}/{package}@{encoded}"));

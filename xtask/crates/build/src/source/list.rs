@@ -1,7 +1,7 @@
 //! Which files, links and empty folders are the source.
 //!
 //! In a checkout they are what git tracks and what `git add` would add. Elsewhere they are everything. Of what git
-//! does not track, [`Leftovers`] stay out.
+//! does not track, [`Leftovers`] stay out. The matrix may include more.
 
 use std::collections::BTreeMap;
 use std::fs::FileType;
@@ -28,6 +28,11 @@ pub fn list(top: &Path, plan: &Plan) -> Result<BTreeMap<String, Listed>> {
     let above = vec![(top.to_owned(), top.to_owned())];
     let mut listing = Listing { top, leftovers, above, found: BTreeMap::new() };
     listing.add_folder(top, files)?;
+    for path in super::include::files(top, plan)? {
+        if !listing.found.contains_key(&slashed(path.strip_prefix(top)?)) {
+            listing.add(&path, fs_err::symlink_metadata(&path)?.file_type(), false)?;
+        }
+    }
     Ok(listing.found)
 }
 

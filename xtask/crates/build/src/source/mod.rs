@@ -5,6 +5,7 @@
 
 mod entry;
 mod git;
+mod include;
 mod leftovers;
 mod list;
 mod store;
@@ -218,7 +219,9 @@ impl Snapshot {
                 join(missing, ", ")
             ));
             ui::advise(
-                &why.hint("if the package needs it, have the build make it, or run `git add --force`"),
+                &why.hint(
+                    "if the package needs it, list it under `project.include`, or have the build make it",
+                ),
             );
         }
     }

@@ -46,12 +46,18 @@ pub fn gather(plan: &Plan, snapshot: &Snapshot, folders: &[PathBuf]) -> Result<V
     )?;
     let records = Vec::from_iter(all.iter().flat_map(|parts| parts.built.records()));
     let known = Vec::from_iter(records.iter().filter(|record| record.source_digest.is_some()));
-    if let Some(pair) = known.windows(2).find(|pair| pair[0].source_digest != pair[1].source_digest) {
+    if let Some(pair) = known.windows(2).find(|pair| {
+        pair[0].source_digest != pair[1].source_digest && !pair.iter().any(|it| is_current(it, snapshot))
+    }) {
         let why = anyhow!("{} and {} were built from different sources", pair[0].library, pair[1].library);
         bail!(why.hint(ONE_SOURCE));
     }
     records.iter().try_for_each(|it| refuse_stale(plan, snapshot, it))?;
     Ok(all)
+}
+
+fn is_current(record: &Record, snapshot: &Snapshot) -> bool {
+    record.source_digest.as_ref().is_none_or(|digest| snapshot.has_digest(digest))
 }
 
 /// Refuses what was built from another source or with other settings than there are now.
@@ -65,7 +71,7 @@ fn refuse_stale(plan: &Plan, snapshot: &Snapshot, record: &Record) -> Result<()>
             .hint("run `hipwheel build` again")
     );
     ensure!(
-        record.source_digest.as_ref().is_none_or(|digest| snapshot.has_digest(digest)),
+        is_current(record, snapshot),
         anyhow!("the source has changed since {built} was built").hint(ONE_SOURCE)
     );
     Ok(())

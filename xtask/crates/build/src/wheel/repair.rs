@@ -124,7 +124,7 @@ impl Contents {
                     continue;
                 }
                 ui::status("Bundling", format_args!("{needed} for {}", native.path));
-                if dependency.origin.licences.is_empty() {
+                if dependency.origin.licences.is_empty() && !dependency.origin.is_own {
                     ui::warn(format_args!(
                         "no licence was found for {needed}; add its text to the project's licence files"
                     ));

@@ -44,6 +44,17 @@ impl FromStr for ArchiveUrl {
     }
 }
 
+impl ArchiveUrl {
+    /// Names a file by any URL. Its hash says what it is, so it needs no name of its own.
+    pub fn pinned(url: &str, sha256: &super::Sha256) -> Result<Self, Fault> {
+        Ok(Self {
+            url: parse_url(url)?,
+            name: format!("archive-{sha256:.12}"),
+            sha256: Some(sha256.to_string()),
+        })
+    }
+}
+
 impl fmt::Display for ArchiveUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut url = anonymous(&self.url);

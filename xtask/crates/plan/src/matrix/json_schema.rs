@@ -71,6 +71,7 @@ described! {
     super::Gpu => text(&["gfx942", "gfx1100"]),
     super::TimeLimit => text(&["30m"]),
     Subfolder => text(&[]),
+    super::Sha256 => text(&[]),
     Reason => text(&[]),
     Literal => text(&[]),
     List => one_or_many(text(&[])),

@@ -2,6 +2,7 @@
 
 pub mod archive;
 mod audit;
+mod download;
 mod glibc;
 mod json_schema;
 mod preset;
@@ -22,6 +23,7 @@ use anyhow::Result;
 use serde::Deserialize;
 
 pub use audit::{AuditSettings, Waiver};
+pub use download::{Download, Sha256};
 pub use glibc::Glibc;
 pub use json_schema::json_schema;
 pub use preset::Preset;

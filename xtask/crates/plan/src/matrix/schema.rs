@@ -58,6 +58,18 @@ pub struct Project {
     pub cmake_source: Subfolder,
     /// Whether the build and the wheel backend can ask git for a version. Unset: where pyproject.toml does.
     pub git: Option<bool>,
+    /// Patterns of files that are copied although git ignores them, relative to `source`.
+    #[serde(default)]
+    pub include: List,
+    /// Archives that are fetched once, checked, and unpacked into the copy.
+    #[serde(default)]
+    pub downloads: Vec<super::Download>,
+    /// Python requirements of the build. Each is added, or replaces the project's own of that name.
+    #[serde(default)]
+    pub build_requires: List,
+    /// Shell commands that run in the copy, inside the toolchain, before the build.
+    #[serde(default)]
+    pub before_build: List,
     /// The import package that receives the libraries; dots name a folder inside it.
     pub package: String,
     /// Who compiles: hipwheel with CMake, or the project's own PEP 517 backend.
@@ -233,6 +245,10 @@ pub struct TargetEntry {
     pub env: Variables,
     /// Replaces the project's flags for the HIP compiler.
     pub hip_flags: Option<List>,
+    /// Replaces the project's `build-requires`.
+    pub build_requires: Option<List>,
+    /// Replaces the project's `before-build`.
+    pub before_build: Option<List>,
     /// Replaces the project's Pythons.
     pub python: Option<Words<PythonVersion>>,
     /// Replaces the project's PyTorch versions.

@@ -3,12 +3,14 @@
 use std::path::PathBuf;
 
 use hipwheel_formats::python::{PythonVersion, TorchVersion, WheelName};
-use hipwheel_formats::rocm::{Architecture, Backend, Os};
+use hipwheel_formats::rocm::{Architecture, Backend};
 use hipwheel_support::places::Places;
 use serde::Serialize;
 
 use super::{FAMILY_PREFIX, Target, Values};
-use crate::matrix::{AuditSettings, Driver, Matrix, Pattern, Per, Size, Subfolder, Variables, WheelSettings};
+use crate::matrix::{
+    AuditSettings, Download, Driver, Matrix, Pattern, Per, Size, Subfolder, Variables, WheelSettings,
+};
 
 /// All of the matrix that one build may read. Its key holds the hash of this value, so no setting can be left out.
 /// For that reason, nothing in it may be skipped when it is serialised.
@@ -20,6 +22,7 @@ pub struct BuildSpec {
     pub package: String,
     /// The folder with pyproject.toml.
     pub project: Subfolder,
+    pub downloads: Vec<Download>,
     pub build_type: Option<String>,
     pub pass_env: Vec<String>,
     /// The requirements that the matrix adds to the wheel's own.
@@ -90,18 +93,18 @@ impl BuildSpec {
         Self::new(matrix, target.id(), target, &wheel, output, recipe)
     }
 
-    /// Gives the build of the base wheel for the wheel called `name`, in the toolchain of `maker` if there is one.
+    /// Gives the build of the base wheel for the wheel called `name`, with the options of `maker`.
     pub(super) fn of_base_wheel(
         matrix: &Matrix,
-        (name, os): (&str, Os),
-        maker: Option<Target>,
-        (wheel, variant): (&WheelSettings, &Variant),
-        gpus: Vec<Architecture>,
+        name: &str,
+        maker: &Target,
+        wheel: &WheelSettings,
+        variant: &Variant,
+        base: BaseWheel,
     ) -> Self {
-        let (id, as_caller) = (format!("{name}+base"), maker.is_none());
-        let recipe = backend(wheel, variant, Some(BaseWheel { as_caller, gpus, libraries: Vec::new() }));
-        let (output, target) = (here().target(&id).join("artifact"), maker.unwrap_or(Target::host(os)));
-        let spec = Self::new(matrix, id, &target, wheel, output, recipe);
+        let (id, as_caller) = (format!("{name}+base"), base.as_caller);
+        let output = here().target(&id).join("artifact");
+        let spec = Self::new(matrix, id, maker, wheel, output, backend(wheel, variant, Some(base)));
         Self { build_type: spec.build_type.filter(|_| !as_caller), ..spec }
     }
 
@@ -119,6 +122,7 @@ impl BuildSpec {
             target: target.clone(),
             package: project.package.clone(),
             project: project.wheel.source.clone(),
+            downloads: project.downloads.clone(),
             build_type: project.build_type.clone(),
             pass_env: project.pass_env.to_vec(),
             requires: wheel.requires.as_deref().unwrap_or_default().to_vec(),
@@ -139,8 +143,23 @@ impl BuildSpec {
         self.backend()?.base.as_ref()
     }
 
+    /// Tells whether a backend may compile against Python's headers, and so makes a wheel for its own Python.
+    pub fn backend_compiles(&self) -> bool {
+        self.backend().is_some_and(|recipe| recipe.base.is_none() || recipe.variant.python.is_some())
+    }
+
     pub fn runs_as_caller(&self) -> bool {
         self.base_wheel().is_some_and(|base| base.as_caller)
+    }
+
+    /// Tells whether a step or a value of the build names `{prefix}`.
+    pub fn uses_prefix(&self) -> bool {
+        let Target { before_build, hip_flags, cmake, env, .. } = &self.target;
+        let of_backend =
+            self.backend().into_iter().flat_map(|it| it.env.values().chain(it.config_settings.values()));
+        let mut texts =
+            before_build.iter().chain(hip_flags).chain(cmake.values()).chain(env.values()).chain(of_backend);
+        texts.any(|text| super::placeholders::mentions(text, "prefix"))
     }
 
     pub fn variant(&self) -> Variant {

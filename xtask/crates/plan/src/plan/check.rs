@@ -3,14 +3,15 @@
 use anyhow::Result;
 use hipwheel_formats::python::{TorchVersion, metadata};
 use hipwheel_support::error::{Fault, Hint};
+use hipwheel_support::secrets::redact;
 use hipwheel_support::text::{did_you_mean, nearest};
 
 use super::{WheelPlan, expand, families, placeholders};
 use crate::matrix::archive::parse_url;
 use crate::matrix::{Driver, MatrixFile, Per, Project, Subfolder, TargetEntry, Variables, WheelSettings};
 
-const BUILD_PLACEHOLDERS: [&str; 9] =
-    ["backend", "rocm", "hip", "architectures", "gpus", "source", "sdk", "python", "torch"];
+const BUILD_PLACEHOLDERS: [&str; 10] =
+    ["backend", "rocm", "hip", "architectures", "gpus", "source", "sdk", "python", "torch", "prefix"];
 const WHEEL_PLACEHOLDERS: [&str; 8] =
     ["name", "target", "backend", "rocm", "hip", "python", "torch", "family"];
 
@@ -28,6 +29,15 @@ pub fn check_project(file: &MatrixFile) -> Result<()> {
         return Err(file.error_at("project/package", why));
     }
     check_build_values(file, "project", &project.cmake, &project.env, &project.hip_flags)?;
+    check_requires(file, "project", &project.build_requires)?;
+    for (index, download) in project.downloads.iter().enumerate() {
+        parse_url(&download.url)
+            .map_err(|why| file.error_at(&format!("project/downloads/{index}/url"), why))?;
+    }
+    for (index, pattern) in project.include.iter().enumerate() {
+        let at = |why: String| file.error_at(&format!("project/include/{index}"), why);
+        pattern.parse::<Subfolder>().map_err(at)?;
+    }
     check_wheel(file, "project", &project.wheel)?;
     check_torch(file, "project", &project.torch, &project.torch_index)?;
     let for_cmake = [
@@ -49,8 +59,17 @@ pub fn check_target(file: &MatrixFile, at: &str, entry: &TargetEntry) -> Result<
     if entry.wheel.source != Subfolder::default() {
         return Err(file.error_at(&format!("{at}/wheel/source"), "`wheel.source` belongs under `project`"));
     }
+    check_requires(file, at, entry.build_requires.as_deref().unwrap_or_default())?;
     check_wheel(file, at, &entry.wheel)?;
     check_torch(file, at, entry.torch.as_deref().unwrap_or_default(), &entry.torch_index)
+}
+
+fn check_requires(file: &MatrixFile, at: &str, requires: &[String]) -> Result<()> {
+    if let Some(text) = requires.iter().find(|text| !metadata::is_requirement(text)) {
+        let why = format!("`{}` is no requirement such as `setuptools<80`", redact(text, &[]).escape_debug());
+        return Err(file.error_at(&format!("{at}/build-requires"), why));
+    }
+    Ok(())
 }
 
 /// Only the project's own backend can build against PyTorch.

@@ -121,13 +121,15 @@ pub struct Target {
     pub cmake: Variables,
     pub env: Variables,
     pub hip_flags: Vec<String>,
+    pub build_requires: Vec<String>,
+    pub before_build: Vec<String>,
     pub default: bool,
     pub release: bool,
 }
 
 impl Target {
     /// Stands for this machine with no SDK, where a backend makes a base wheel for `os`.
-    fn host(os: Os) -> Self {
+    fn host(os: Os, build_requires: Vec<String>) -> Self {
         Self {
             name: "host".to_owned(),
             os,
@@ -139,6 +141,8 @@ impl Target {
             cmake: Variables::new(),
             env: Variables::new(),
             hip_flags: Vec::new(),
+            build_requires,
+            before_build: Vec::new(),
             default: false,
             release: false,
         }
@@ -175,7 +179,9 @@ impl Target {
             ("family", self.family.clone()),
         ];
         Values::new(
-            known.into_iter().chain(["hip", "sdk", "source", "python", "torch"].map(|name| (name, None))),
+            known
+                .into_iter()
+                .chain(["hip", "sdk", "source", "prefix", "python", "torch"].map(|name| (name, None))),
         )
     }
 }

@@ -42,6 +42,24 @@ impl Values {
         expand(text, &known.collect::<Vec<_>>())
     }
 
+    /// Replaces the placeholders in a shell's command, so that each value stays text, within quotes or not.
+    pub fn expand_in_command(&self, command: &str) -> String {
+        let (mut expanded, mut done) = (String::new(), 0);
+        for (start, name) in placeholders(command) {
+            let Some(value) = self.get(name) else { continue };
+            let text = match open_quote(&command[..start]) {
+                Some('"') if cfg!(windows) => value.clone(),
+                _ if cfg!(windows) => format!("\"{value}\""),
+                None => shell_words::quote(value).into_owned(),
+                // The user's quotes end before the value, and start again after it.
+                Some(quote) => format!("{quote}{}{quote}", shell_words::quote(value)),
+            };
+            expanded.extend([&command[done..start], &text]);
+            done = start + name.len() + 2;
+        }
+        expanded + &command[done..]
+    }
+
     /// Nothing, where `text` needs a value that is lacking.
     pub fn fill(&self, text: &str) -> Option<String> {
         self.lacking(text).is_none().then(|| self.expand(text))
@@ -51,6 +69,27 @@ impl Values {
     pub fn fill_all(&self, typed: &Variables) -> Variables {
         typed.iter().filter_map(|(name, text)| Some((name.clone(), self.fill(text)?))).collect()
     }
+}
+
+/// Gives the quotation mark that is still open at the end of a shell's `text`.
+fn open_quote(text: &str) -> Option<char> {
+    let (mut open, mut characters) = (None, text.chars());
+    while let Some(character) = characters.next() {
+        match (open, character) {
+            (None | Some('"'), '\\') if cfg!(unix) => drop(characters.next()),
+            (None, '#')
+                if cfg!(unix)
+                    && text[..text.len() - characters.as_str().len() - 1].ends_with([' ', '\n']) =>
+            {
+                characters.find(|it| *it == '\n');
+            }
+            (None, '"') => open = Some(character),
+            (None, '\'') if cfg!(unix) => open = Some(character),
+            (Some(quote), _) if quote == character => open = None,
+            _ => {}
+        }
+    }
+    open
 }
 
 pub fn mentions(text: &str, name: &str) -> bool {

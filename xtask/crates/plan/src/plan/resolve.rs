@@ -181,6 +181,8 @@ fn resolve(matrix: &Matrix, entry: &TargetEntry) -> Result<Target, Misfit> {
         cmake: merged(&project.cmake, &entry.cmake),
         env: merged(&project.env, &entry.env),
         hip_flags: entry.hip_flags.as_ref().unwrap_or(&project.hip_flags).to_vec(),
+        build_requires: entry.build_requires.as_ref().unwrap_or(&project.build_requires).to_vec(),
+        before_build: entry.before_build.as_ref().unwrap_or(&project.before_build).to_vec(),
         default: entry.default,
         release: entry.release,
     })

@@ -90,11 +90,13 @@ pub fn plan(mut file: MatrixFile, selection: &Selection) -> Result<Plan> {
             warnings.push(doubt);
         }
     }
-    if file.matrix.project.test.run.as_ref().is_some_and(|run| super::placeholders::mentions(run, "project"))
-    {
-        warnings.push(
-            "`test.run` holds cibuildwheel's `{project}`; hipwheel calls that folder `{source}`".to_owned(),
-        );
+    let steps =
+        targets.iter().flat_map(|target| &target.before_build).map(|command| ("before-build", command));
+    let mut commands = file.matrix.project.test.run.iter().map(|command| ("test.run", command)).chain(steps);
+    if let Some((key, _)) = commands.find(|(_, command)| super::placeholders::mentions(command, "project")) {
+        warnings.push(format!(
+            "`{key}` holds cibuildwheel's `{{project}}`; hipwheel calls that folder `{{source}}`"
+        ));
     }
     let (places, explicit, all) = (file.places(), selection.is_explicit(), selection.all);
     let released = Vec::from_iter(listed.iter().filter(|target| target.release).cloned());

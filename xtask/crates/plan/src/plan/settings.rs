@@ -17,6 +17,7 @@ impl BuildSpec {
         // The pattern names every field, so that a new one cannot be forgotten here.
         let Self {
             target,
+            downloads,
             project,
             build_type,
             pass_env,
@@ -27,7 +28,7 @@ impl BuildSpec {
             audit: _,
             output: _,
         } = self;
-        let Target { glibc, cmake, env, hip_flags, .. } = target;
+        let Target { glibc, cmake, env, hip_flags, build_requires, before_build, .. } = target;
         let mut plain = vec![
             ("build-type", build_type.clone().unwrap_or_default()),
             ("glibc", glibc.map(|glibc| glibc.to_string()).unwrap_or_default()),
@@ -35,6 +36,12 @@ impl BuildSpec {
         ];
         if target.gpus().next().is_some() {
             plain.push(("hip-flags", shell_words::join(hip_flags)));
+        }
+        let archives = downloads.iter().map(|it| format!("{} {}", it.sha256, it.into)).collect();
+        for (key, list) in
+            [("build-requires", build_requires), ("before-build", before_build), ("downloads", &archives)]
+        {
+            plain.extend((!list.is_empty()).then(|| (key, fingerprint(&redact(&list.join("\n"), &[])))));
         }
         let mut hashed = vec![("cmake", cmake), ("env", env)];
         match recipe {

@@ -198,8 +198,8 @@ fn first_spec(keys: &str) -> String {
 
 #[test]
 fn every_key_of_the_project_is_in_a_builds_spec_or_is_known_not_to_shape_a_build() {
-    // The snapshot's identity covers the first two.
-    let apart = ["source", "git", "package", "test"];
+    // The snapshot's identity covers the first three.
+    let apart = ["source", "git", "include", "package", "test"];
     let shaping = [
         ("cmake", "cmake-source: x"),
         ("cmake", "cmake-targets: x"),
@@ -210,6 +210,9 @@ fn every_key_of_the_project_is_in_a_builds_spec_or_is_known_not_to_shape_a_build
         ("cmake", "hip-flags: [-g]"),
         ("cmake", "env: {X: 1}"),
         ("cmake", "pass-env: X"),
+        ("cmake", "build-requires: x"),
+        ("cmake", "before-build: x"),
+        ("cmake", &format!("downloads: [{{url: 'file:///x', into: x, sha256: {}}}]", "0".repeat(64))),
         ("pep517", "python: 3.12"),
         ("pep517", "torch: 2.12"),
         ("pep517, torch: 2.12", "torch-index: 'https://example.org'"),

@@ -9,7 +9,7 @@ use hipwheel_support::error::{Fault, Hint};
 use hipwheel_support::text::join;
 
 use super::placeholders::{Values, mentions};
-use super::{BuildSpec, Plan, Target, Variant, families};
+use super::{BaseWheel, BuildSpec, Plan, Target, Variant, families};
 use crate::matrix::{Driver, Per, Project, WheelSettings};
 
 #[derive(Debug, Clone)]
@@ -158,9 +158,16 @@ impl Plan {
         let base = match adds.iter().position(|build| build.backend().is_some()) {
             Some(whole) => adds.remove(whole),
             None => {
-                let maker = settings.toolchain.as_ref().and_then(|name| self.maker(name, targets));
-                let (matrix, gpus) = (&self.file.matrix, gpus_of(targets));
-                BuildSpec::of_base_wheel(matrix, (&id, os), maker, (&settings, variant), gpus)
+                // `before-build` may change what the backend packs, and it runs only in a toolchain.
+                let with_steps = targets.iter().find(|it| !it.before_build.is_empty()).cloned();
+                let maker =
+                    settings.toolchain.as_ref().and_then(|name| self.maker(name, targets)).or(with_steps);
+                let base =
+                    BaseWheel { as_caller: maker.is_none(), gpus: gpus_of(targets), libraries: Vec::new() };
+                let requires =
+                    targets.first().map_or(&*self.project().build_requires, |it| &it.build_requires);
+                let maker = maker.unwrap_or_else(|| Target::host(os, requires.to_vec()));
+                BuildSpec::of_base_wheel(&self.file.matrix, &id, &maker, &settings, variant, base)
             }
         };
         WheelPlan { id, os, targets: targets.to_vec(), per, variant: variant.clone(), settings, base, adds }

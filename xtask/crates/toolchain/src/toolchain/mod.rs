@@ -2,7 +2,7 @@
 
 pub mod conda;
 pub mod debian;
-mod download;
+pub mod download;
 mod enter;
 mod hip;
 mod image;
