@@ -297,6 +297,8 @@ def test_libraries_of_pytorch_of_pips_rocm_and_of_a_required_package_are_provide
     plugin = {NAME: link(compile_hip(), stand_in("libOpenMMDrude.so"))}
     assert audit(plugin, requires=["numpy", "openmm ==8.6.1"]) == []
     only(audit(plugin, requires=["numpy"]), "platform-tag")
+    of_the_system = {NAME: link(compile_hip(), stand_in("libxxhash.so.0"))}
+    only(audit(of_the_system, requires=["xxhash"]), "platform-tag", "warning")
 
 
 def test_a_plugin_may_need_the_libraries_of_the_package_that_it_installs_into(audit):

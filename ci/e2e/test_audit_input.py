@@ -52,6 +52,14 @@ def test_a_member_that_is_not_what_it_claims(tmp_path, field, value):
     assert unreadable(wheel)["library"] == PATH
 
 
+def test_a_wheel_with_zip64_records_that_it_does_not_need(tmp_path, monkeypatch):
+    # Python writes them from 2 GiB on. They are as long as the central header of a name with 30 characters.
+    monkeypatch.setattr(zipfile, "ZIP_FILECOUNT_LIMIT", 1)
+    wheel = wheels.pack(tmp_path, {"demo/".ljust(30, "x"): b"", PATH: hip_library()})
+    assert b"PK\6\6" in wheel.read_bytes()
+    assert wheels.audit(bounded, wheel, "--no-matrix") == []
+
+
 def test_a_packed_size_that_lies(tmp_path):
     wheel = claim(wheels.pack(tmp_path, {PATH: hip_library()}), PACKED_SIZE, 1 << 30)
     assert PATH in unreadable(wheel)["message"]

@@ -40,6 +40,12 @@ def test_a_library_for_ctypes_suits_every_python(audit):
     only(audit({named("312"): link(compile_c())}), "python-tag", "warning")
 
 
+def test_a_library_that_calls_a_private_function_suits_one_python_whatever_its_name(audit):
+    files = {"libhelper.so": link(compile_c(INIT.replace("PyModule_Create2", "_PyObject_GetDictPtr")))}
+    only(audit(files), "python-tag")
+    assert audit(files, python="cp312-cp312") == []
+
+
 def test_an_untagged_module_that_calls_a_private_function_is_not_abi3(audit):
     def calling(function):
         return {"_core.so": link(compile_c(INIT.replace("PyModule_Create2", function)))}

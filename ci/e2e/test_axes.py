@@ -56,7 +56,7 @@ def test_a_wheel_for_the_stable_abi_is_built_once_and_tested_on_each_python(modu
 
 
 @full
-def test_a_wheel_without_an_extension_module_serves_every_python(module):
+def test_a_wheel_whose_tag_is_widened_serves_every_python(module):
     module.edit("setup.py", '"scaler._core", ["csrc/core.c"]', '"scaler.libkernel", []')
     module.edit(
         "setup.py",
@@ -65,6 +65,7 @@ def test_a_wheel_without_an_extension_module_serves_every_python(module):
     )
     module.write("src/scaler/__init__.py", "")
     module.settings["python"] = ["3.10", "3.14t"]
+    module.settings["wheel"] = {"python-tag": "py3"}
     assert pythons_tested(module("ci").stderr) == ["3.10", "3.14t"]
     assert tags_of(module.wheel()) == "py3-none"
 

@@ -97,6 +97,17 @@ def test_a_library_is_found_where_the_linker_found_it(project, driver):
         assert not list(project.output.glob("*.bundled*"))
 
 
+def test_a_library_of_the_system_is_bundled_though_a_requirement_has_its_name(project):
+    use_openmp(project)
+    project.matrix["project"]["wheel"] = {"requires": ["gomp"]}
+    project("build")
+    project("wheel")
+    assert bundled(project.wheel()) == ["libgomp"]
+    next(project.output.glob("libgomp*.bundled")).unlink()
+    project("wheel")
+    assert "libgomp.so.1" in project("audit", project.wheel(), code=1).stdout
+
+
 def test_what_the_matrix_calls_provided_is_left_out(project):
     use_openmp(project)
     project.matrix["audit"] = {"provided": ["libgomp.so.*"]}
@@ -109,7 +120,7 @@ def test_what_the_matrix_calls_provided_is_left_out(project):
 
 
 @pytest.mark.parametrize("driver", DRIVERS)
-def test_a_chain_of_links_becomes_one_file_that_is_still_found(project, driver):
+def test_a_chain_of_links_keeps_the_names_that_are_used(project, driver):
     use_driver(project, driver)
     project.write("part.cpp", "int part() { return 1; }")
     project.append("answer.cpp", "int part(); int whole() { return part(); }")
@@ -118,7 +129,8 @@ def test_a_chain_of_links_becomes_one_file_that_is_still_found(project, driver):
         project.matrix["project"]["libraries"] = {"hip": ["*_rocm*.so", "libpart.so"]}
     project("ci")
     kept = [name for name in members(project.wheel()) if name.startswith("tiny/") and "libpart" in name]
-    assert kept == ["tiny/libpart.so" if driver == "cmake" else "tiny/lib/libpart.so.1"]
+    installed = [f"tiny/lib/libpart.so{version}" for version in ("", ".1", ".1.2")]
+    assert kept == (["tiny/libpart.so"] if driver == "cmake" else installed)
     assert_auditwheel_agrees(project.wheel())
 
 

@@ -19,21 +19,20 @@ def tuned(request, project):
     return project
 
 
-def test_it_is_a_warning_and_in_a_release_an_error_that_can_be_waived(tuned):
+def test_it_is_an_error_that_can_be_waived(tuned):
     cause = "answer.cpp was compiled with -march=native"
     tuned.matrix["project"]["cmake"]["CPU"] = "-march=native"
     printed = tuned("build").stderr
     assert cause in printed
     assert "tool.cpp was compiled" not in printed
-    held = tuned("ci", "--all", code=1).stderr
+    held = tuned("ci", code=1).stderr
     assert "Fresh" in held
     assert held.count(cause) == 2
     assert not tuned.dist.exists()
 
     tuned("wheel")
-    assert cause in tuned("audit", tuned.wheel()).stdout
-    tuned("audit", tuned.wheel(), "--all", code=1)
-    tuned("audit", tuned.wheel(), "--all", "--waive=native-cpu=it is for this cluster")
+    assert cause in tuned("audit", tuned.wheel(), code=1).stdout
+    tuned("audit", tuned.wheel(), "--waive=native-cpu=it is for this cluster")
 
     tuned.matrix["project"]["cmake"]["CPU"] = "-march=x86-64-v3"
     assert "native-cpu" not in tuned("build").stderr

@@ -178,13 +178,13 @@ def test_what_is_provided_or_waived_is_never_bundled(repair, tmp_path):
 @pytest.mark.parametrize(
     ("as_links", "flags", "python", "kept"),
     [
-        (False, [], "", "libinner.so.2"),
-        (True, [], "", "libinner.so.2"),
-        (True, ["--keep=libinner.so"], "", "libinner.so"),
-        (False, [], "CDLL('lib/libinner.so')", "libinner.so"),
+        (False, [], "", ["", ".2", ".2.5"]),
+        (True, [], "", ["", ".2", ".2.5"]),
+        (True, ["--keep=libinner.so"], "", [""]),
+        (False, ["--keep=libinner.so.2"], "CDLL('lib/libinner.so')", ["", ".2"]),
     ],
 )
-def test_a_chain_of_links_becomes_one_file(repair, vendor, tmp_path, as_links, flags, python, kept):
+def test_a_library_keeps_its_names_unless_some_are_chosen(repair, vendor, tmp_path, as_links, flags, python, kept):
     inner = (vendor / "lib/libinner.so.2").read_bytes()
     user = library(tmp_path, "libuser.so", vendor / "lib/libinner.so.2").read_bytes()
     files = {"libuser.so": user, "demo/lib/libinner.so.2.5": inner, "load.py": python.encode()}
@@ -195,8 +195,11 @@ def test_a_chain_of_links_becomes_one_file(repair, vendor, tmp_path, as_links, f
             member.external_attr = ((stat.S_IFLNK if as_links else stat.S_IFREG) | 0o755) << 16
             archive.writestr(member, target if as_links else inner)
     repaired = repair({}, *flags, wheel=wheel, search=None)
-    assert libraries(repaired) == [f"demo/lib/{kept}", "demo/libuser.so"]
-    assert load(repaired, "demo/libuser.so") == (2, libraries(repaired))
+    names = [f"demo/lib/libinner.so{version}" for version in kept]
+    assert libraries(repaired) == [*names, "demo/libuser.so"]
+    assert all(members(repaired)[name].startswith(b"\x7fELF") for name in names)
+    answer, loaded = load(repaired, "demo/libuser.so")
+    assert (answer, len(loaded)) == (2, 2)
 
 
 def for_arm(built):

@@ -82,14 +82,51 @@ def test_the_platform_follows_the_libraries_and_a_pin_is_checked(project, libs):
     assert project.wheel().name == "tiny-1.0-py3-none-manylinux_2_39_x86_64.whl"
 
 
-def test_only_an_extension_module_keeps_the_python_tag(project, libs):
+def test_the_backends_python_tag_stays_unless_the_matrix_widens_it(project, libs):
     project.write(
         "setup.py",
         "from setuptools import *\nDistribution.has_ext_modules = lambda _: True\nsetup()",
     )
+    assert "-cp3" in pack(project, libs).stdout
+    project.matrix["project"]["wheel"] = {"python-tag": "python3"}
+    assert "such as py3 or cp310-abi3" in pack(project, libs, code=2).stderr
+    project.matrix["project"]["wheel"] = {"python-tag": "py3"}
+    shutil.rmtree(project.dist)
     pack(project, libs)
     assert "-py3-none-" in project.wheel().name
-    shutil.rmtree(project.dist)
+    assert "python-tag" not in project("audit", project.wheel(), code=None).stdout
+
+    shared_library(libs / "libhelper.so", 'extern "C" long PyLong_AsLong(void*); long f() { return PyLong_AsLong(0); }')
+    pack(project, libs)
+    assert "it uses the C API" in project("audit", project.wheel(), code=1).stdout
+
+
+def test_an_extension_module_narrows_the_tag_of_a_pure_base_wheel(project, libs):
+    shared_library(libs / "_core.cpython-312-x86_64-linux-gnu.so", 'extern "C" void PyInit__core() {}')
+    assert "-cp312-cp312-" in pack(project, libs).stdout
+
+
+def test_only_its_own_wheel_of_the_same_platform_is_replaced(project, libs):
+    platforms = ["manylinux_2_28_aarch64", "musllinux_1_2_x86_64", "manylinux_2_17_x86_64"]
+    theirs = [f"tiny-1.0-py3-none-{platform}.whl" for platform in platforms]
+    ours = Path(pack(project, libs).stdout.strip())
+    for name in theirs[:2]:
+        shutil.copy(project.path / ours, project.dist / name)
+    (project.dist / theirs[2]).write_text("made by another tool")
+    shared_library(libs / "libtiny_cpu.so", NEEDS_GLIBC_2_34)
+    newer = Path(pack(project, libs).stdout.strip())
+    assert newer != ours and {it.name for it in project.dist.iterdir()} == {*theirs, newer.name}
+
+
+def test_a_rename_is_refused_while_the_package_looks_up_its_old_name(project, libs):
+    project.matrix["project"]["wheel"] = {"name": "{name}-rocm"}
+    project.write("src/tiny/about.py", "from importlib import metadata as m\nV = m.version(__package__)\n")
+    assert "tiny/about.py calls `m.version`" in pack(project, libs, code=1).stderr
+    project.append("src/tiny/about.py", "V = m.version('tiny-rocm')")
+    assert "tiny_rocm-1.0" in pack(project, libs).stdout
+
+
+def test_a_base_wheel_with_a_module_is_made_again(project, libs):
     project.write("fast.c", "void* PyInit_fast(void) { return 0; }")
     project.write(
         "setup.py", "from setuptools import *\nsetup(ext_modules=[Extension('tiny.fast', ['fast.c'])])"
