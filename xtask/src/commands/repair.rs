@@ -3,7 +3,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use hipwheel_build::repair::{Editor, Finder};
-use hipwheel_build::wheel::{self, Contents, Repair};
+use hipwheel_build::wheel::{self, Contents, Packer, Repair};
 use hipwheel_formats::python::WheelName;
 use hipwheel_formats::rocm::Os;
 use hipwheel_plan::matrix::{AuditSettings, Pattern, Waiver, Words};
@@ -109,5 +109,5 @@ fn repair(args: &Args, wheel: &Path, scratch: &Path, finder: &mut Finder) -> Res
     };
     contents.repair(&repair, Some(finder))?;
     ui::status("Tagging", contents.retag_platform(None)?);
-    contents.write(scratch)
+    contents.write(&Packer::new(scratch)?, scratch)
 }

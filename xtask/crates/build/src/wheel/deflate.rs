@@ -33,7 +33,7 @@ fn level_for(chunk: &[u8]) -> Result<u32> {
     // Bytes of all values can still repeat, as in a table. zstd looks through a whole chunk very quickly.
     let (before, sample) = chunk.split_at(chunk.len() - SAMPLE);
     Ok(match deflate(before, sample, QUICK, true)?.len() * 100 / SAMPLE {
-        99.. if spread >= 240 && zstd::bulk::compress(chunk, 1)?.len() * 100 >= chunk.len() * 99 => STORE,
+        99.. if spread >= 230 && zstd::bulk::compress(chunk, 1)?.len() * 100 >= chunk.len() * 99 => STORE,
         55.. => QUICK,
         _ => THOROUGH,
     })
@@ -43,7 +43,7 @@ fn level_for(chunk: &[u8]) -> Result<u32> {
 fn spread(chunk: &[u8]) -> u64 {
     let mut counts = [0_u64; 256];
     // An odd step, so that it meets every byte of an instruction or a number.
-    chunk.iter().step_by(7).for_each(|byte| counts[usize::from(*byte)] += 1);
+    chunk.iter().step_by(31).for_each(|byte| counts[usize::from(*byte)] += 1);
     counts.iter().sum::<u64>().pow(2) / counts.iter().map(|count| count * count).sum::<u64>()
 }
 

@@ -19,3 +19,4 @@ pub use contents::Contents;
 pub use deliver::{deliver, move_into};
 pub use package::package;
 pub use repair::Repair;
+pub use write::Packer;

@@ -14,12 +14,10 @@ use super::write::{Member, Packer};
 impl Contents {
     /// Writes the wheel into `folder`, and gives its path. Its debug files wait beside it, so that a wheel that is
     /// held back cannot replace those of a delivered one.
-    pub fn write(mut self, folder: &Path) -> Result<PathBuf> {
-        let packer = Packer::new(&self.scratch)?;
+    pub fn write(mut self, packer: &Packer, folder: &Path) -> Result<PathBuf> {
         // The largest come first, so that no core is left with a big one at the end.
         self.natives.sort_by_cached_key(|native| Reverse(files::stamp(&native.file).map(|(size, _)| size)));
-        let natives =
-            self.natives.iter().par_bridge().map(|native| Ok((self.pack(native, &packer)?, native)));
+        let natives = self.natives.iter().par_bridge().map(|native| Ok((self.pack(native, packer)?, native)));
         let mut natives = natives.collect::<Result<Vec<_>>>()?;
         natives.sort_by_key(|(_, native)| &native.path);
 
@@ -78,6 +76,6 @@ impl Contents {
                 return Ok(member);
             }
         }
-        packer.compress(native.path.clone(), fs_err::File::open(&native.file)?, size, native.executable)
+        packer.file(native.path.clone(), &native.file, native.executable)
     }
 }

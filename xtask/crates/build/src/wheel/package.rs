@@ -16,6 +16,7 @@ use super::contents::{BuiltFile, Contents};
 use super::deliver::{TELL_APART, replaces};
 use super::parts::{self, Parts};
 use super::repair::Repair;
+use super::write::Packer;
 use crate::artifact::Artifact;
 use crate::artifact::library::Library;
 use crate::build::{self, Options};
@@ -65,17 +66,16 @@ fn make(
     folder: &Path,
 ) -> Result<PathBuf> {
     let (values, settings) = (&parts.values(), &parts.wheel.settings);
+    let scratch = files::Partial::new(plan.places.staging().join("wheel"))?;
+    let packer = Packer::new(&scratch.folder)?;
     let base = match &parts.built.wheel {
         Some(wheel) => Artifact { wheel: Some(wheel.clone()), libraries: Vec::new() },
         None => {
             build::check_source(plan, snapshot, &parts.wheel.base)?;
             let names = parts.built.libraries.iter().map(|library| library.name.clone()).collect();
-            build::base_wheel(
-                &parts.wheel.base.clone().completed(values, names),
-                &plan.places,
-                snapshot,
-                options,
-            )?
+            let spec = parts.wheel.base.clone().completed(values, names);
+            let files = parts.built.libraries.iter().map(|library| library.path.as_path()).collect();
+            packer.meanwhile(files, || build::base_wheel(&spec, &plan.places, snapshot, options))?
         }
     };
     let backend = &base.wheel.as_ref().context("the backend made no wheel")?.path;
@@ -108,7 +108,6 @@ fn make(
         strip: settings.strip.unwrap_or_default(),
         editor: &Editor::new(plan.places.log("patchelf.toolchain"), &options.toolchain),
     };
-    let scratch = files::Partial::new(plan.places.staging().join("wheel"))?;
     let mut contents = Contents::from_artifacts(backend, built, parts.wheel.os, &scratch.folder)?;
     contents.rename(settings, values)?;
     contents
@@ -116,7 +115,7 @@ fn make(
         .with_context(|| format!("cannot repair the wheel of {}", parts.wheel.id))?;
     contents.retag_python(settings);
     contents.retag_platform(settings.platform)?;
-    contents.write(folder)
+    contents.write(&packer, folder)
 }
 
 /// Libraries in a package that the wheel lacks would install, and never be found. Where none has to be placed in a

@@ -1,17 +1,19 @@
 //! The one place that decides a wheel's bytes: member order, times, modes, compression and RECORD.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use hipwheel_formats::python::archive::{Archive, Entry};
-use hipwheel_support::usage;
+use hipwheel_support::{files, usage};
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 use zip::{DateTime, ZipWriter};
@@ -22,7 +24,7 @@ use super::deflate::{self, CHUNK, WINDOW};
 const BATCH: usize = 16 * CHUNK;
 
 /// A member that is compressed and waits in its packer's spool.
-pub struct Member {
+pub(super) struct Member {
     pub name: String,
     pub sha256: [u8; 32],
     size: u64,
@@ -36,6 +38,8 @@ pub struct Packer {
     time: DateTime,
     /// A temporary file with the compressed bytes of all members.
     spool: Mutex<File>,
+    /// The files that were compressed before it was known what they would be called.
+    ahead: Mutex<BTreeMap<PathBuf, Member>>,
 }
 
 impl Packer {
@@ -45,17 +49,40 @@ impl Packer {
         let time = epoch.map_or(Ok(DateTime::DEFAULT), |text| zip_time(&text))?;
         let spool = tempfile::tempfile_in(scratch)
             .with_context(|| format!("cannot write in {}", scratch.display()))?;
-        Ok(Self { time, spool: Mutex::new(spool) })
+        Ok(Self { time, spool: Mutex::new(spool), ahead: Mutex::default() })
+    }
+
+    /// Runs `work`, which leaves cores idle, and until it ends compresses `files` for [`Packer::file`].
+    pub(super) fn meanwhile<T>(&self, mut files: Vec<&Path>, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        files.sort_by_cached_key(|file| Reverse(files::stamp(file).map(|(size, _)| size)));
+        let is_done = AtomicBool::new(false);
+        let compress = |file: &Path| {
+            // An error comes again when the file is asked for.
+            if !is_done.load(Ordering::Relaxed)
+                && let Ok(member) = self.file(String::new(), file, false)
+            {
+                self.ahead.lock().expect("inserting does not panic").insert(file.to_owned(), member);
+            }
+        };
+        // The common pool stays free for `work`.
+        rayon::ThreadPoolBuilder::new().build()?.in_place_scope(|scope| {
+            scope.spawn(|_| files.into_iter().par_bridge().for_each(compress));
+            let result = work();
+            is_done.store(true, Ordering::Relaxed);
+            result
+        })
+    }
+
+    pub(super) fn file(&self, name: String, path: &Path, executable: bool) -> Result<Member> {
+        let ready = self.ahead.lock().expect("removing does not panic").remove(path);
+        match ready {
+            Some(member) => Ok(Member { name, executable, ..member }),
+            None => self.compress(name, fs_err::File::open(path)?, fs_err::metadata(path)?.len(), executable),
+        }
     }
 
     /// `size` is what `content` is expected to hold. It only saves allocations.
-    pub fn compress(
-        &self,
-        name: String,
-        mut content: impl Read,
-        size: u64,
-        executable: bool,
-    ) -> Result<Member> {
+    fn compress(&self, name: String, mut content: impl Read, size: u64, executable: bool) -> Result<Member> {
         let mut buffer = Vec::with_capacity(size.min((WINDOW + BATCH) as u64) as usize);
         let (mut sha256, mut crc, mut size, mut parts) = (Sha256::new(), flate2::Crc::new(), 0, Vec::new());
         loop {
@@ -103,7 +130,7 @@ impl Packer {
 
     /// Takes the member `path` of another wheel. A large one stays as it was compressed. A small one is compressed
     /// again, which is quick, so that a wheel of Python files does not depend on the backend's zlib.
-    pub fn copy(&self, name: String, wheel: &Archive, path: &str) -> Result<Member> {
+    pub(super) fn copy(&self, name: String, wheel: &Archive, path: &str) -> Result<Member> {
         let entry = wheel.entry(path)?;
         let Some(stream) = wheel.deflated(entry)?.filter(|_| entry.size >= CHUNK as u64) else {
             return wheel.read(entry, |content| self.compress(name, content, entry.size, entry.executable));
@@ -119,12 +146,12 @@ impl Packer {
         Ok(Member { name, sha256: sha256.finalize().into(), size, crc, executable, parts: vec![part] })
     }
 
-    pub fn text(&self, name: String, bytes: &[u8]) -> Result<Member> {
+    pub(super) fn text(&self, name: String, bytes: &[u8]) -> Result<Member> {
         self.compress(name, bytes, bytes.len() as u64, false)
     }
 
     /// Writes the members by name, with `dist_info` last and RECORD at its end.
-    pub fn write(&self, mut members: Vec<Member>, dist_info: &str, file: &mut File) -> Result<()> {
+    pub(super) fn write(&self, mut members: Vec<Member>, dist_info: &str, file: &mut File) -> Result<()> {
         let prefix = format!("{dist_info}/");
         members.sort_by(|a, b| {
             (a.name.starts_with(&prefix), &a.name).cmp(&(b.name.starts_with(&prefix), &b.name))
