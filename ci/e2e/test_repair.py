@@ -184,7 +184,9 @@ def test_what_is_provided_or_waived_is_never_bundled(repair, tmp_path):
         (False, ["--keep=libinner.so.2"], "CDLL('lib/libinner.so')", ["", ".2"]),
     ],
 )
-def test_a_library_keeps_its_names_unless_some_are_chosen(repair, vendor, tmp_path, as_links, flags, python, kept):
+def test_a_library_keeps_its_names_unless_some_are_chosen(
+    repair, vendor, tmp_path, as_links, flags, python, kept
+):
     inner = (vendor / "lib/libinner.so.2").read_bytes()
     user = library(tmp_path, "libuser.so", vendor / "lib/libinner.so.2").read_bytes()
     files = {"libuser.so": user, "demo/lib/libinner.so.2.5": inner, "load.py": python.encode()}

@@ -97,7 +97,10 @@ def test_an_rpath_is_still_inherited(tree):
     variants(tree)
     tree.link("demo/deep/b/libplugin.so", "int plugin(void) { return 40; }")
     tree.link("vendor/libcount.so.1", COUNTER)
-    middle = opens("opened", "libplugin.so", "plugin") + "int value(void); int both(void) { return opened() + value(); }"
+    middle = (
+        opens("opened", "libplugin.so", "plugin")
+        + "int value(void); int both(void) { return opened() + value(); }"
+    )
     tree.link("demo/libmiddle.so", middle, "demo/a/libv.so", "vendor/libcount.so.1")
     main = "int both(void); int answer(void) { return both(); }"
     tree.link("demo/libmain.so", main, "demo/libmiddle.so", RPATH + "$ORIGIN:$ORIGIN/deep/b")
@@ -115,7 +118,9 @@ def test_a_bundled_library_that_is_also_opened_by_name_stays_one(tree, name):
 
 def test_python_code_finds_a_bundled_library_by_its_old_name(tree):
     tree.link("vendor/libcount.so.1", COUNTER)
-    tree.link("demo/libmain.so", "int count(void); int answer(void) { return count(); }", "vendor/libcount.so.1")
+    tree.link(
+        "demo/libmain.so", "int count(void); int answer(void) { return count(); }", "vendor/libcount.so.1"
+    )
     again = "CDLL('libcount.so.1').count()"
     (tree.path / "demo/again.py").write_text(again)
     tree.assert_kept(f"{MAIN} + {again}", 3)
@@ -161,7 +166,9 @@ int main(int, char** argv) {
 """
 
 
-@pytest.mark.parametrize("flags", [["-pie", "vendor/libcount.so.1"], ["-no-pie", "vendor/libcount.so.1"], ["count.c"]])
+@pytest.mark.parametrize(
+    "flags", [["-pie", "vendor/libcount.so.1"], ["-no-pie", "vendor/libcount.so.1"], ["count.c"]]
+)
 def test_a_program_keeps_its_appended_data(tree, flags):
     tree.link("vendor/libcount.so.1", COUNTER)
     (tree.path / "count.c").write_text(COUNTER)

@@ -96,7 +96,9 @@ def test_the_backends_python_tag_stays_unless_the_matrix_widens_it(project, libs
     assert "-py3-none-" in project.wheel().name
     assert "python-tag" not in project("audit", project.wheel(), code=None).stdout
 
-    shared_library(libs / "libhelper.so", 'extern "C" long PyLong_AsLong(void*); long f() { return PyLong_AsLong(0); }')
+    shared_library(
+        libs / "libhelper.so", 'extern "C" long PyLong_AsLong(void*); long f() { return PyLong_AsLong(0); }'
+    )
     pack(project, libs)
     assert "it uses the C API" in project("audit", project.wheel(), code=1).stdout
 
