@@ -12,7 +12,10 @@ from support import run
 RPATH, RUNPATH = "-Wl,--disable-new-dtags,-rpath,", "-Wl,--enable-new-dtags,-rpath,"
 OPENS = """
 #include <dlfcn.h>
-int NAME(void) { void* it = dlopen("FILE", RTLD_NOW); return it ? ((int (*)(void))dlsym(it, "SYMBOL"))() : -1; }
+int NAME(void) {
+    void* library = dlopen("FILE", RTLD_NOW);
+    return library ? ((int (*)(void))dlsym(library, "SYMBOL"))() : -1;
+}
 """
 COUNTER = "int count(void) { static int calls; return ++calls; }"
 
