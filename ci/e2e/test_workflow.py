@@ -67,6 +67,7 @@ def axes(project):
         "driver": "pep517",
         "python": ["3.10", "3.13"],
         "torch": ["2.12", "2.13"],
+        "torch-index": "https://wheels.example.org/rocm{rocm-minor}",
         "wheel": {"local": "rocm{rocm}.torch{torch}"},
         "test": {"gpus": ["gfx942", "gfx90a:xnack-"]},
     }

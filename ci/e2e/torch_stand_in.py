@@ -19,7 +19,7 @@ from support import REPO, run, sha256
 PYTHON, TORCH, HIP = "3.12", "2.13", "6.4.43484"
 VERSION = f"{TORCH}.0+rocm6.4"
 PLATFORM = "manylinux_2_28_x86_64"
-LEFT_OUT = re.compile(r"torch/(bin|test)/|torch/lib/lib(torch_cuda_linalg|caffe2_nvrtc)")
+LEFT_OUT = re.compile(r"torch/bin/protoc|torch/lib/lib(torch_cuda_linalg|caffe2_nvrtc)")
 NVIDIA = re.compile(r"lib(cu|nccl)")
 # The types that have another name under HIP, and so change the symbols of the functions that take them.
 HIP_TYPES = {
