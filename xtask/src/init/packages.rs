@@ -15,7 +15,7 @@ const USUAL: &str = "hipcc libhipblas-dev librocblas-dev libhipblaslt-dev";
 /// PyTorch's headers and its CMake files need these. Every extension gets the same, and so the same root.
 pub const FOR_PYTORCH: &str = "hipcc libhipblas-dev librocblas-dev libhipblaslt-dev libmiopen-dev librocsolver-dev \
     libhipfft-dev libhiprand-dev librocrand-dev libhipcub-dev librocprim-dev librocthrust-dev libhipsparse-dev \
-    librocsparse-dev libhipsolver-dev";
+    librocsparse-dev libhipsolver-dev librocm-smi-dev";
 /// These CMake packages come with every root, or with `hipcc`.
 const PRESENT: &str =
     "amd_comgr git hip hip-lang hipblas-common hiprtc hsa-runtime64 openmp python python3 threads";

@@ -56,7 +56,9 @@ fn project(draft: &Draft, home: &Path) -> Vec<String> {
                 lines.push(format!(
                     "torch: [\"{torch}\"] # PyTorch's index must have it for the target's release"
                 ));
-                wheel.push(r#"local: "rocm{hip}.torch{torch}", requires: ["torch=={torch}.*"]"#.to_owned());
+                wheel.push(
+                    r#"local: "rocm{rocm-minor}.torch{torch}", requires: ["torch=={torch}.*"]"#.to_owned(),
+                );
             } else if draft.is_hip_optional() {
                 wheel.push(r#"local: "rocm{hip}""#.to_owned());
             }

@@ -197,7 +197,7 @@ pub fn check_distinct(wheels: &[WheelPlan]) -> Result<(), Fault> {
         if let Some((other, _)) = wheels[..index].iter().zip(&likenesses).find(clashes) {
             let example = match other.variant.torch == wheel.variant.torch {
                 _ if other.family() != wheel.family() => "{family}",
-                false => "rocm{hip}.torch{torch}",
+                false => "rocm{rocm-minor}.torch{torch}",
                 true if wheel
                     .settings
                     .local
