@@ -33,7 +33,7 @@ if(FAST_USE_HIP)
   target_sources(fast PRIVATE ../scale.hip)
 endif()
 """
-# Under its backend, this configure would fail on a machine with no SDK.
+# Only its backend can configure this one, and it has its own option for the GPUs.
 INSTALLED = """
 cmake_minimum_required(VERSION 3.21)
 project(${SKBUILD_PROJECT_NAME} VERSION ${SKBUILD_PROJECT_VERSION} LANGUAGES CXX HIP)
@@ -106,7 +106,7 @@ def test_hatchling_with_a_flat_layout_and_a_switch(hipwheel, sid, tmp_path):
 
 
 def test_scikit_build_core_with_a_dotted_name(hipwheel, sid, tmp_path):
-    make(tmp_path, "Acme.Kernels", SCIKIT_BUILD, "src/acme_kernels", INSTALLED)
+    make(tmp_path, "acme.kernels", SCIKIT_BUILD, "src/acme_kernels", INSTALLED)
     held, printed = adopt(hipwheel, tmp_path)
     assert {"acme_kernels/__init__.py", "acme_kernels/lib/libcore.so"} <= held.keys()
     assert "loaded libcore.so" in printed

@@ -39,6 +39,10 @@ HOSTILE = {
     + "\nstring(APPEND n ./)\ninclude(${n}CMakeLists.txt)\ninclude(${n}CMakeLists.txt)",
     "definitions": often("function(f)\nset(" + "a " * 300_000 + ")\nendfunction()"),
     "skipped blocks": often("if(0)\n" + "a()\n" * 200_000 + "endif()"),
+    "its own folder": "add_subdirectory(.)",
+    "a macro that doubles": "set(a a)\nmacro(m)\nset(a ${a}${a})\nm()\nm()\nendmacro()\nm()",
+    "parentheses": "if(" + "( NOT " * 50_000 + "x)",
+    "open conditions": "if(CMAKE_X)\n" * 500,
     "recursion": each("set(v@ 1)", 3000)
     + "function(f)\nif(CMAKE_X)\nf()\nelse()\nf()\nendif()\nendfunction()\nf()",
 }

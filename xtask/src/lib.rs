@@ -13,6 +13,7 @@ pub mod testing;
 use std::process::ExitCode;
 
 use clap::Parser;
+use hipwheel_build::build::{Failure, NoHipCode, Reproduction};
 use hipwheel_support::error::Fault;
 
 pub fn main() -> ExitCode {
@@ -42,11 +43,14 @@ pub fn main() -> ExitCode {
 
 fn fail(error: &anyhow::Error) -> ExitCode {
     let mut fault = Fault::of(error);
-    fault.hint = fault
-        .hint
-        .or_else(|| Some(error.downcast_ref::<hipwheel_build::build::Failure>()?.remedy()?.to_owned()));
+    if let Some(failure) = error.downcast_ref::<Failure>() {
+        fault.hint = fault.hint.or(failure.remedy().map(str::to_owned));
+    } else if let Some(no_hip) = error.downcast_ref::<NoHipCode>() {
+        let hints = init::name_switches(no_hip).into_iter().chain(no_hip.fault.hint.clone());
+        fault.hint = Some(hipwheel_support::text::join(hints, "\nhint: "));
+    }
     let code = fault.report();
-    if let Some(again) = error.downcast_ref::<hipwheel_build::build::Reproduction>() {
+    if let Some(again) = error.downcast_ref::<Reproduction>() {
         hipwheel_support::ui::note(format_args!("reproduce: {}", again.command));
     }
     github::annotate::error(error, &fault);

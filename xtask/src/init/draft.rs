@@ -47,11 +47,9 @@ impl Draft {
             (python.likeliest_package(wanted, module), None, switches::environment(&python, torch))
         } else {
             let (files, hip) = files.as_ref().zip(hip.as_ref()).ok_or_else(|| {
-                usage!(
-                    "{} has no CMakeLists.txt, and its backend seems to compile nothing",
-                    layout.source.display()
-                )
-                .hint("name the project's folder, or write a matrix with `cmake-source` or `driver: pep517`")
+                let hint = "name the project's folder, or write a matrix with `driver: pep517`";
+                usage!("{} has no CMakeLists.txt, and nothing else compiles", layout.source.display())
+                    .hint(hint)
             })?;
             (python.package(wanted)?, survey::cpu_build(files, hip), Settings::default())
         };
@@ -75,7 +73,8 @@ impl Draft {
 
     /// Tells whether the project also builds without HIP, and so may have a wheel of the same name without it.
     pub fn is_hip_optional(&self) -> bool {
-        self.env.has_switch || self.files.as_ref().is_some_and(survey::can_lack_hip)
+        let looks = self.python.script.runs("hipcc") && self.python.script.uses(&["which"]);
+        looks || self.env.has_switch || self.files.as_ref().is_some_and(survey::can_lack_hip)
     }
 
     /// If the build asks git about its commit, tells whether git can answer. It cannot in a source distribution.

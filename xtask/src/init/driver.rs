@@ -1,5 +1,6 @@
 //! Decides who compiles a project.
 
+use super::cmake::UNKNOWN;
 use super::python::PythonProject;
 use super::survey::Trial;
 use super::switches;
@@ -23,10 +24,8 @@ pub fn why_the_backend(python: &PythonProject, cmake: Option<&Trial>) -> Option<
     }
     if python.backend_runs_cmake() {
         // Only the cmake driver puts the libraries of several releases into one wheel.
-        let is_made_for_that =
-            |cmake: &Trial| cmake.outcome.extensions.is_empty() && cmake.names_the_release();
-        let can_stand_back =
-            !switches::skip_variable(script).is_empty() && cmake.is_some_and(is_made_for_that);
+        let is_versioned = cmake.into_iter().flat_map(Trial::libraries).any(|it| it[0].contains(UNKNOWN));
+        let can_stand_back = is_versioned && !switches::skip_variable(script).is_empty();
         return (!can_stand_back).then_some("the backend runs CMake");
     }
     let reasons = [

@@ -18,6 +18,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use hipwheel_build::build::NoHipCode;
 use hipwheel_plan::matrix::MatrixFile;
 use hipwheel_plan::plan::{self, Selection};
 use hipwheel_support::error::{Fault, Hint};
@@ -28,6 +29,7 @@ use hipwheel_support::usage;
 
 use draft::Draft;
 use layout::{Layout, existing_folder};
+use switches::Settings;
 
 const LOADER: &str = include_str!("../../assets/_loader.py");
 const IGNORED: [&str; 3] = [".hipwheel", "output", "dist"];
@@ -83,6 +85,19 @@ pub fn init(matrix: &Path, options: &Options) -> Result<Vec<PathBuf>> {
     Ok(written)
 }
 
+/// Names the project's switches about GPUs that the matrix of a build without HIP code has not set.
+pub fn name_switches(build: &NoHipCode) -> Option<String> {
+    let draft = Draft::new(Layout::find(&build.source).ok()?, build.package.split('.').next()).ok()?;
+    let mut names = Vec::new();
+    for (key, Settings { sure, suggested, .. }) in [("env", &draft.env), ("cmake", &draft.options().0)] {
+        let noticed = suggested.iter().filter(|(name, _)| switches::is_about_gpus(name)).cloned();
+        let unset =
+            sure.clone().into_iter().chain(noticed).filter(|it| build.given.get(&it.0) != Some(&it.1));
+        names.extend(unset.take(8).map(|(name, value)| format!("`{key}: {{{name}: \"{value}\"}}`")));
+    }
+    (!names.is_empty()).then(|| format!("the project reads these switches: {}", names.join(", ")))
+}
+
 /// Appends the lines that `file` lacks, and gives the file if there were any.
 fn ignore(file: &Path) -> Result<Option<PathBuf>> {
     let bytes = if file.exists() { fs_err::read(file)? } else { Vec::new() };
@@ -104,12 +119,9 @@ fn explain_loader(draft: &Draft) {
     let package = &draft.package.name;
     let name = draft.loader_name().unwrap_or_else(|| {
         let name = package.replace('.', "_");
+        let why = format!("the loader looks for files like lib{name}_rocm72.so, and CMake makes none");
         ui::advise(
-            &Fault::new(format!(
-                "the loader chooses among files named like lib{name}_rocm72.so, and the CMake \
-             files make none"
-            ))
-            .hint("end the library's OUTPUT_NAME with `_rocm` and HIP's major and minor version"),
+            &Fault::new(why).hint("end its OUTPUT_NAME with `_rocm` and HIP's major and minor version"),
         );
         name
     });

@@ -140,12 +140,9 @@ pub fn simple(name: &str) -> String {
 
 /// Those that the backend is told of; failing that, those that it would find.
 fn packages(source: &Path, pyproject: &Pyproject) -> Vec<Package> {
-    let paths = [
-        "tool.hatch.build.targets.wheel.packages",
-        "tool.hatch.build.packages",
-        "tool.scikit-build.wheel.packages",
-    ];
-    let paths = paths.iter().flat_map(|key| pyproject.texts(key)).map(PathBuf::from);
+    let keys = ["hatch.build.targets.wheel", "hatch.build", "scikit-build.wheel"];
+    let paths =
+        keys.iter().flat_map(|key| pyproject.texts(&format!("tool.{key}.packages"))).map(PathBuf::from);
     let mut found: BTreeSet<Package> =
         paths.map(|folder| Package { name: file_name(&folder), folder }).collect();
     let folders = pyproject.at("tool.setuptools.package-dir").and_then(Value::as_table).into_iter().flatten();
@@ -155,12 +152,8 @@ fn packages(source: &Path, pyproject: &Pyproject) -> Vec<Package> {
         }),
     );
     if found.is_empty() {
-        let roots = [
-            "tool.setuptools.package-dir",
-            "tool.setuptools.packages.find.where",
-            "tool.maturin.python-source",
-        ];
-        let roots = roots.iter().flat_map(|key| pyproject.texts(key)).chain(USUAL_ROOTS);
+        let roots = ["setuptools.package-dir", "setuptools.packages.find.where", "maturin.python-source"];
+        let roots = roots.iter().flat_map(|key| pyproject.texts(&format!("tool.{key}"))).chain(USUAL_ROOTS);
         found = roots
             .map(|root| packages_under(source, root))
             .find(|found| !found.is_empty())

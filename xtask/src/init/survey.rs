@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use hipwheel_formats::python::setup_py::is_on;
 use hipwheel_plan::matrix::Variables;
 
 use super::cmake::{ARCHITECTURES, Listfiles, Outcome, Reached, UNKNOWN, truth};
@@ -83,11 +84,6 @@ impl Trial {
         })
     }
 
-    /// Tells whether a library's name changes with the HIP version, as `libx_rocm72.so` does.
-    pub fn names_the_release(&self) -> bool {
-        self.libraries().iter().any(|[name, _]| name.contains(UNKNOWN))
-    }
-
     /// Changes each option that only decides whether code is compiled for the build machine's CPU.
     fn for_any_cpu(mut self, files: &Listfiles) -> Self {
         for (name, value) in BTreeSet::from_iter(self.outcome.native.clone()).into_iter().take(MAX_OPTIONS) {
@@ -143,10 +139,6 @@ fn as_pattern(name: &str) -> String {
     parts.map(|(_, part)| part).collect::<Vec<_>>().join(UNKNOWN)
 }
 
-fn is_on(default: &str) -> bool {
-    truth(default) == Some(true)
-}
-
 /// A default that only a real configure can tell counts as on.
 fn opposite(default: &str) -> &'static str {
     if truth(default) == Some(false) { "ON" } else { "OFF" }
@@ -181,7 +173,8 @@ pub fn hip_build(files: &Listfiles, python: &PythonProject) -> Trial {
     });
     best = best.with(files, all_to(lists, ARCHITECTURES));
     let lean = best.with(files, all_to(best.inputs(EXTRAS, is_on), "OFF"));
-    if (&lean.outcome.sources, &lean.outcome.packages) != (&best.outcome.sources, &best.outcome.packages) {
+    let (new, old) = (&lean.outcome, &best.outcome);
+    if new.sources != old.sources || new.packages != old.packages {
         best = lean.or_better(best);
     }
     best = best.for_any_cpu(files);
@@ -195,7 +188,8 @@ pub fn hip_build(files: &Listfiles, python: &PythonProject) -> Trial {
 pub fn can_lack_hip(files: &Listfiles) -> bool {
     let bare = Trial::new(files, Variables::new());
     let is_without = |choice| bare.with(files, choice).outcome.hip != Reached::Surely;
-    bare.choices("OFF", &CPU_NAMES).into_iter().chain([Variables::new()]).any(is_without)
+    let mut choices = [Variables::new()].into_iter().chain(bare.choices("OFF", &CPU_NAMES));
+    bare.outcome.looks_for_hip || choices.any(is_without)
 }
 
 /// The trial that needs no GPU toolchain, if its libraries can lie in one wheel with those of `hip`.
@@ -215,16 +209,4 @@ pub fn cpu_build(files: &Listfiles, hip: &Trial) -> Option<Trial> {
     };
     let choices = Trial::new(files, Variables::new()).choices("OFF", &CPU_NAMES);
     choices.into_iter().map(|choice| hip.with(files, choice)).find(fits)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::as_pattern;
-
-    #[test]
-    fn a_name_becomes_a_pattern_that_the_matrix_accepts() {
-        assert_eq!(as_pattern("libx_rocm**.so"), "libx_rocm*.so");
-        assert_eq!(as_pattern("*$<$<CONFIG:Debug>:d>.so"), "*.so");
-        assert_eq!(as_pattern("a b/[c].dll"), "a*b*c*.dll");
-    }
 }

@@ -32,7 +32,7 @@ impl Settings {
     pub fn new(sure: Variables, noticed: impl IntoIterator<Item = (String, String)>) -> Self {
         let mut suggested: Vec<(String, String)> = Vec::new();
         let mut noticed = Vec::from_iter(noticed);
-        noticed.sort_by_key(|(name, _)| (!has_word(name, HIP), !has_word(name, UNDER_PYTORCH)));
+        noticed.sort_by_key(|(name, _)| (!has_word(name, HIP), !is_about_gpus(name)));
         for (name, value) in noticed {
             let is_new = !sure.contains_key(&name) && suggested.iter().all(|(other, _)| *other != name);
             if is_new && suggested.len() < MAX_SUGGESTIONS {
@@ -46,6 +46,10 @@ impl Settings {
 /// Tells whether a part of `name` is one of `words`, which are separated by spaces.
 pub fn has_word(name: &str, words: &str) -> bool {
     name.split('_').any(|part| words.split(' ').any(|word| word.eq_ignore_ascii_case(part)))
+}
+
+pub fn is_about_gpus(name: &str) -> bool {
+    has_word(name, HIP) || has_word(name, UNDER_PYTORCH)
 }
 
 pub fn names_a_gpu_list(name: &str) -> bool {

@@ -53,18 +53,15 @@ fn project(draft: &Draft, home: &Path) -> Vec<String> {
             let line = |python| format!("python: [\"{python}\"] # add each Python that you ship");
             lines.extend(axes::python(python).map(line));
             if let Some((_, torch)) = torches(draft).first() {
-                lines.push(format!(
-                    "torch: [\"{torch}\"] # PyTorch's index must have it for the target's release"
-                ));
-                wheel.push(
-                    r#"local: "rocm{rocm-minor}.torch{torch}", requires: ["torch=={torch}.*"]"#.to_owned(),
-                );
+                lines.push(format!("torch: [\"{torch}\"] # the target's release must have it"));
+                wheel.push(r#"local: "rocm{rocm-minor}.torch{torch}""#.to_owned());
+                wheel.push(r#"requires: ["torch=={torch}.*"]"#.to_owned());
             } else if draft.is_hip_optional() {
                 wheel.push(r#"local: "rocm{hip}""#.to_owned());
             }
             if !python.undeclared.is_empty() {
                 let names = list(&Vec::from_iter(python.undeclared.iter().cloned()));
-                lines.push(format!("# build-requires: {names} # imported by setup.py, and not declared"));
+                lines.push(format!("build-requires: {names} # imported by setup.py, and not declared"));
             }
         }
     }
@@ -114,16 +111,13 @@ fn releases(draft: &Draft) -> Vec<String> {
     }
     let is_cmake = draft.reason.is_none();
     let several = is_cmake && draft.holds_several_releases();
-    let advice = match is_cmake {
-        true => "# A wheel holds several releases only if the library's name holds the HIP version.",
-        false => "# Each target makes its own wheel.",
-    };
+    let advice = "# A wheel holds several releases only if the library's name holds the HIP version.";
     let stays = |line: &str| several || line.contains(ONLY_RELEASE) && (is_cmake || line.contains("Linux"));
     let end = if is_cmake || draft.is_hip_optional() { "}" } else { r#", wheel: {local: "rocm{hip}"}}"# };
     let lines = RELEASES.known.iter().map(|it| format!("- {{os: {}, rocm: {}", it.os, it.rocm));
     let lines = lines.map(|line| if stays(&line) { line + "}" } else { format!("# {line}{end}") });
     let cpu = ["Linux", "Windows"].into_iter().filter_map(|os| cpu_target(draft, &format!("os: {os}"), ""));
-    (!several).then(|| advice.to_owned()).into_iter().chain(lines).chain(cpu).collect()
+    (is_cmake && !several).then(|| advice.to_owned()).into_iter().chain(lines).chain(cpu).collect()
 }
 
 fn defaults(draft: &Draft) -> Vec<String> {
@@ -137,7 +131,7 @@ fn defaults(draft: &Draft) -> Vec<String> {
     let anchor = if draft.cpu.is_some() { "&sid " } else { "" };
     let debian = format!("{anchor}{{suite: {suite}, packages: {}}}", list(&packages));
     let mut lines = vec![
-        "# What `hipwheel ci` builds: a real compiler that needs no container image. It is never released."
+        "# What `hipwheel ci` builds: a real compiler with no container image. It is never released."
             .to_owned(),
         format!("- {{name: debian-{suite}, os: Linux, rocm: {rocm}, {DEFAULT}, debian: {debian}}}"),
     ];

@@ -37,13 +37,10 @@ pub fn of(draft: &Draft) -> Vec<Fault> {
         "found no shared library in the CMake files",
         "make one with `add_library(NAME SHARED …)`, and name its file under `project.libraries`",
     );
-    let list = hip.own_architectures();
+    let list = join(hip.own_architectures(), "");
     warn(
-        list.is_some(),
-        &format!(
-            "the CMake files fix the architectures to {}, so the audit will miss the others",
-            join(list, "")
-        ),
+        !list.is_empty(),
+        &format!("the CMake files fix the architectures to {list}, so the build will miss the others"),
         "set CMAKE_HIP_ARCHITECTURES only `if(NOT DEFINED CMAKE_HIP_ARCHITECTURES)`",
     );
     let unknown =
@@ -57,9 +54,7 @@ pub fn of(draft: &Draft) -> Vec<Fault> {
     let modules = join(outcome.extensions.iter().take(MAX_NAMES), ", ");
     warn(
         is_cmake && !modules.is_empty(),
-        &format!(
-            "the Python extension module {modules} is not collected, since the backend does not run CMake"
-        ),
+        &format!("the extension module {modules} is not collected, since the backend does not run CMake"),
         "use a backend that does, such as scikit-build-core, with `driver: pep517`",
     );
     warnings

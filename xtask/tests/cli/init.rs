@@ -338,3 +338,43 @@ fn it_adds_to_files_and_never_overwrites_one() {
     assert_eq!(read(&folder, "matrix.yaml"), "mine");
     assert!(read(&folder, "x/_loader.py").contains("class Loader"));
 }
+
+#[test]
+fn names_follow_variables_conditions_loops_and_functions() {
+    for (script, name) in [
+        ("set(a x)\nset(b_x y)\nset(n ${b_${a}})", "y"),
+        ("set(n a)\nif(WIN32)\nset(n b)\nelseif(UNIX AND NOT (APPLE OR 0))\nset(n c)\nendif()", "c"),
+        ("set(v HIP)\nif(v MATCHES \"^(HIP|CUDA)$\")\nstring(TOLOWER ${v} n)\nendif()", "hip"),
+        ("foreach(i a b)\nstring(APPEND n ${i})\nendforeach()", "ab"),
+        ("function(f out)\nset(${out} x${ARGN} PARENT_SCOPE)\nset(n z)\nendfunction()\nf(n y)", "xy"),
+        ("set(n a1)\nfunction(f)\nif(CMAKE_X)\nset(n a2 PARENT_SCOPE)\nendif()\nendfunction()\nf()", "a*"),
+        ("set(n a)\nfunction(f)\nunset(n)\nset(m b)\nendfunction()\nf()\nset(n ${n}${m})", "a"),
+        ("macro(m)\nset(n m)\nendmacro()\nM()", "m"),
+        ("execute_process(COMMAND x OUTPUT_VARIABLE v)\nset(n k_rocm${v})", "k_rocm*"),
+        ("find_package(hip)\nif(hip_VERSION LESS 7)\nset(n k_6)\nelse()\nset(n k_7)\nendif()", "k_*"),
+        ("set(n a CACHE STRING \"\")\nset(n b CACHE STRING \"\")", "a"),
+        ("set(n a$<$<CONFIG:Debug>:d>)", "a*"),
+        ("set(n \"a b/[c]\")", "a*b*c*"),
+    ] {
+        let cmake = format!("project(x HIP)\n{script}\nadd_library(${{n}} SHARED x.c)");
+        let (matrix, _) = init(&[("CMakeLists.txt", &cmake)]);
+        let written = &matrix["project"]["libraries"]["hip"][0];
+        // The usual pattern needs no line.
+        assert_eq!(*written, json!((!name.contains("_rocm")).then(|| format!("lib{name}.so"))), "{script}");
+    }
+}
+
+proptest::proptest! {
+    #![proptest_config(proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(7),
+        cases: 24,
+        ..Default::default()
+    })]
+
+    #[test]
+    fn any_cmake_text_gives_a_matrix(
+        text in r#"((if|else|elseif|endif|foreach|endforeach|function|endfunction|set|string|list|option|install|add_library|set_property|set_target_properties|project|a)\((a|é|NOT|AND|CACHE|APPEND|TARGETS?|PROPERTY|STREQUAL|PARENT_SCOPE|[ ()"\\#;]|\$\{|\}|\[\[){0,6}\)\n){0,200}"#
+    ) {
+        init(&[("CMakeLists.txt", &text)]);
+    }
+}

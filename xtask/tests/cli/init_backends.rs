@@ -169,3 +169,17 @@ fn what_pytorch_finds_is_no_option() {
     let (matrix, printed) = init(&[("pyproject.toml", &own), ("CMakeLists.txt", cmake)]);
     assert!(matrix["project"]["cmake"].is_null() && !printed.contains("warning"), "{matrix} {printed}");
 }
+
+#[test]
+fn only_a_project_that_can_do_without_hip_gets_a_local_version() {
+    let own = pyproject("scikit_build_core.build", "", "");
+    for (cmake, is_optional) in [
+        ("enable_language(HIP)\nfind_package(HIP)", false),
+        ("option(X_HIP \"\" ON)\nif(X_HIP)\nenable_language(HIP)\nendif()", true),
+        ("check_language(HIP)\nif(CMAKE_HIP_COMPILER)\nenable_language(HIP)\nendif()", true),
+        ("find_package(hip QUIET)\nif(hip_FOUND)\nenable_language(HIP)\nendif()", true),
+    ] {
+        let (matrix, _) = init(&[("pyproject.toml", &own), ("CMakeLists.txt", cmake)]);
+        assert_eq!(matrix["project"]["wheel"]["local"] == "rocm{hip}", is_optional, "{cmake}");
+    }
+}

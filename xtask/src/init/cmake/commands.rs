@@ -98,7 +98,7 @@ impl Configure<'_> {
             }
             ("list", ["GET" | "LENGTH" | "FIND" | "JOIN", .., variable]) => self.set(variable, UNKNOWN),
             // It sets the compiler's variable, which is already as it would be.
-            ("check_language", _) => {}
+            ("check_language", _) => self.outcome.looks_for_hip |= words == ["HIP"],
             _ if OPAQUE.iter().any(|start| name.starts_with(start)) => {
                 words.iter().for_each(|word| self.set(word, UNKNOWN));
             }
@@ -148,6 +148,7 @@ impl Configure<'_> {
         let required = required && self.reached == Reached::Surely;
         *self.outcome.packages.entry(package.to_owned()).or_default() |= required;
         if package.eq_ignore_ascii_case("hip") || package == "Torch" {
+            self.outcome.looks_for_hip |= !required && self.outcome.hip == Reached::Never;
             // A PyTorch for ROCm finds HIP too.
             self.set("HIP_FOUND", "1");
             self.outcome.hip = self.outcome.hip.max(self.reached);

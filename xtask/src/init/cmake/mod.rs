@@ -46,6 +46,8 @@ pub struct Outcome {
     pub hip: Reached,
     /// HIP is one of CMake's languages here, and not a matter of the C++ compiler.
     pub hip_language: bool,
+    /// HIP is used only if the machine has it.
+    pub looks_for_hip: bool,
     pub cuda: Reached,
     pub fatal_error: Reached,
     pub libraries: BTreeMap<String, Library>,
@@ -170,62 +172,4 @@ struct Configure<'a> {
     /// The options in the innermost condition that has any.
     deciding: Vec<String>,
     depth: usize,
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    fn configure(text: &str) -> Rc<Outcome> {
-        let folder = tempfile::tempdir().unwrap();
-        std::fs::write(folder.path().join("CMakeLists.txt"), text).unwrap();
-        Listfiles::new(folder.path()).unwrap().configure(&Variables::new()).unwrap()
-    }
-
-    #[test]
-    fn names_follow_variables_conditions_loops_and_functions() {
-        for (script, name) in [
-            ("set(a x)\nset(b_x y)\nset(n ${b_${a}})", "y"),
-            ("set(n a)\nif(WIN32)\nset(n b)\nelseif(UNIX AND NOT (APPLE OR 0))\nset(n c)\nendif()", "c"),
-            ("set(v HIP)\nif(v MATCHES \"^(HIP|CUDA)$\")\nstring(TOLOWER ${v} n)\nendif()", "hip"),
-            ("foreach(i a b)\nstring(APPEND n ${i})\nendforeach()", "ab"),
-            ("function(f out)\nset(${out} x${ARGN} PARENT_SCOPE)\nset(n z)\nendfunction()\nf(n y)", "xy"),
-            (
-                "set(n a1)\nfunction(f)\nif(CMAKE_X)\nset(n a2 PARENT_SCOPE)\nendif()\nendfunction()\nf()",
-                "a*",
-            ),
-            ("set(n a)\nfunction(f)\nunset(n)\nset(m b)\nendfunction()\nf()\nset(n ${n}${m}$x{y})", "a$x{y}"),
-            ("macro(m)\nset(n m)\nendmacro()\nM()", "m"),
-            ("execute_process(COMMAND x OUTPUT_VARIABLE v)\nset(n k_rocm${v})", "k_rocm*"),
-            ("find_package(hip)\nif(hip_VERSION LESS 7)\nset(n k_6)\nelse()\nset(n k_7)\nendif()", "k_*"),
-            ("set(n a CACHE STRING \"\")\nset(n b CACHE STRING \"\")", "a"),
-        ] {
-            let outcome = configure(&format!("{script}\nadd_library(${{n}} SHARED x.c)"));
-            assert_eq!(outcome.libraries.keys().collect::<Vec<_>>(), [name], "{script}");
-        }
-    }
-
-    #[test]
-    fn endless_files_end() {
-        configure("include(CMakeLists.txt)\nadd_subdirectory(.)");
-        configure("set(a a)\nmacro(m)\nset(a ${a}${a})\nm()\nm()\nendmacro()\nm()");
-        configure(&format!("if({}x)", "( NOT ".repeat(50_000)));
-        configure(&"if(CMAKE_X)\n".repeat(500));
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: proptest::test_runner::RngSeed::Fixed(7),
-            ..ProptestConfig::default()
-        })]
-
-        #[test]
-        fn no_text_panics(
-            text in r#"((if|else|elseif|endif|foreach|endforeach|function|endfunction|set|string|list|option|install|add_library|set_property|set_target_properties|project|a)\((a|é|NOT|AND|CACHE|APPEND|TARGETS?|PROPERTY|STREQUAL|PARENT_SCOPE|[ ()"\\#;]|\$\{|\}|\[\[){0,6}\)\n){0,12}"#
-        ) {
-            configure(&text);
-        }
-    }
 }

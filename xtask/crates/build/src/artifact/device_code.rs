@@ -66,6 +66,6 @@ pub fn require_some(files: &[DeviceCode], audit: &AuditSettings) -> Result<()> {
     let names = join(files.iter().map(|file| &file.name).take(20), ", ");
     bail!(
         anyhow!("this is a HIP target, and none of its files has AMD device code: {names} [{rule}]")
-            .hint("check that the project's option or variable for HIP is set. If it has no kernels of its own, add `{rule: no-device-code, reason: …}` to `audit.waive`")
+            .hint("set the project's option or variable for HIP; or, if it has no kernels of its own, add `{rule: no-device-code, reason: …}` to `audit.waive`")
     )
 }

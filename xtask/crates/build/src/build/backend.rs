@@ -75,11 +75,11 @@ impl Backend<'_> {
         let call = |step: &str| like.clone().within(&project).args(&script).args([step]);
 
         let ask = |step: &str, log: &mut Log| {
-            let ran = log.require_quietly(STEP, environment.command(&call(step)));
+            let output = log.run_briefly(STEP, environment.command(&call(step)), None)?;
             let json = std::fs::read(folder.join("answer.json")).unwrap_or_default();
             let answer: Answer = serde_json::from_slice(&json).unwrap_or_default();
             answer.torch.iter().try_for_each(&judge)?;
-            ran.map(|_| answer)
+            self.build.require_success(STEP, output, environment, log).map(|_| answer)
         };
         let mut answer = if python.is_isolated() { ask("requirements", log)? } else { Answer::default() };
         let all = [&declared[..], &answer.requirements].concat();

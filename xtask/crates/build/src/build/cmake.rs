@@ -13,7 +13,7 @@ use hipwheel_support::text::join;
 use hipwheel_toolchain::engine::Job;
 
 use super::context::Context;
-use super::diagnose::CONFIGURE;
+use super::diagnose::{CONFIGURE, NoHipCode};
 use super::graph::Graph;
 use super::runner::{Build, Driver, Products};
 use super::shell::Scripts;
@@ -109,7 +109,10 @@ impl CMakeDriver<'_> {
         let is_foreign =
             |path: &Path| Linkage::of_file(path).is_ok_and(|it| it.format.os() != self.build.spec.target.os);
         made.retain(|path| !(matches(path) && is_foreign(path)));
-        let mut libraries = collect::require(&made, &self.recipe.libraries)?;
+        let mut libraries = collect::require(&made, &self.recipe.libraries).map_err(|error| {
+            let has_hip = graph.hip_objects().is_ok_and(|objects| !objects.is_empty());
+            if has_hip { error } else { NoHipCode::mark(self.build, error) }
+        })?;
         let folder = files::fresh_folder(self.build.workspace.build.join("hipwheel-natives"))?;
         for library in &mut libraries {
             let path = folder.join(&library.name);

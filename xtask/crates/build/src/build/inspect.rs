@@ -13,7 +13,7 @@ use hipwheel_support::text::{counted, join};
 
 use super::context::Context;
 use super::runner::{Build, Products};
-use super::{load, natives, portable};
+use super::{NoHipCode, load, natives, portable};
 use crate::artifact::BackendWheel;
 use crate::artifact::device_code::{self, DeviceCode};
 use crate::artifact::library::BuiltLibrary;
@@ -62,7 +62,7 @@ pub fn inspect(
     }
     let has_loose_code = products.wheel.as_ref().is_some_and(|wheel| wheel.has_loose_code);
     if spec.target.backend() == Backend::Hip && spec.base_wheel().is_none() && !has_loose_code {
-        device_code::require_some(&codes, &spec.audit)?;
+        device_code::require_some(&codes, &spec.audit).map_err(|error| NoHipCode::mark(build, error))?;
     }
 
     let Some(wheel) = &products.wheel else { return Ok((None, libraries)) };

@@ -6,6 +6,7 @@ mod cmake_options;
 mod context;
 mod diagnose;
 mod downloads;
+mod excerpt;
 mod graph;
 mod inspect;
 mod load;
@@ -25,7 +26,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 pub use context::GPU_VARIABLES;
-pub use diagnose::Failure;
+pub use diagnose::{Failure, NoHipCode};
 use hipwheel_compile::{self as compile, Shard, Summary};
 use hipwheel_formats::python::WheelName;
 use hipwheel_plan::plan::{BuildSpec, Plan, Recipe};

@@ -18,7 +18,7 @@ use super::backend::{self, Backend, InstalledTorch};
 use super::context::Context;
 use super::runner::{Driver, Products, WheelProduct};
 use super::shell::Scripts;
-use super::{Failure, natives, prebuilt};
+use super::{Failure, NoHipCode, natives, prebuilt};
 
 const RUNS_CMAKE: &str = "it runs CMake itself. If it builds an extension module, use `driver: pep517`; otherwise turn \
                           that off in `project.wheel.env` or `config-settings` (for scikit-build-core, `wheel.cmake: false`)";
@@ -48,7 +48,9 @@ impl BackendDriver<'_> {
         if self.backend.build.spec.runs_as_caller() && error.downcast_ref().is_some_and(from_cmake) {
             return error.hint(RUNS_CMAKE);
         }
-        prebuilt::warn_of_a_download(self.backend.build);
+        if let Some(failure) = error.downcast_ref() {
+            prebuilt::warn_of_a_download(self.backend.build, failure);
+        }
         error
     }
 }
@@ -80,10 +82,10 @@ impl Driver for BackendDriver<'_> {
             metadata.get("Requires-Python").map_or(Ok(()), |wanted| python.require(wanted))?;
             ensure!(
                 !unpacked.files.is_empty() || build.run.shard.is_some(),
-                anyhow!("{} made {}, which holds no native file for {}", backend::STEP, file_name(&path), build.spec.target.os).hint(
+                NoHipCode::mark(build, anyhow!("{} made {}, which holds no native file for {}", backend::STEP, file_name(&path), build.spec.target.os).hint(
                     "check that the project's option or variable for compiling is set; if its backend packs only Python \
                      files, use `driver: cmake`"
-                )
+                ))
             );
         }
         let (torch, has_loose_code) = (torch.map(|torch| torch.version), unpacked.has_loose_code);

@@ -12,8 +12,8 @@ use hipwheel_support::error::Hint;
 use hipwheel_support::{files, text, ui};
 use hipwheel_toolchain::engine::{Environment, Job};
 
-use super::backend;
 use super::runner::Build;
+use super::{Failure, backend};
 use crate::artifact::collect::Found;
 use crate::artifact::device_code::DeviceCode;
 
@@ -50,7 +50,7 @@ pub fn refuse(build: &Build, summary: &Summary, natives: &[Found]) -> Result<()>
         return Ok(());
     };
     let hint = match unset_switch(build) {
-        Some(name) => format!("make it build with `env: {{{name}: \"TRUE\"}}` under `project`"),
+        Some(setting) => format!("make it build with {setting}"),
         None => "set the variable that makes it build, often named like *_FORCE_BUILD, under `project.env`"
             .to_owned(),
     };
@@ -62,23 +62,26 @@ pub fn refuse(build: &Build, summary: &Summary, natives: &[Found]) -> Result<()>
     .hint(hint))
 }
 
-/// Names a likely cause after the backend has failed.
-pub fn warn_of_a_download(build: &Build) {
-    if let Some(name) = unset_switch(build) {
+/// Names a likely cause, if the backend has failed in a download.
+pub fn warn_of_a_download(build: &Build, failure: &Failure) {
+    let downloaded =
+        failure.mentions(&["urllib", "urlopen", "urlretrieve", "requests.", "http.client", "ownload"]);
+    if let Some(setting) = unset_switch(build).filter(|_| downloaded) {
         ui::warn(format_args!(
-            "setup.py may have tried to download a prebuilt wheel; `env: {{{name}: \"TRUE\"}}` under `project` makes it build"
+            "setup.py may have tried to download a prebuilt wheel; {setting} makes it build"
         ));
     }
 }
 
-/// Gives the variable with which setup.py can be made to build, if the matrix does not set it.
+/// Gives the setting with which setup.py can be made to build, if the matrix does not set it.
 fn unset_switch(build: &Build) -> Option<String> {
     let spec = build.spec;
     let mut script = Script::default();
     script.add(&text::decode(&build.run.snapshot.read(&spec.project, "setup.py").ok()?));
-    let name = script.variables().into_iter().find(|it| it.forces_a_build())?.name.to_owned();
+    let variable = script.variables().into_iter().find(|it| it.forces_a_build())?;
+    let name = variable.name.to_owned();
     let is_set = spec.target.env.contains_key(&name)
         || spec.backend()?.env.contains_key(&name)
         || spec.pass_env.contains(&name);
-    (!is_set).then_some(name)
+    (!is_set).then(|| format!("`env: {{{name}: \"{}\"}}` under `project`", variable.on()))
 }

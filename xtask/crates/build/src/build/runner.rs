@@ -4,14 +4,14 @@ use std::cell::OnceCell;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 use hipwheel_compile::journal::Journal;
 use hipwheel_compile::{Session, Shard, Summary};
 use hipwheel_formats::python::pyproject::{self, Pyproject};
-use hipwheel_plan::plan::{BuildSpec, Recipe, Target};
+use hipwheel_plan::plan::{BuildSpec, Recipe, Target, Toolchain};
 use hipwheel_support::files::{self, fingerprint};
 use hipwheel_support::places::Places;
-use hipwheel_support::process::Log;
+use hipwheel_support::process::{Log, Output};
 use hipwheel_support::text::join;
 use hipwheel_support::ui;
 use hipwheel_toolchain::engine::{Access, Downloads, Environment, Job, Mount};
@@ -294,16 +294,31 @@ impl<'a> Build<'a> {
         log: &mut Log,
     ) -> Result<String> {
         let output = log.run(&job.to_string(), environment.command(job))?;
-        if !output.status.success() {
-            environment.check_running()?;
-            self.run.snapshot.warn_of_absent_submodules();
+        self.require_success(step, output, environment, log)
+    }
+
+    /// Gives what a step printed, or the [`Failure`] that its output shows.
+    pub fn require_success(
+        &self,
+        step: &'static str,
+        output: Output,
+        environment: &Environment,
+        log: &Log,
+    ) -> Result<String> {
+        if output.status.success() {
+            return Ok(output.answer);
         }
-        let copy = environment.path(&self.workspace.source);
-        ensure!(
-            output.status.success(),
-            Failure::new(step, &output.text, &copy, self.run.snapshot.folder(), log.path())
-        );
-        Ok(output.answer)
+        environment.check_running()?;
+        let root = match &self.spec.target.toolchain {
+            Toolchain::Debian(root) if !self.spec.runs_as_caller() => Some(root),
+            _ => None,
+        };
+        let (copy, snapshot) = (environment.path(&self.workspace.source), self.run.snapshot);
+        let failure = Failure::new(step, &output.text, &copy, snapshot.folder(), root, log.path());
+        if failure.may_lack_a_file() {
+            snapshot.warn_of_absent_submodules();
+        }
+        Err(failure.into())
     }
 
     /// Serves the compiles that `work` starts. `work` is told how many commands it may run at once.

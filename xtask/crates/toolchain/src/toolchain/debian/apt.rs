@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use hipwheel_support::error::Hint;
 use hipwheel_support::files::{self, slashed};
 use hipwheel_support::process::{self, Log};
+use hipwheel_support::text::join;
 use percent_encoding::percent_decode_str;
 
 use super::keyring;
@@ -62,8 +64,11 @@ impl Apt {
     }
 
     fn would_fetch(&self, arguments: &[&str]) -> Result<Versions> {
-        let command = self.command(&[&["--print-uris"], arguments].concat());
-        let printed = process::capture(command)?.success("choosing the Debian root's packages")?;
+        // At its quietest, apt does not say which packages conflict.
+        let output =
+            process::capture(self.command(&[&["-q=1", "--yes", "--print-uris"], arguments].concat()))?;
+        ensure!(output.status.success(), refusal("choosing the Debian root's packages", &output.text, None));
+        let printed = output.answer;
         printed.lines().filter(|line| line.starts_with('\'')).map(name_and_version).collect()
     }
 
@@ -77,6 +82,23 @@ impl Apt {
         }
         Ok(folder)
     }
+}
+
+/// Gives the error for a failed `step`. It holds the packages that apt could not install together, and its errors.
+pub fn refusal(step: &str, printed: &str, log: Option<&Path>) -> anyhow::Error {
+    let conflicts = printed.lines().skip_while(|line| !line.ends_with("unmet dependencies:")).skip(1);
+    let conflicts =
+        Vec::from_iter(conflicts.take_while(|line| line.starts_with(' ')).map(str::trim).take(10));
+    // The newer solver explains itself in the indented lines after an error.
+    let errors = printed.lines().skip_while(|line| !line.starts_with("E: "));
+    let errors = errors.filter(|line| line.starts_with("E: ") || line.starts_with("   ")).take(12);
+    let lines = join(conflicts.iter().copied().chain(errors), "\n    ");
+    let log = log.map(|log| format!("\nfull log: {}", log.display())).unwrap_or_default();
+    let error = anyhow!("{step} failed:\n    {lines}{log}");
+    if conflicts.is_empty() {
+        return error;
+    }
+    error.hint("remove one of them from the target's `debian.packages`, or try `suite: experimental` with `rocm: 7.2`")
 }
 
 /// From a line such as `'URL' git_1%3a2.55.0-1_amd64.deb 9000 SHA256:…`.

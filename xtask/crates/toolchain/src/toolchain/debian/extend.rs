@@ -57,18 +57,27 @@ pub fn from_smaller_root(wanted: &Debian, folder: &Path, log: &mut Log) -> Resul
 
 /// The finished root that lacks the fewest of `wanted`'s packages, and has no others.
 fn smaller_root(wanted: &Debian) -> Result<Option<PathBuf>> {
+    let finished = |packages: &[String]| -> Result<_> {
+        let path = path_of(&Debian { packages: Words(packages.to_vec()), ..wanted.clone() })?;
+        Ok(path.join(DIGEST_FILE).is_file().then_some(path))
+    };
     // Each list, with the first position from which a package may still be taken.
     let mut lists = std::collections::VecDeque::from([(wanted.packages.to_vec(), 0)]);
     let mut tried = 0;
     while let Some((list, first)) = lists.pop_front().filter(|_| tried < MAX_CANDIDATES) {
         for index in first..list.len() {
             let shorter = [&list[..index], &list[index + 1..]].concat();
-            let path = path_of(&Debian { packages: Words(shorter.clone()), ..wanted.clone() })?;
-            if path.join(DIGEST_FILE).is_file() {
+            if let Some(path) = finished(&shorter)? {
                 return Ok(Some(path));
             }
             tried += 1;
             lists.push_back((shorter, index));
+        }
+    }
+    // A list with many more packages usually starts with those of the smaller root.
+    for length in (1..wanted.packages.len()).rev() {
+        if let Some(path) = finished(&wanted.packages[..length])? {
+            return Ok(Some(path));
         }
     }
     Ok(None)

@@ -200,8 +200,7 @@ fn bootstrap(wanted: &Debian, folder: &Path, log: &mut Log, options: &Options) -
         (made, unpacked) = run_mmdebstrap(wanted, &root, log, options)?;
     }
     if !made.status.success() && unpacked.as_ref().err().is_none_or(|_| !root.exists()) {
-        let errors = join(made.text.lines().filter(|line| line.starts_with("E: ")).take(5), "\n    ");
-        let error = anyhow!("mmdebstrap failed:\n    {errors}\nfull log: {}", log.path().display());
+        let error = apt::refusal("mmdebstrap", &made.text, Some(log.path()));
         let hint = "upgrade debian-archive-keyring, or put the mirror's key into /etc/apt/trusted.gpg.d";
         bail!(if keyring::was_lacking(&made.answer) { error.hint(hint) } else { error });
     }
