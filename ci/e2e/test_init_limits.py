@@ -71,6 +71,13 @@ def test_it_says_when_it_gave_up(tmp_path):
     assert "too intricate to follow" in init(tmp_path, often("set(b ${i})") + START)
 
 
+def test_what_follows_an_endless_vendored_folder_is_still_read(tmp_path):
+    (tmp_path / "vendor").mkdir()
+    (tmp_path / "vendor/CMakeLists.txt").write_text(often("set(b ${i})"))
+    init(tmp_path, "add_subdirectory(vendor)\nif(USE_HIP)\n" + START + "endif()")
+    assert 'USE_HIP: "ON"' in (tmp_path / "matrix.yaml").read_text()
+
+
 def test_thousands_of_variables_and_unknown_conditions_are_followed_to_their_end(tmp_path):
     cmake = each("set(v@ value@)", 5000) + "if(CMAKE_FOO)\nset(z 1)\nendif()\n" * 5000
     assert "warning" not in init(tmp_path, cmake + START)

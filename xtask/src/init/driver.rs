@@ -2,12 +2,10 @@
 
 use super::cmake::UNKNOWN;
 use super::python::PythonProject;
-use super::survey::Trial;
-use super::switches;
+use super::{survey::Trial, switches};
 
 /// These backends only pack files, unless a script of the project's makes them do more.
 const PACKERS: [&str; 6] = ["setuptools", "hatchling", "flit_core", "poetry", "pdm", "uv_build"];
-const MODULE_KEYWORDS: [&str; 3] = ["ext_modules", "cffi_modules", "rust_extensions"];
 
 pub fn extends_pytorch(python: &PythonProject, cmake: Option<&Trial>) -> bool {
     let script = &python.script;
@@ -30,7 +28,7 @@ pub fn why_the_backend(python: &PythonProject, cmake: Option<&Trial>) -> Option<
     }
     let reasons = [
         (script.runs("hipcc"), "setup.py calls hipcc itself"),
-        (script.uses(&MODULE_KEYWORDS), "setup.py compiles extension modules"),
+        (script.uses(&["ext_modules", "cffi_modules"]), "setup.py compiles extension modules"),
         (pyproject.at("tool.setuptools.ext-modules").is_some(), "setuptools compiles extension modules"),
         (python.uses_cargo(), "the backend runs cargo"),
         (!PACKERS.iter().any(|it| pyproject.backend().starts_with(it)), "the backend compiles by itself"),

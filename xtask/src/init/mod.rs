@@ -104,8 +104,8 @@ fn ignore(file: &Path) -> Result<Option<PathBuf>> {
     let text = hipwheel_support::text::decode(&bytes);
     let end = if text.contains("\r\n") { "\r\n" } else { "\n" };
     let is_there = |name: &&str| text.lines().any(|line| line.trim_end().trim_matches('/') == *name);
-    let missing =
-        join(IGNORED.into_iter().filter(|name| !is_there(name)).map(|name| format!("/{name}/{end}")), "");
+    let missing = IGNORED.into_iter().filter(|name| !is_there(name));
+    let missing = join(missing.map(|name| format!("/{name}/{end}")), "");
     if missing.is_empty() {
         return Ok(None);
     }

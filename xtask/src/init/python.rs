@@ -87,7 +87,7 @@ impl PythonProject {
 
     /// Gives the package that `wanted` names, else the one that is named like the project, else the only one.
     pub fn package(&self, wanted: Option<&str>) -> Result<Package> {
-        let (all, name) = (packages(&self.folder, &self.pyproject), simple(self.pyproject.name()));
+        let (all, name) = (packages(self), simple(self.pyproject.name()));
         let named = all.iter().find(|package| simple(&package.name) == simple(wanted.unwrap_or(&name)));
         let names = || join(all.iter().map(|package| &package.name), ", ");
         match (named, wanted, &all[..]) {
@@ -114,7 +114,7 @@ impl PythonProject {
         let tops = modules.iter().map(|name| name.split('.').next().unwrap_or(name).replace('-', "_"));
         let (own, folder) = (simple(self.pyproject.name()), simple(&file_name(&self.folder)));
         let names = Vec::from_iter(tops.chain([own.clone(), folder]).filter(|name| is_identifier(name)));
-        let mut all = packages(&self.folder, &self.pyproject);
+        let mut all = packages(self);
         all.sort_by_key(|package| {
             let name = simple(&package.name);
             let rank = |test: &dyn Fn(&str) -> bool| names.iter().position(|it| test(&simple(it)));
@@ -139,25 +139,22 @@ pub fn simple(name: &str) -> String {
 }
 
 /// Those that the backend is told of; failing that, those that it would find.
-fn packages(source: &Path, pyproject: &Pyproject) -> Vec<Package> {
+fn packages(PythonProject { folder: source, pyproject, script, .. }: &PythonProject) -> Vec<Package> {
     let keys = ["hatch.build.targets.wheel", "hatch.build", "scikit-build.wheel"];
     let paths =
         keys.iter().flat_map(|key| pyproject.texts(&format!("tool.{key}.packages"))).map(PathBuf::from);
     let mut found: BTreeSet<Package> =
         paths.map(|folder| Package { name: file_name(&folder), folder }).collect();
     let folders = pyproject.at("tool.setuptools.package-dir").and_then(Value::as_table).into_iter().flatten();
-    found.extend(
-        folders.filter(|(name, _)| !name.is_empty()).filter_map(|(name, folder)| {
-            Some(Package { name: name.clone(), folder: folder.as_str()?.into() })
-        }),
-    );
-    if found.is_empty() {
-        let roots = ["setuptools.package-dir", "setuptools.packages.find.where", "maturin.python-source"];
-        let roots = roots.iter().flat_map(|key| pyproject.texts(&format!("tool.{key}"))).chain(USUAL_ROOTS);
-        found = roots
-            .map(|root| packages_under(source, root))
-            .find(|found| !found.is_empty())
-            .unwrap_or_default();
+    for (name, folder) in folders.filter(|(name, _)| !name.is_empty()) {
+        found.extend(folder.as_str().map(|folder| Package { name: name.clone(), folder: folder.into() }));
+    }
+    let roots = ["setuptools.package-dir", "setuptools.packages.find.where", "maturin.python-source"];
+    let roots = roots.iter().flat_map(|key| pyproject.texts(&format!("tool.{key}")));
+    for root in roots.chain(script.package_root()).chain(USUAL_ROOTS) {
+        if found.is_empty() {
+            found = packages_under(source, root);
+        }
     }
     let listed = pyproject.texts("tool.setuptools.packages");
     let is_listed = |package: &Package| listed.contains(&package.name.as_str());

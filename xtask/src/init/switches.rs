@@ -24,7 +24,7 @@ pub struct Settings {
     pub sure: Variables,
     /// These are written as comments, in this order.
     pub suggested: Vec<(String, String)>,
-    /// One of the entries decides whether the kernels are built.
+    /// One of the entries chooses between HIP and another back end.
     pub has_switch: bool,
 }
 
@@ -59,8 +59,12 @@ pub fn names_a_gpu_list(name: &str) -> bool {
 /// `X_USE_HIP` and `ROCM_BUILD` are switches for HIP, whereas `USE_HIP_GRAPHS` and `SKIP_HIP_BUILD` are not.
 fn is_switch(name: &str, nouns: &str) -> bool {
     let belongs = |part: &&str| [VERBS, nouns, FILLERS].iter().any(|words| has_word(part, words));
-    let end = Vec::from_iter(name.rsplit('_').take_while(belongs)).join("_");
-    has_word(&end, VERBS) && has_word(&end, nouns) && !has_word(name, NEGATIONS) && !has_word(name, ASIDES)
+    let end = Vec::from_iter(name.rsplit('_').take_while(belongs));
+    // In `X_TRITON_AMD_ENABLE`, the word before the noun belongs to it.
+    let verb = end.iter().rposition(|part| has_word(part, VERBS));
+    let noun = end.iter().position(|part| has_word(part, nouns));
+    let is_whole = |(verb, noun)| verb > noun || name.split('_').count() <= end.len() + 1;
+    verb.zip(noun).is_some_and(is_whole) && !has_word(name, NEGATIONS) && !has_word(name, ASIDES)
 }
 
 /// Gives the variables for the project's backend.
@@ -72,13 +76,13 @@ pub fn environment(python: &PythonProject, torch: bool) -> Settings {
     let nouns = if torch && !has_own_switch { UNDER_PYTORCH } else { HIP };
     let rocm = script.texts().find(|text| ["rocm", "hip"].iter().any(|it| it.eq_ignore_ascii_case(text)));
     let (mut sure, mut noticed) = (Variables::new(), Vec::new());
-    for variable in read {
+    for variable in &read {
         let (name, default) = (variable.name, variable.default().unwrap_or_default());
         let (is_sure, value) = if is_on(default) {
             (false, if default == "1" { "0" } else { default })
         } else if variable.forces_a_build() || is_switch(name, nouns) {
             (true, variable.on())
-        } else if let Some(list) = gpu_list(&variable, python) {
+        } else if let Some(list) = gpu_list(variable, python) {
             list
         } else if let Some(rocm) = rocm.filter(|_| has_word(name, "BACKEND DEVICE TARGET PLATFORM RUNTIME")) {
             // Without one of these defaults, the script looks at the machine.
@@ -95,9 +99,7 @@ pub fn environment(python: &PythonProject, torch: bool) -> Settings {
         }
         noticed.push((name.to_owned(), value.to_owned()));
     }
-    let is_list = |value: &str| value.starts_with('{');
-    let has_switch =
-        has_own_switch || sure.iter().any(|(name, it)| !is_list(it) && !name.ends_with("FORCE_BUILD"));
+    let has_switch = has_own_switch || sure.values().any(|value| Some(value.as_str()) == rocm);
     Settings { has_switch, ..Settings::new(sure, noticed) }
 }
 

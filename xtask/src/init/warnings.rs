@@ -5,7 +5,7 @@ use hipwheel_support::error::{Fault, Hint};
 use hipwheel_support::text::join;
 
 use super::cmake::{Listfiles, Reached};
-use super::draft::Draft;
+use super::{draft::Draft, packages::required};
 
 /// How many names a warning lists.
 const MAX_NAMES: usize = 20;
@@ -43,8 +43,7 @@ pub fn of(draft: &Draft) -> Vec<Fault> {
         &format!("the CMake files fix the architectures to {list}, so the build will miss the others"),
         "set CMAKE_HIP_ARCHITECTURES only `if(NOT DEFINED CMAKE_HIP_ARCHITECTURES)`",
     );
-    let unknown =
-        super::packages::required(outcome, draft.backend()).filter(|it| debian::package(it).is_none());
+    let unknown = required(outcome, draft.backend()).filter(|it| debian::package(it).is_none());
     let unknown = join(unknown.take(MAX_NAMES), ", ");
     warn(
         !unknown.is_empty(),

@@ -125,6 +125,7 @@ fn it_sets_only_the_variables_that_turn_on_the_kernels_or_take_the_gpus() {
         ("getenv('X_ARCHS', 'gfx90a').split(';')", json!({"X_ARCHS": "{architectures}"})),
         ("a = getenv('X_HIP_ARCH')\nb = a.split(',')", json!({"X_HIP_ARCH": "{gpus}"})),
         ("getenv('USE_HIP_GRAPHS'); getenv('SKIP_CUDA_BUILD'); getenv('X_CUDA_ARCHS')", json!(null)),
+        ("getenv('X_TRITON_AMD_ENABLE'); getenv('X_DEBUG_CUDA_BUILD')", json!(null)),
         ("getenv('BUILD_CUDA', '1') # getenv('USE_ROCM')", json!(null)),
     ] {
         let (matrix, _) = init(&[NO_CMAKE, ("setup.py", &format!("{script}\n{}", TORCH.1))]);
@@ -156,6 +157,7 @@ fn it_always_chooses_a_package_for_a_backend_that_compiles() {
     for (files, expected) in [
         (&script("NAME = 'my-ops'\nsetup(name=NAME, ext_modules=[])")[..], "my_ops"),
         (&script("setup(ext_modules=[Extension('my_ops_cuda')])"), "my_ops"),
+        (&[("setup.py", "setup(package_dir={'': 'code'}, ext_modules=[])"), ("code/b/__init__.py", "")], "b"),
         (&[("pyproject.toml", &maturin), ("x/__init__.py", ABSENT)], "fast"),
     ] {
         assert_eq!(init(files).0["project"]["package"], expected, "{files:?}");

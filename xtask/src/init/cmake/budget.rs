@@ -17,19 +17,24 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// Starts a configure, if all before it were paid for and a whole one still can be.
+    /// Starts a configure, if a whole one can still be paid for.
     pub fn renew(&self) -> bool {
-        self.limit.set(if !self.ran_out() && self.spent.get() + EACH <= TOTAL {
-            self.spent.get() + EACH
-        } else {
-            0
-        });
+        self.limit.set(if self.spent.get() + EACH <= TOTAL { self.spent.get() + EACH } else { 0 });
         self.pay(1)
+    }
+
+    /// Lets `work` spend most of what is left. So the files that follow a large vendored folder are still read.
+    pub fn with_reserve(&self, work: impl FnOnce()) {
+        let limit = self.limit.get();
+        self.limit.set(limit - limit.saturating_sub(self.spent.get()) / 8);
+        work();
+        self.limit.set(limit);
     }
 
     /// Whether the work may go on.
     pub fn pay(&self, price: usize) -> bool {
-        self.spent.set(self.spent.get().saturating_add(price).min(TOTAL + 1));
+        self.spent
+            .set(self.spent.get().saturating_add(price).min(self.spent.get().max(self.limit.get() + 1)));
         let is_paid = self.spent.get() <= self.limit.get();
         self.ran_out.set(self.ran_out.get() || !is_paid);
         is_paid

@@ -28,7 +28,9 @@ impl Configure<'_> {
             ("project", [project, rest @ ..]) => self.project(project, rest),
             ("enable_language", languages) => self.enable(languages),
             ("find_package", [package, rest @ ..]) => self.find_package(package, rest.contains(&"REQUIRED")),
-            ("add_subdirectory", [folder, ..]) => self.enter_folder(&self.absolute(folder)),
+            ("add_subdirectory", [folder, ..]) => {
+                self.files.budget.with_reserve(|| self.enter_folder(&self.absolute(folder)));
+            }
             ("include", [file, ..]) => {
                 let folders = self.peek("CMAKE_MODULE_PATH").unwrap_or_default().to_owned();
                 let modules = folders.split_terminator(';').map(|folder| format!("{folder}/{file}.cmake"));

@@ -62,14 +62,10 @@ impl Configure<'_> {
         let (call, body) = clauses[0];
         if call.name == "if" {
             let words = call.arguments.iter().map(|it| it.text.trim_matches(['$', '{', '}']));
-            let mut deciding =
-                Vec::from_iter(words.filter(|it| self.declared.contains(*it)).map(String::from));
-            if deciding.is_empty() {
-                return self.branch(clauses);
-            }
-            std::mem::swap(&mut self.deciding, &mut deciding);
+            let deciding = Vec::from_iter(words.filter(|it| self.declared.contains(*it)).map(String::from));
+            let outer = (!deciding.is_empty()).then(|| std::mem::replace(&mut self.deciding, deciding));
             let returned = self.branch(clauses);
-            self.deciding = deciding;
+            outer.into_iter().for_each(|outer| self.deciding = outer);
             return returned;
         }
         let words: Vec<String> = self.evaluate(&call.arguments).into_iter().map(|it| it.text).collect();

@@ -139,6 +139,16 @@ impl Script {
         })
     }
 
+    /// Gives the folder of `package_dir={"": FOLDER}`.
+    pub fn package_root(&self) -> Option<&str> {
+        self.0.windows(6).find_map(|window| match window {
+            [Name(key), Mark('='), Mark('{'), Text(name), Mark(':'), Text(folder)] => {
+                (key == "package_dir" && name.is_empty()).then_some(folder.as_str())
+            }
+            _ => None,
+        })
+    }
+
     pub fn imports(&self) -> Vec<Import<'_>> {
         let mut imports = Vec::new();
         for start in 0..self.0.len() {
