@@ -141,12 +141,17 @@ impl Script {
 
     /// Gives the folder of `package_dir={"": FOLDER}`.
     pub fn package_root(&self) -> Option<&str> {
-        self.0.windows(6).find_map(|window| match window {
-            [Name(key), Mark('='), Mark('{'), Text(name), Mark(':'), Text(folder)] => {
-                (key == "package_dir" && name.is_empty()).then_some(folder.as_str())
+        let folder = self.0.windows(6).find_map(|window| match window {
+            [Name(key), Mark('='), Mark('{'), Text(name), Mark(':'), folder] => {
+                (key == "package_dir" && name.is_empty()).then_some(folder)
             }
             _ => None,
-        })
+        });
+        match folder? {
+            Text(folder) => Some(folder),
+            Name(constant) => self.values(constant).pop(),
+            _ => None,
+        }
     }
 
     pub fn imports(&self) -> Vec<Import<'_>> {
