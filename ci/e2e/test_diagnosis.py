@@ -33,7 +33,12 @@ def error(project):
         (CONFIGURE, "add_custom_target(a ALL COMMAND expr 6 + 36 COMMAND false)", "\n    42", None),
         ('sh("cc -c a.c")', "#include <hipblas/absent.h>", "absent.h", None),
         ('sh("cc a.c")', "int f(void); int main(void) { return f(); }", "undefined reference to", None),
-        (AFTER_A_PROBE + 'print("\\n" * 20, flush=True)\nint("nine")', "", "ValueError: invalid literal", None),
+        (
+            AFTER_A_PROBE + 'print("\\n" * 20, flush=True)\nint("nine")',
+            "",
+            "ValueError: invalid literal",
+            None,
+        ),
     ],
 )
 def test_the_excerpt_shows_the_cause_and_names_a_missing_package(backend, code, file, cause, package):
