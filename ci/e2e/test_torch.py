@@ -143,12 +143,12 @@ def test_an_extension_links_to_the_official_libraries_under_an_old_glibc(tmp_pat
     assert "loaded _core." in project("ci").stderr
     wheel = project.wheel()
     assert gpus_in(wheel) == ["gfx90a"] and glibc_floor(wheel) <= 28
-    ((name, content),) = [it for it in members(wheel).items() if ".so" in it[0]]
+    (content,) = [content for name, content in members(wheel).items() if name.endswith(".so")]
     (tmp_path / "module").write_bytes(content)
     used = run(["nm", "--dynamic", "--undefined-only", "--demangle", tmp_path / "module"]).stdout
-    assert "c10::cuda::getCurrentCUDAStream" in used, name
+    assert "c10::cuda::getCurrentCUDAStream" in used
     # glibc 2.28's libstdc++ lacks this function. PyTorch exports it without a version.
-    assert "std::__throw_bad_array_new_length()\n" in used
+    assert "std::ios_base_library_init()\n" in used
 
 
 FINDS_TORCH = """\
