@@ -183,6 +183,7 @@ def test_cmake_finds_pytorch_with_the_packages_that_init_names(tmp_path):
     project.write("scale.hip", USES_ATEN)
     project.write("src/scaler/__init__.py", "")
     assert "loaded libscale.so" in project("ci", "--with-deps").stderr
+    assert not any("CMake Error" in log.read_text() for log in project.path.glob(".hipwheel/logs/*"))
     assert gpus_in(project.wheel()) == ["gfx90a"]
 
 

@@ -122,6 +122,8 @@ def translate_cmake(cmake):
         renamed,
         ("torch::cudart", "hip::amdhip64"),
         ("USE_NVSHMEM;USE_C10D_NCCL", "USE_ROCM"),
+        (r"(add_library|set_target_properties)\(torch_nvshmem [^)]*\)", ""),
+        (" torch_nvshmem", ""),
     )
     edit(
         cmake / "Caffe2/Caffe2Targets-release.cmake",
