@@ -81,7 +81,7 @@ def test_a_library_from_the_prefix_is_split_cached_and_bundled(scripted, tmp_pat
     own = {"HIPWHEEL_CACHE_DIR": tmp_path / "cache"}
     scripted("build", env=own)
     printed = scripted("ci", "--arch=gfx90a,gfx1100", env=own).stderr
-    assert " 1 reused" in printed and "\nwarning" not in printed
+    assert "2 compiled, 2 reused" in printed and "\nwarning" not in printed
     assert gpus_in(scripted.wheel()) == ["gfx1100", "gfx90a"]
     assert [name for name in members(scripted.wheel()) if name.startswith("tiny.libs/libcore-")]
     assert not (scripted.path / "made").exists()
