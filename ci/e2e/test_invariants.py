@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from caching import Cached
 from support import (
     BINARY,
     commit,
@@ -116,3 +117,12 @@ def test_a_link_in_the_place_of_a_wheel_is_written_through(project, tmp_path):
         path.symlink_to(tmp_path / f"{arguments[0]}.whl")
         project(*arguments)
         assert path.is_symlink() and "tiny/libtiny_rocm72.so" in members(path)
+
+
+def test_a_wheel_that_fails_the_audit_or_its_test_stays_out_of_dist(tmp_path):
+    project = Cached(tmp_path / "project")
+    project.matrix["project"]["test"] = {"run": "false"}
+    for budget, said in [("1 KB", "the audit found a fault"), ("1 MB", "Testing")]:
+        project.matrix["audit"] = {"max-wheel-size": budget}
+        assert said in project("ci", "--arch=gfx90a", "--no-isolation", code=1).stderr
+        assert list(project.path.glob(".hipwheel/wheels/*.whl")) and not project.dist.exists()

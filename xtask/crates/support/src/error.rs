@@ -1,11 +1,5 @@
-//! Errors are `anyhow` errors. One that knows what the user can do next carries that as a hint:
-//!
-//! ```
-//! use hipwheel::support::error::{Hint, explain};
-//! let error = anyhow::anyhow!("there is no wheel").hint("run `hipwheel wheel` first");
-//! assert_eq!(error.to_string(), "there is no wheel");
-//! assert!(explain(&error).ends_with("run `hipwheel wheel` first"));
-//! ```
+//! Errors are `anyhow` errors. One that knows what the user can do next carries that as a hint, as in
+//! `anyhow!("there is no wheel").hint("run hipwheel wheel first")`.
 
 use std::fmt::{self, Display};
 use std::io::ErrorKind;

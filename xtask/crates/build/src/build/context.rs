@@ -205,6 +205,10 @@ impl<'a> Context<'a> {
     pub fn project_job(&self) -> Job {
         let mut job = self.owner.downloads.allow(self.environment, self.job([""; 0]));
         self.cmake_options.add_to(&mut job, self.value_of("CMAKE_ARGS"));
+        if let Some(shim) = self.wired.variables.get("HIP_CLANG_PATH").filter(|_| self.value_of("HIPCXX").is_none()) {
+            // A script that runs this compiler itself then gets the GPUs, the flags and the cache too.
+            job.variables.insert("HIPCXX".to_owned(), format!("{shim}/clang++"));
+        }
         prebuilt::note_compiles(self.owner, self.environment, &mut job);
         // With a fixed seed, a set of file names in setup.py has the same order each time.
         for (name, value) in [("TMPDIR", format!("{}/tmp", self.build)), ("PYTHONHASHSEED", "0".to_owned())] {
