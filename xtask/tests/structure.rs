@@ -8,7 +8,9 @@ const PAGE: &str = include_str!("../../docs/architecture.md");
 fn files(folder: &str, ending: &str) -> Vec<(String, String)> {
     let top = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
     let mut found = Vec::new();
-    for entry in walkdir::WalkDir::new(top.join(folder)).into_iter().filter_entry(|it| it.file_name() != "fuzz") {
+    for entry in
+        walkdir::WalkDir::new(top.join(folder)).into_iter().filter_entry(|it| it.file_name() != "fuzz")
+    {
         let path = entry.unwrap().into_path();
         let name = path.strip_prefix(top).unwrap().to_str().unwrap().replace('\\', "/");
         if name.ends_with(ending) {
@@ -23,7 +25,9 @@ fn files(folder: &str, ending: &str) -> Vec<(String, String)> {
 fn sources_where(folder: &str, holds: impl Fn(&str) -> bool) -> Vec<String> {
     let mut found = files(folder, ".rs");
     found.retain(|(name, text)| {
-        let lines = text.lines().take_while(|line| !line.starts_with("#[cfg(test)]") && !line.starts_with("#[cfg(all(test"));
+        let lines = text
+            .lines()
+            .take_while(|line| !line.starts_with("#[cfg(test)]") && !line.starts_with("#[cfg(all(test"));
         let code = Vec::from_iter(lines.filter(|line| !line.trim_start().starts_with("//")));
         name.contains("/src/") && holds(&code.join("\n"))
     });
@@ -52,9 +56,15 @@ fn crates_and_folders_use_only_those_above_them_in_the_map() {
             let module = later[1].trim_end_matches('/').trim_end_matches(".rs");
             let uses = |code: &str| {
                 !later[0].is_empty() && code.contains(&format!("hipwheel_{}::", later[0]))
-                    || !module.is_empty() && !row[1].is_empty() && code.contains(&format!("crate::{module}::"))
+                    || !module.is_empty()
+                        && !row[1].is_empty()
+                        && code.contains(&format!("crate::{module}::"))
             };
-            assert_eq!(sources_where(format!("{place}/{}", row[1]).trim_end_matches('/'), uses), [""; 0], "{later:?}");
+            assert_eq!(
+                sources_where(format!("{place}/{}", row[1]).trim_end_matches('/'), uses),
+                [""; 0],
+                "{later:?}"
+            );
         }
     }
 }
@@ -65,14 +75,18 @@ fn each_invariant_names_tests_that_exist() {
     let invariants = rows("## Invariants");
     assert!(invariants.len() > 10);
     for name in invariants.iter().flat_map(|row| row[1].split("`, `")) {
-        let defines = |text: &str| text.contains(&format!("fn {name}()")) || text.contains(&format!("def {name}("));
+        let defines =
+            |text: &str| text.contains(&format!("fn {name}()")) || text.contains(&format!("def {name}("));
         assert!(tests.iter().any(|(_, text)| defines(text)), "{name}");
     }
 }
 
 #[test]
 fn a_hint_is_never_part_of_a_message() {
-    assert_eq!(sources_where("xtask", |code| code.contains("\\nhint: ")), ["xtask/crates/support/src/error.rs"]);
+    assert_eq!(
+        sources_where("xtask", |code| code.contains("\\nhint: ")),
+        ["xtask/crates/support/src/error.rs"]
+    );
 }
 
 #[test]
@@ -102,13 +116,19 @@ fn no_code_turns_one_version_into_the_other() {
 
 #[test]
 fn a_build_cannot_read_the_plan() {
-    let planners = sources_where("xtask/crates/build/src/build", |code| code.contains("&Plan") || code.contains("Matrix"));
+    let planners = sources_where("xtask/crates/build/src/build", |code| {
+        code.contains("&Plan") || code.contains("Matrix")
+    });
     // These choose the builds, and say how to repeat one.
-    assert_eq!(planners, ["mod", "reproduce", "shell"].map(|it| format!("xtask/crates/build/src/build/{it}.rs")));
+    assert_eq!(
+        planners,
+        ["mod", "reproduce", "shell"].map(|it| format!("xtask/crates/build/src/build/{it}.rs"))
+    );
 }
 
 #[test]
 fn the_matrix_is_read_as_text() {
-    let loses_text = |code: &str| ["serde(flatten", "untagged", "serde_yaml::Value"].iter().any(|it| code.contains(it));
+    let loses_text =
+        |code: &str| ["serde(flatten", "untagged", "serde_yaml::Value"].iter().any(|it| code.contains(it));
     assert_eq!(sources_where("xtask/crates/plan/src/matrix", loses_text), [""; 0]);
 }

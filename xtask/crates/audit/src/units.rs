@@ -7,7 +7,8 @@ use crate::wheel::{Body, Member, Wheel};
 use std::collections::{BTreeMap, BTreeSet};
 
 use hipwheel_formats::binary::{Binary, in_gpu_order};
-use hipwheel_formats::rocm::{Coverage, GpuTarget, provided};
+use hipwheel_formats::provided;
+use hipwheel_formats::rocm::{Coverage, GpuTarget};
 use hipwheel_support::text::counted;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use hipwheel_formats::rocm::{Architecture, Backend, GpuTarget, provided};
+use hipwheel_formats::provided;
+use hipwheel_formats::rocm::{Architecture, Backend, GpuTarget};
 
 use super::subject::{NativeFile, Subject};
 use super::units::{Source, Unit};

@@ -6,9 +6,10 @@ use std::path::Path;
 
 use anyhow::Result;
 use hipwheel_formats::binary::{Depth, in_gpu_order, is_native_name};
+use hipwheel_formats::provided;
 use hipwheel_formats::rocm::selection::{Libraries, Machine, Match};
 use hipwheel_formats::rocm::suffix::{LibraryName, Version};
-use hipwheel_formats::rocm::{Backend, Coverage, GpuTarget, Os, provided};
+use hipwheel_formats::rocm::{Backend, Coverage, GpuTarget, Os};
 use hipwheel_support::error::Hint;
 use hipwheel_support::text::{counted, join};
 use hipwheel_support::usage;

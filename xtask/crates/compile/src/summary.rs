@@ -127,10 +127,14 @@ impl Summary {
         Self { warnings: vec![format!("no file was split by GPU or cached: {why}")], ..Self::default() }
     }
 
+    /// Tells whether a HIP file came through the launcher, in a build that splits them.
+    pub fn has_device_code(&self) -> bool {
+        self.units.iter().any(|unit| unit.architecture.is_some() || unit.not_split.is_some())
+    }
+
     /// For a build that must have compiled device code.
     pub fn expect_device_code(&mut self) {
-        let is_hip = |unit: &Unit| unit.architecture.is_some() || unit.not_split.is_some();
-        if self.warnings.is_empty() && !self.units.iter().any(is_hip) {
+        if self.warnings.is_empty() && !self.has_device_code() {
             self.warnings.push(BYPASSED.to_owned());
         }
     }

@@ -3,6 +3,7 @@
 pub mod binary;
 pub mod cmake;
 pub mod includes;
+pub mod provided;
 pub mod python;
 pub mod rocm;
 pub mod schema;

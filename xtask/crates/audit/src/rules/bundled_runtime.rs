@@ -1,6 +1,6 @@
 //! A process can have only one HIP runtime, and PyTorch or the system already brings one.
 
-use hipwheel_formats::rocm::provided::runtime_in;
+use hipwheel_formats::provided::runtime_in;
 
 use crate::subject::Subject;
 use crate::{Finding, Rule};

@@ -1,8 +1,9 @@
 //! The runtime that a library is meant for can load its code objects.
 
 use hipwheel_formats::binary::in_gpu_order;
+use hipwheel_formats::provided;
+use hipwheel_formats::rocm::RocmRelease;
 use hipwheel_formats::rocm::suffix::{Version, rocm_digits};
-use hipwheel_formats::rocm::{RocmRelease, provided};
 
 use crate::subject::{NativeFile, Subject};
 use crate::wheel::Member;

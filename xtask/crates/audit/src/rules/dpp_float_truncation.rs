@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hipwheel_formats::binary::{DeviceCode, in_gpu_order, plain_name};
-use hipwheel_formats::rocm::provided;
+use hipwheel_formats::provided;
 use hipwheel_support::text::counted;
 
 use crate::finding::some_of;

@@ -1,7 +1,8 @@
 //! A ROCm library holds device code.
 
+use hipwheel_formats::provided;
+use hipwheel_formats::rocm::Backend;
 use hipwheel_formats::rocm::suffix::rocm_digits;
-use hipwheel_formats::rocm::{Backend, provided};
 
 use crate::subject::{NativeFile, Subject};
 use crate::units::Source;

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use hipwheel_formats::binary::Format;
+use hipwheel_formats::provided::{Signs, links_pytorch, provider};
 use hipwheel_formats::python::PlatformTag;
 use hipwheel_formats::python::platform::{Floor, first_policy_with};
-use hipwheel_formats::rocm::provided::{Signs, links_pytorch, provider};
 use hipwheel_support::text::join;
 
 use crate::subject::{NativeFile, Subject};

@@ -99,9 +99,13 @@ impl CMakeOptions {
         Ok(())
     }
 
+    pub fn were_read(&self) -> bool {
+        self.folder.join("was-read").exists()
+    }
+
     /// Refuses a build whose CMake never got the matrix's options. `printed` is the backend's output.
     pub fn check_arrived(&self, build: &Build, printed: &str) -> Result<()> {
-        if self.from_matrix.is_empty() || self.folder.join("was-read").exists() {
+        if self.from_matrix.is_empty() || self.were_read() {
             return Ok(());
         }
         let names = join(&self.from_matrix, ", ");

@@ -205,7 +205,9 @@ impl<'a> Context<'a> {
     pub fn project_job(&self) -> Job {
         let mut job = self.owner.downloads.allow(self.environment, self.job([""; 0]));
         self.cmake_options.add_to(&mut job, self.value_of("CMAKE_ARGS"));
-        if let Some(shim) = self.wired.variables.get("HIP_CLANG_PATH").filter(|_| self.value_of("HIPCXX").is_none()) {
+        if let Some(shim) =
+            self.wired.variables.get("HIP_CLANG_PATH").filter(|_| self.value_of("HIPCXX").is_none())
+        {
             // A script that runs this compiler itself then gets the GPUs, the flags and the cache too.
             job.variables.insert("HIPCXX".to_owned(), format!("{shim}/clang++"));
         }

@@ -63,7 +63,19 @@ impl Driver for BackendDriver<'_> {
             build.compiling(None, |_| build.step(backend::STEP, &job, context.environment, log));
         let mut summary = summary.after(before);
         let printed = printed.map_err(|error| self.explain(error))?;
-        if is_whole && build.splits() && !summary.units.is_empty() {
+        if cfg!(unix)
+            && build.splits()
+            && !summary.has_device_code()
+            && prebuilt::clang_made_device_code(build)
+        {
+            // CMake gets the flags in a variable too.
+            ensure!(
+                build.spec.target.hip_flags.is_empty() || context.cmake_options.were_read(),
+                anyhow!(
+                    "`hip-flags` did not reach the HIP compiler, since the build calls it by its full path"
+                )
+                .hint("have it call `hipcc` or `$HIPCXX`, or give it the flags in its own way")
+            );
             summary.expect_device_code();
         }
         summary.print(build.run.options.compile.explain);

@@ -27,6 +27,11 @@ pub fn note_compiles(build: &Build, environment: &Environment, job: &mut Job) {
     job.variables.insert("CC_PRINT_PROC_STAT_FILE".to_owned(), environment.path(&clangs_list(build)));
 }
 
+/// Tells whether clang has packed device code, with or without the launcher.
+pub fn clang_made_device_code(build: &Build) -> bool {
+    std::fs::read_to_string(clangs_list(build)).is_ok_and(|jobs| jobs.contains("offload-"))
+}
+
 /// Fails if the wheel has native files that the backend neither compiled nor found in the source.
 pub fn refuse(build: &Build, summary: &Summary, natives: &[Found]) -> Result<()> {
     if !summary.units.is_empty() || clangs_list(build).exists() {

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use hipwheel_formats::binary::{Spool, is_library_name};
-use hipwheel_formats::rocm::provided::is_openmp;
+use hipwheel_formats::provided::is_openmp;
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader, SectionHeader};
 use object::{Endianness, Object, ObjectSection, ObjectSymbol, ReadCache, elf};
 

@@ -1,9 +1,9 @@
 //! What is never bundled.
 
 use hipwheel_formats::binary::Linkage;
+use hipwheel_formats::provided::{Signs, links_pytorch, provider};
 use hipwheel_formats::python::metadata::{escaped, split_name};
 use hipwheel_formats::python::platform::first_policy_with;
-use hipwheel_formats::rocm::provided::{Signs, links_pytorch, provider};
 use hipwheel_plan::matrix::{AuditSettings, Pattern, Rule};
 
 #[derive(Debug, Clone, Default)]

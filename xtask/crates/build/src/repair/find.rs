@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use hipwheel_formats::binary::{Format, Linkage};
+use hipwheel_formats::provided::Signs;
 use hipwheel_formats::python::archive::base_name;
 use hipwheel_formats::python::runpath::after_origin;
-use hipwheel_formats::rocm::provided::Signs;
 use hipwheel_support::error::Hint;
 use hipwheel_support::files;
 use hipwheel_toolchain::engine::{Environment, Job};

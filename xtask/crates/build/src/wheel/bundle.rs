@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use hipwheel_formats::binary::Linkage;
+use hipwheel_formats::provided::is_openmp;
 use hipwheel_formats::python::archive::base_name;
-use hipwheel_formats::rocm::provided::is_openmp;
 use hipwheel_support::error::{Fault, Hint};
 use hipwheel_support::text::join;
 use hipwheel_support::{files, ui};

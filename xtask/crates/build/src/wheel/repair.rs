@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use hipwheel_formats::binary::{Format, Linkage};
+use hipwheel_formats::provided::{Provider, is_openmp, links_pytorch, provider};
 use hipwheel_formats::python::archive::{base_name, site_path};
 use hipwheel_formats::python::metadata::Metadata;
 use hipwheel_formats::python::runpath::{Place, place_of};
 use hipwheel_formats::rocm::Os;
-use hipwheel_formats::rocm::provided::{Provider, is_openmp, links_pytorch, provider};
 use hipwheel_plan::matrix::{AuditSettings, Rule};
 use hipwheel_support::error::Hint;
 use hipwheel_support::{files, interrupt, ui};

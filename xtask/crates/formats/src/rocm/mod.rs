@@ -7,7 +7,6 @@ mod architecture;
 pub mod debian;
 mod hip;
 mod platform;
-pub mod provided;
 mod release;
 pub mod selection;
 pub mod suffix;
