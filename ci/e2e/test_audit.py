@@ -324,8 +324,9 @@ def test_needed_dlls(audit):
     assert only(needing(openmp), "platform-tag")["message"].endswith(f": {openmp}")
     assert needing(openmp, beside=["demo.libs/LIBOMP140.x86_64.dll"]) == []
     assert needing(openmp, "--provided=libomp*") == []
-    for name in ("KERNEL32.dll", "VCOMP140.DLL", "python312.dll", "c10_hip.dll", "hiprtc0702.dll"):
+    for name in ("KERNEL32.dll", "VCOMP140.DLL", "c10_hip.dll", "hiprtc0702.dll"):
         assert needing(name) == []
+    assert "CPython 3.12" in only(needing("python312.dll"), "python-tag")["message"]
 
 
 def test_platform_tag_and_the_kind_of_library(audit):

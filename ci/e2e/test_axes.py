@@ -138,4 +138,5 @@ def test_targets_that_replace_each_others_wheel_still_work_with_a_warning(librar
     library.edit("pyproject.toml", 'version = "1.0"', 'dynamic = ["version"]')
     library.write("setup.py", "import os, setuptools\nsetuptools.setup(version='2+' + os.environ['SUFFIX'])")
     library.settings["wheel"] = {"env": {"SUFFIX": "hip{hip}"}}
+    library("build", "--target=b")
     assert "/scaler-2+hip6.4-" in library("wheel", "--no-isolation", "--target=b").stdout
