@@ -39,8 +39,9 @@ pub struct Reply<T>(PhantomData<T>);
 pub enum Request {
     /// The connection then stays open and silent, and its end tells that the build is over.
     Hello(Reply<Share>),
-    /// Once this launcher has gone, Ninja is about to stop, so queued work is dropped.
-    Failed(Reply<()>),
+    /// Once this launcher has gone, Ninja is about to stop, so queued work is dropped. It comes on the connection
+    /// of `Hello`, which another thread is reading, so it has no reply.
+    Failed,
     /// `None` makes the caller the one to find the subject out, while all others who ask wait.
     Recall(String, Reply<Option<Value>>),
     /// What is `lasting` is kept for later builds.
@@ -162,6 +163,10 @@ impl Connection {
 
     pub fn ask<T: DeserializeOwned>(&mut self, request: impl FnOnce(Reply<T>) -> Request) -> Result<T> {
         Ok(self.exchange(request, &[])?.0)
+    }
+
+    pub fn tell_of_failure(&mut self) -> Result<()> {
+        self.send(&Request::Failed, &[])
     }
 
     /// Waits for a slot of the pool. A build that is failing gives none.

@@ -98,7 +98,7 @@ pub fn main(arguments: Vec<OsString>) -> Result<ExitCode> {
     let success = serve(compiler, line, folder, &settings, &share)?;
     // Any other build system may go on after a failure, as a configure check does.
     if !success && by == BY_CMAKE && folder == settings.build {
-        server.ask(Request::Failed)?;
+        server.tell_of_failure()?;
     }
     Ok(exit_code(success))
 }

@@ -140,9 +140,9 @@ impl<'a> Server<'a> {
         let cache = || self.cache.context("this build has no cache");
         match request {
             Request::Hello(reply) => connection.reply(reply, self.share.clone(), &[]),
-            Request::Failed(reply) => {
-                held.failed = true;
-                connection.reply(reply, (), &[])
+            Request::Failed => {
+held.failed = true;
+Ok(())
             }
             Request::Recall(subject, reply) => {
                 let cache = cache()?;
