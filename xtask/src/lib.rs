@@ -1,14 +1,14 @@
 //! The implementation of the `hipwheel` command. It is a library so that tests and fuzz targets can reach
 //! it; the command line, not this crate's items, is the stable interface.
 
-pub mod clean;
+mod clean;
 pub mod cli;
-pub mod commands;
-pub mod doctor;
-pub mod github;
-pub mod init;
-pub mod pipeline;
-pub mod testing;
+mod commands;
+mod doctor;
+mod github;
+mod init;
+mod pipeline;
+mod testing;
 
 use std::process::ExitCode;
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use hipwheel_audit as audit;
 use hipwheel_build::build;
-use hipwheel_build::build::Repeat;
+use hipwheel_build::build::Invocation;
 use hipwheel_build::source::Snapshot;
 use hipwheel_build::wheel;
 use hipwheel_plan::plan::Plan;
@@ -15,8 +15,8 @@ use crate::github;
 use crate::testing::{Gpus, Report, Tester};
 
 /// Gives the delivered wheels. `dist/` changes only once every wheel has passed.
-pub fn run(call: &Repeat, gpus: &Gpus) -> Result<(Vec<PathBuf>, Report)> {
-    let Repeat { plan, options, .. } = *call;
+pub fn run(call: &Invocation, gpus: &Gpus) -> Result<(Vec<PathBuf>, Report)> {
+    let Invocation { plan, options, .. } = *call;
     gpus.check_plan(plan)?;
     let _lock = plan.places.lock()?;
     let snapshot = Snapshot::take(plan)?;
@@ -31,7 +31,7 @@ pub fn run(call: &Repeat, gpus: &Gpus) -> Result<(Vec<PathBuf>, Report)> {
 }
 
 /// The summary gets its grid whether the tests pass or not.
-pub fn test(call: &Repeat, snapshot: &Snapshot, gpus: &Gpus, wheels: &[PathBuf]) -> Result<Report> {
+pub fn test(call: &Invocation, snapshot: &Snapshot, gpus: &Gpus, wheels: &[PathBuf]) -> Result<Report> {
     let tester = Tester { plan: call.plan, snapshot, options: call.options, gpus, repeat: call };
     let mut report = Report::default();
     let tested = tester.test(wheels, &mut report);

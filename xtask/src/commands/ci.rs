@@ -24,7 +24,8 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
     let selection = &args.select.selection();
     let plan = &super::load_plan(global, selection)?;
     let gpus = Gpus::new(plan, &args.gpus)?;
-    let call = build::Repeat { plan, selection, options: &args.build, builds: true, gpus: &args.gpus.gpu };
+    let call =
+        build::Invocation { plan, selection, options: &args.build, builds: true, gpus: &args.gpus.gpu };
     let (wheels, report) = pipeline::run(&call, &gpus)?;
     super::test::print(global, &wheels, &gpus, &report)
 }

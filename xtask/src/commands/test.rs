@@ -44,7 +44,7 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
     let backend = build::BackendOptions { no_isolation: args.no_isolation };
     let options = build::Options { backend, toolchain: args.toolchain.clone(), ..Default::default() };
     let call =
-        build::Repeat { plan: &plan, selection, options: &options, builds: false, gpus: &args.gpus.gpu };
+        build::Invocation { plan: &plan, selection, options: &options, builds: false, gpus: &args.gpus.gpu };
     let report = pipeline::test(&call, &Snapshot::take(&plan)?, &gpus, &wheels)?;
     print(global, &wheels, &gpus, &report)
 }

@@ -16,7 +16,7 @@ use hipwheel_formats::rocm::Backend;
 use hipwheel_plan::plan::Plan;
 use hipwheel_support::{files, places};
 use hipwheel_toolchain::engine::{self, Access, Kind, Runtime};
-use hipwheel_toolchain::toolchain::{self, Ready, Sdk, packages, python};
+use hipwheel_toolchain::toolchain::{self, PreparedToolchain, Sdk, packages, python};
 
 const ENGINES: &[Kind] = if cfg!(windows) { &[] } else { &[Kind::Bwrap, Kind::Docker, Kind::Podman] };
 /// Below this, even a small project's build trees and test environment may not fit.
@@ -117,7 +117,7 @@ impl Doctor {
     }
 
     fn host_sdk(&mut self) -> Result<()> {
-        let mut environment = Ready::host(&self.options).open(Access::default())?;
+        let mut environment = PreparedToolchain::host(&self.options).open(Access::default())?;
         let seems_installed = environment.variable("ROCM_PATH").is_some()
             || environment.find_program("hipconfig").is_some()
             || Path::new("/opt/rocm").exists();

@@ -8,7 +8,7 @@ use hipwheel_support::files;
 use hipwheel_support::places::Places;
 use hipwheel_support::text::join;
 use hipwheel_toolchain::engine::{Access, Kind};
-use hipwheel_toolchain::toolchain::{self, Entered, debian, pip};
+use hipwheel_toolchain::toolchain::{self, OpenToolchain, debian, pip};
 
 use super::report::{TargetState, Versions};
 use super::{Doctor, install};
@@ -52,7 +52,7 @@ impl Doctor {
         };
         let Ok(ready) = prepare(&bare) else { return self.can_fetch(target, engine) };
         state.present = true;
-        let Entered { environment, sdk } = match toolchain::enter(&ready, target, Access::default()) {
+        let OpenToolchain { environment, sdk } = match toolchain::enter(&ready, target, Access::default()) {
             Err(_) if has_setup => return Ok(()),
             entered => entered?,
         };

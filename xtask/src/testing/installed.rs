@@ -10,7 +10,7 @@ use hipwheel_support::{files, ui};
 use hipwheel_toolchain::engine::{Access, Environment, Job, Kind, Mount, gpu_devices};
 use hipwheel_toolchain::toolchain::interpreter::{Interpreter, Wanted};
 use hipwheel_toolchain::toolchain::python_environment::PythonEnvironment;
-use hipwheel_toolchain::toolchain::{self, Entered, Ready};
+use hipwheel_toolchain::toolchain::{self, OpenToolchain, PreparedToolchain};
 use tempfile::TempDir;
 
 use super::choose::{Candidate, Trial};
@@ -20,10 +20,10 @@ pub struct Installed<'a> {
     pub tester: Tester<'a>,
     pub trial: &'a Trial,
     wheel: &'a Candidate,
-    ready: &'a Ready,
+    ready: &'a PreparedToolchain,
     access: Access,
     /// The toolchain as the installation left it, until a test takes it.
-    entered: Option<Entered>,
+    entered: Option<OpenToolchain>,
     pub venv: PythonEnvironment,
     work: TempDir,
 }
@@ -33,7 +33,7 @@ impl<'a> Installed<'a> {
         tester: Tester<'a>,
         wheel: &'a Candidate,
         trial: &'a Trial,
-        ready: &'a Ready,
+        ready: &'a PreparedToolchain,
         log: &mut Log,
     ) -> Result<Self> {
         let (Tester { plan, options, gpus, .. }, target) = (tester, &trial.target);
@@ -86,7 +86,7 @@ impl<'a> Installed<'a> {
     }
 
     /// Each run has a container of its own, so that nothing of one is still running during the next.
-    pub fn enter(&mut self) -> Result<Entered> {
+    pub fn enter(&mut self) -> Result<OpenToolchain> {
         if let Some(entered) = self.entered.take() {
             return Ok(entered);
         }
@@ -149,7 +149,7 @@ impl<'a> Installed<'a> {
 
     /// The ordinary test, which asks for no GPU.
     pub fn test(&mut self, log: &mut Log) -> Result<()> {
-        let Entered { environment, .. } = self.enter()?;
+        let OpenToolchain { environment, .. } = self.enter()?;
         let job = self.like_a_test(&environment, self.command(&environment)?)?;
         self.run(environment, &job, log)
     }

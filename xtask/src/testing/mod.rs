@@ -22,7 +22,7 @@ pub use gpus::{GpuOption, Gpus, has_code_for};
 use installed::Installed;
 pub use report::{Report, Verdict};
 
-use hipwheel_build::build::{Options, Repeat};
+use hipwheel_build::build::{Invocation, Options};
 use hipwheel_build::source::Snapshot;
 use hipwheel_formats::rocm::GpuTarget;
 use hipwheel_plan::plan::Plan;
@@ -39,7 +39,7 @@ pub struct Tester<'a> {
     pub snapshot: &'a Snapshot,
     pub options: &'a Options,
     pub gpus: &'a Gpus,
-    pub repeat: &'a Repeat<'a>,
+    pub repeat: &'a Invocation<'a>,
 }
 
 /// One run of the test. Without a GPU, it is the ordinary one.

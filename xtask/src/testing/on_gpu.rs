@@ -9,7 +9,7 @@ use hipwheel_support::process::{Log, TimedOut};
 use hipwheel_support::text::join;
 use hipwheel_support::{interrupt, ui};
 use hipwheel_toolchain::engine::{Job, gpu_devices};
-use hipwheel_toolchain::toolchain::Entered;
+use hipwheel_toolchain::toolchain::OpenToolchain;
 
 use super::Verdict;
 use super::emulator::{self, Emulator};
@@ -61,7 +61,7 @@ impl Installed<'_> {
     }
 
     /// The machine's own GPU, or else the first emulator under which the runtime sees it.
-    fn route_to(&self, gpu: &GpuTarget, entered: &Entered, log: &mut Log) -> Result<Route> {
+    fn route_to(&self, gpu: &GpuTarget, entered: &OpenToolchain, log: &mut Log) -> Result<Route> {
         let environment = &entered.environment;
         let plain = self.like_a_test(environment, Job::default())?;
         let mut reasons = Vec::new();
@@ -96,7 +96,13 @@ impl Installed<'_> {
         ))
     }
 
-    fn on_hardware(&self, gpu: &GpuTarget, entered: &Entered, plain: &Job, log: &mut Log) -> Result<Job> {
+    fn on_hardware(
+        &self,
+        gpu: &GpuTarget,
+        entered: &OpenToolchain,
+        plain: &Job,
+        log: &mut Log,
+    ) -> Result<Job> {
         // Windows has no device files to look for.
         ensure!(cfg!(windows) || !gpu_devices().is_empty(), "this machine has no AMD GPU");
         let seen = self.ask(entered, plain, false, log)?;
@@ -107,15 +113,15 @@ impl Installed<'_> {
         self.confirm(gpu, entered, &job, log).map(|()| job)
     }
 
-    fn confirm(&self, gpu: &GpuTarget, entered: &Entered, like: &Job, log: &mut Log) -> Result<()> {
+    fn confirm(&self, gpu: &GpuTarget, entered: &OpenToolchain, like: &Job, log: &mut Log) -> Result<()> {
         let seen = self.ask(entered, like, true, log)?;
         ensure!(seen.is_only(gpu), "the HIP runtime sees {seen}");
         Ok(())
     }
 
     /// With `launch`, the runtime also runs a kernel of its own, which shows whether it logs launches.
-    fn ask(&self, entered: &Entered, like: &Job, launch: bool, log: &mut Log) -> Result<Seen> {
-        let Entered { environment, sdk } = entered;
+    fn ask(&self, entered: &OpenToolchain, like: &Job, launch: bool, log: &mut Log) -> Result<Seen> {
+        let OpenToolchain { environment, sdk } = entered;
         let question =
             runtime::question(sdk.hip.as_ref().map(|hip| hip.version), self.trial.torch.is_some(), launch);
         let job = like.clone().args([self.venv.python(environment)]).args(question);

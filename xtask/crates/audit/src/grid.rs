@@ -17,7 +17,7 @@ pub struct Grid {
 
 impl Grid {
     /// Where there are many rows, keeps the first of each kind and counts the others.
-    pub fn condensed(mut self) -> Self {
+    pub(crate) fn condensed(mut self) -> Self {
         if self.rows.len() > MAX_ROWS {
             let mut kinds: BTreeMap<Vec<String>, (String, usize)> = BTreeMap::new();
             for (label, cells) in self.rows.drain(..) {

@@ -43,7 +43,7 @@ impl<'a> NativeFile<'a> {
         &self.member.path
     }
 
-    pub fn recorded_target(&self) -> Option<&str> {
+    pub(crate) fn recorded_target(&self) -> Option<&str> {
         self.record.as_ref()?.target.as_deref()
     }
 
@@ -61,7 +61,7 @@ impl<'a> NativeFile<'a> {
 }
 
 /// By the file that each describes: its name or, under pep517, its path.
-pub fn records_of(wheel: &Wheel) -> BTreeMap<&str, Result<Record>> {
+pub(crate) fn records_of(wheel: &Wheel) -> BTreeMap<&str, Result<Record>> {
     let parsed = wheel.members.iter().filter_map(|member| match &member.body {
         Body::Metadata(json) => {
             Some((member.path.strip_suffix(record::SUFFIX)?.splitn(3, '/').last()?, Record::parse(json)))
@@ -113,7 +113,7 @@ impl<'a> Subject<'a> {
     }
 
     /// By its record, else by the project's patterns, else by its name.
-    pub fn backend_of(&self, library: &NativeFile<'_>) -> Option<Backend> {
+    pub(crate) fn backend_of(&self, library: &NativeFile<'_>) -> Option<Backend> {
         let name = base_name(library.path());
         let by_pattern = || {
             let patterns = self.expected.patterns.as_ref()?;
@@ -123,7 +123,7 @@ impl<'a> Subject<'a> {
         by_record.or_else(by_pattern).or_else(|| rocm_digits(name).map(|_| Backend::Hip))
     }
 
-    pub fn is_served(&self, target: &Target) -> bool {
+    pub(crate) fn is_served(&self, target: &Target) -> bool {
         self.libraries.iter().any(|library| library.target.is_some_and(|own| own.name == target.name))
     }
 

@@ -111,12 +111,12 @@ impl<'a> Unit<'a> {
     }
 
     /// By a library's path: the target ids that the wheel's kpack archives hold for it.
-    pub fn archived_ids(wheel: &'a Wheel) -> BTreeMap<&'a str, Vec<String>> {
+    pub(crate) fn archived_ids(wheel: &'a Wheel) -> BTreeMap<&'a str, Vec<String>> {
         let moved = Self::all_of(wheel).into_iter().filter(|unit| unit.source == Source::Kpack);
         moved.map(|unit| (unit.path, unit.held())).collect()
     }
 
-    pub fn is_one_library(&self) -> bool {
+    pub(crate) fn is_one_library(&self) -> bool {
         matches!(self.source, Source::FatBinaries | Source::Kpack)
     }
 
@@ -131,7 +131,7 @@ impl<'a> Unit<'a> {
     }
 
     /// How many of its fat binaries serve `gpu` in this way.
-    pub fn count_with(&self, gpu: &GpuTarget, coverage: Coverage) -> usize {
+    pub(crate) fn count_with(&self, gpu: &GpuTarget, coverage: Coverage) -> usize {
         self.lists.iter().filter(|(ids, _)| gpu.coverage(*ids) == coverage).map(|(_, count)| count).sum()
     }
 

@@ -11,7 +11,7 @@ use crate::wheel::Body;
 
 pub type Gpus = BTreeSet<GpuTarget>;
 
-pub fn by_unit(subject: &Subject<'_>, unit: &Unit<'_>) -> Gpus {
+pub(crate) fn by_unit(subject: &Subject<'_>, unit: &Unit<'_>) -> Gpus {
     let is_only_embedded = || unit.files.iter().all(|member| matches!(member.body, Body::Library(_)));
     match unit.source {
         Source::KernelFiles(_) => {
@@ -26,7 +26,7 @@ pub fn by_unit(subject: &Subject<'_>, unit: &Unit<'_>) -> Gpus {
 }
 
 /// Every GPU that a record, a selected target or `--arch` names.
-pub fn by_wheel(subject: &Subject<'_>) -> Gpus {
+pub(crate) fn by_wheel(subject: &Subject<'_>) -> Gpus {
     let selected = subject.targets.iter().flat_map(|target| target.gpus());
     subject
         .libraries

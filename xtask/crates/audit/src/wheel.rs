@@ -79,7 +79,11 @@ impl Wheel {
     }
 
     /// Lists every member, and opens those whose path is `wanted`.
-    pub fn read_some(path: &Path, depth: Depth, wanted: &(dyn Fn(&str) -> bool + Sync)) -> Result<Self> {
+    pub(crate) fn read_some(
+        path: &Path,
+        depth: Depth,
+        wanted: &(dyn Fn(&str) -> bool + Sync),
+    ) -> Result<Self> {
         let archive = Archive::open(path)?;
         // These are all kept in memory.
         let kept = |path: &str, entry: Entry| if is_metadata(path) { entry.size } else { 0 };
@@ -118,7 +122,7 @@ impl Wheel {
     }
 
     /// For callers that cannot go on without every member that they asked for.
-    pub fn require_readable(self) -> Result<Self> {
+    pub(crate) fn require_readable(self) -> Result<Self> {
         for member in &self.members {
             if let Body::Unreadable(cause) = &member.body {
                 bail!("cannot read {} in {}: {cause}", member.path, self.file_name);

@@ -19,7 +19,7 @@ pub struct Installation {
 }
 
 impl Installation {
-    pub fn of_this_binary() -> Result<Self> {
+    pub(crate) fn of_this_binary() -> Result<Self> {
         let program = std::env::current_exe().context("cannot tell where hipwheel's own binary is")?;
         Ok(Self { libraries: linked::libraries(&program), program })
     }

@@ -66,7 +66,7 @@ impl Pool {
         Self { state: Mutex::new(state), changed: Condvar::new() }
     }
 
-    pub fn learn(&self, unit: &UnitId, time: Duration) {
+    pub(crate) fn learn(&self, unit: &UnitId, time: Duration) {
         let mut state = self.state.lock().unwrap();
         state.times.insert(unit.clone(), time);
         let longest = state.longest.entry(unit.object.clone()).or_default();
@@ -74,7 +74,7 @@ impl Pool {
     }
 
     /// Waits for a slot. There is none once the pool is closed.
-    pub fn acquire(&self, unit: Option<UnitId>) -> Option<Slot<'_>> {
+    pub(crate) fn acquire(&self, unit: Option<UnitId>) -> Option<Slot<'_>> {
         let mut state = self.state.lock().unwrap();
         state.arrivals += 1;
         let ticket = state.arrivals;
@@ -102,7 +102,7 @@ impl Drop for Slot<'_> {
 }
 
 /// One job for each core, as far as the memory goes.
-pub fn default_jobs() -> usize {
+pub(crate) fn default_jobs() -> usize {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let read = |path| std::fs::read_to_string(path).unwrap_or_default();
     let limits = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"].map(read);

@@ -25,7 +25,7 @@ pub fn folder(build: &Path) -> PathBuf {
 }
 
 /// Binds or connects by way of the open folder, since a socket's own path may only have 107 bytes.
-pub fn at_socket<T>(build: &Path, open: impl FnOnce(String) -> io::Result<T>) -> io::Result<T> {
+pub(crate) fn at_socket<T>(build: &Path, open: impl FnOnce(String) -> io::Result<T>) -> io::Result<T> {
     let folder = std::fs::File::open(folder(build))?;
     open(format!("/proc/self/fd/{}/socket", folder.as_raw_fd()))
 }
@@ -126,7 +126,7 @@ impl Connection {
         at_socket(build, UnixStream::connect).map(Self)
     }
 
-    pub fn reply<T: Serialize>(&mut self, _: Reply<T>, value: T, payload: &[u8]) -> Result<()> {
+    pub(crate) fn reply<T: Serialize>(&mut self, _: Reply<T>, value: T, payload: &[u8]) -> Result<()> {
         self.send(&value, payload)
     }
 
@@ -152,7 +152,7 @@ impl Connection {
         Ok(part)
     }
 
-    pub fn exchange<T: DeserializeOwned>(
+    pub(crate) fn exchange<T: DeserializeOwned>(
         &mut self,
         request: impl FnOnce(Reply<T>) -> Request,
         payload: &[u8],
@@ -165,12 +165,12 @@ impl Connection {
         Ok(self.exchange(request, &[])?.0)
     }
 
-    pub fn tell_of_failure(&mut self) -> Result<()> {
+    pub(crate) fn tell_of_failure(&mut self) -> Result<()> {
         self.send(&Request::Failed, &[])
     }
 
     /// Waits for a slot of the pool. A build that is failing gives none.
-    pub fn acquire(&mut self, unit: Option<UnitId>) -> Result<bool> {
+    pub(crate) fn acquire(&mut self, unit: Option<UnitId>) -> Result<bool> {
         self.ask(|reply| Request::Acquire(unit, reply))
     }
 
@@ -178,7 +178,7 @@ impl Connection {
         self.ask(|reply| Request::Report(report, reply))
     }
 
-    pub fn holds_secret(&mut self, text: &[u8]) -> Result<bool> {
+    pub(crate) fn holds_secret(&mut self, text: &[u8]) -> Result<bool> {
         Ok(self.exchange(Request::Screen, text)?.0)
     }
 

@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 use super::wiring::HipWiring;
 
 /// The launcher's second argument says who runs it: CMake, a script that stands in for a compiler, or GCC.
-pub const BY_CMAKE: &str = "cmake";
-pub const BY_SHIM: &str = "shim";
-pub const BY_GCC: &str = "gcc";
+pub(crate) const BY_CMAKE: &str = "cmake";
+pub(crate) const BY_SHIM: &str = "shim";
+pub(crate) const BY_GCC: &str = "gcc";
 
 /// This value of `CCC_OVERRIDE_OPTIONS` quietly gives every clang the configuration file among the shims. A flag from
 /// such a file is never reported as unused.
-pub fn clang_edit(shims: &str) -> String {
+pub(crate) fn clang_edit(shims: &str) -> String {
     format!("# ^{shims}/clang.cfg ^--config")
 }
 
@@ -38,7 +38,7 @@ impl Settings {
     }
 
     /// The flags that give `__FILE__` and debug information the fixed paths. None can name a path with `=`.
-    pub fn prefix_maps(&self) -> impl Iterator<Item = String> {
+    pub(crate) fn prefix_maps(&self) -> impl Iterator<Item = String> {
         let roots = self.roots.iter().filter(|(real, _)| !real.contains('='));
         roots.map(|(real, fixed)| format!("-ffile-prefix-map={real}={fixed}"))
     }

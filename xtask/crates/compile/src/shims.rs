@@ -67,7 +67,7 @@ impl Shims {
         self.survey.lines().filter_map(move |line| line.strip_prefix(kind)?.strip_prefix(' '))
     }
 
-    pub fn clang_folder(&self) -> Option<&str> {
+    pub(crate) fn clang_folder(&self) -> Option<&str> {
         self.facts("folder").next()
     }
 
@@ -82,7 +82,7 @@ impl Shims {
 
     /// Makes a compiler that is called by its path report to the folder `journal`. GCC finds scripts in place of its
     /// own programs, and clang writes each command down. The caller's own values of the variables stay.
-    pub fn watch(&self, launcher: &[String], journal: &str) -> Result<Variables> {
+    pub(crate) fn watch(&self, launcher: &[String], journal: &str) -> Result<Variables> {
         for program in ["cc1", "cc1plus", "f951", "collect2"] {
             self.script(&format!("gcc/{program}"), launcher, program)?;
         }

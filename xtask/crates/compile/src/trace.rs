@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::summary::Summary;
 
-pub fn trace<'a>(targets: impl IntoIterator<Item = (&'a str, &'a Summary)>) -> Value {
+pub(crate) fn trace<'a>(targets: impl IntoIterator<Item = (&'a str, &'a Summary)>) -> Value {
     let mut events = Vec::new();
     for (process, (target, summary)) in (1..).zip(targets) {
         events.push(json!({"ph": "M", "name": "process_name", "pid": process, "args": {"name": target}}));

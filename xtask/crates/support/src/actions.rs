@@ -19,7 +19,7 @@ pub fn active() -> bool {
 }
 
 /// `text`, changed only where the runner would read a command.
-pub fn defuse(text: &str) -> String {
+pub(crate) fn defuse(text: &str) -> String {
     // Colour codes go first: they may be stripped later, and could then join two harmless halves.
     let plain = anstream::adapter::strip_str(text).to_string();
     let defuse_line = |line: &str| {

@@ -119,7 +119,7 @@ impl Progress {
     }
 
     /// For output that matters only if the step fails. A log gets one line every ten seconds.
-    pub fn brief() -> Self {
+    pub(crate) fn brief() -> Self {
         let mut progress = Self::start();
         progress.reported = (!is_verbose()).then(Instant::now);
         progress

@@ -27,7 +27,7 @@ pub struct KernelChange {
 }
 
 impl KernelChange {
-    pub fn is_regression(&self) -> bool {
+    pub(crate) fn is_regression(&self) -> bool {
         self.status != Status::Appeared
     }
 }

@@ -22,7 +22,7 @@ pub struct Found {
 }
 
 /// Every file under `folder`, at any depth and in a fixed order, but for repositories and virtual environments.
-pub fn files_under(folder: &Path) -> Result<Vec<PathBuf>> {
+pub(crate) fn files_under(folder: &Path) -> Result<Vec<PathBuf>> {
     if !folder.is_dir() {
         return Err(hipwheel_support::usage!("{} is not a folder", folder.display()));
     }

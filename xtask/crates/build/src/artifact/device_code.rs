@@ -57,7 +57,7 @@ impl DeviceCode {
 }
 
 /// Fails if none of a HIP target's files has device code, unless the matrix waives that.
-pub fn require_some(files: &[DeviceCode], audit: &AuditSettings) -> Result<()> {
+pub(crate) fn require_some(files: &[DeviceCode], audit: &AuditSettings) -> Result<()> {
     let rule = Rule::NoDeviceCode;
     let is_waived = |name: &str| audit.waiver(rule, &file_name(Path::new(name))).is_some();
     if files.iter().any(|file| file.exists() || is_waived(&file.name)) || is_waived("") {

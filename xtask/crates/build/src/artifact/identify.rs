@@ -5,7 +5,7 @@ use hipwheel_plan::plan::WheelPlan;
 
 use super::record::Record;
 
-pub fn family_of(records: &[Record]) -> Option<&String> {
+pub(crate) fn family_of(records: &[Record]) -> Option<&String> {
     records.iter().find_map(|record| record.family.as_ref())
 }
 

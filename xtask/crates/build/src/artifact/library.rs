@@ -30,7 +30,7 @@ pub struct Library {
 
 impl Library {
     /// Reads the files, and refuses one that its record does not describe.
-    pub fn read_all(found: Vec<Found>) -> Result<Vec<Self>> {
+    pub(crate) fn read_all(found: Vec<Found>) -> Result<Vec<Self>> {
         found.into_par_iter().map(Self::read).collect()
     }
 
@@ -63,7 +63,7 @@ impl Library {
     }
 
     /// Tells whether all that is to be bundled for it still lies beside it.
-    pub fn has_its_bundle(&self) -> bool {
+    pub(crate) fn has_its_bundle(&self) -> bool {
         let mut needs = self.record.iter().flat_map(|record| &record.bundle);
         needs.all(|need| {
             self.path.parent().is_some_and(|folder| matches!(need.stored_in(folder), Ok(Some(_))))
@@ -100,7 +100,7 @@ impl BuiltLibrary {
 }
 
 /// Gives the readable records in `folder`: first those of `target`, then the others.
-pub fn records_in(folder: &Path, target: &str) -> (Vec<Record>, Vec<Record>) {
+pub(crate) fn records_in(folder: &Path, target: &str) -> (Vec<Record>, Vec<Record>) {
     let paths = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     let paths = paths.filter(|path| file_name(path).ends_with(record::SUFFIX));
     let read = |path: PathBuf| {
@@ -113,7 +113,7 @@ pub fn records_in(folder: &Path, target: &str) -> (Vec<Record>, Vec<Record>) {
 }
 
 /// Takes the libraries of `target` out of a folder that it may share with other targets.
-pub fn withdraw(folder: &Path, target: &str) -> Result<()> {
+pub(crate) fn withdraw(folder: &Path, target: &str) -> Result<()> {
     let (own, others) = records_in(folder, target);
     for record in &own {
         for need in record.bundle.iter().filter(|it| !others.iter().any(|other| other.bundle.contains(it))) {

@@ -113,7 +113,7 @@ impl Artifact {
     }
 
     /// Finds the builds by a backend at any depth.
-    pub fn all_under(folder: &Path) -> Result<Vec<Self>> {
+    pub(crate) fn all_under(folder: &Path) -> Result<Vec<Self>> {
         let mut manifests = collect::files_under(folder)?;
         manifests.retain(|path| file_name(path) == manifest::FILE_NAME);
         manifests
@@ -142,7 +142,7 @@ impl Artifact {
     }
 
     /// Takes the build's earlier artifact away, so that none outlives the build that made it.
-    pub fn withdraw(spec: &BuildSpec, places: &Places) -> Result<()> {
+    pub(crate) fn withdraw(spec: &BuildSpec, places: &Places) -> Result<()> {
         let folder = places.root.join(&spec.output);
         match spec.recipe {
             Recipe::CMake(_) => library::withdraw(&folder, &spec.target.name),

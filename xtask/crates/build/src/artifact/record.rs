@@ -109,7 +109,7 @@ impl Record {
     }
 
     /// Its own path in a wheel, from `.dist-info`.
-    pub fn path_in_wheel(&self) -> String {
+    pub(crate) fn path_in_wheel(&self) -> String {
         format!("{WHEEL_FOLDER}/{}{SUFFIX}", self.path.as_ref().unwrap_or(&self.library))
     }
 
@@ -122,7 +122,7 @@ impl Record {
         wheel.members.iter().filter(|it| it.starts_with(&folder) && it.ends_with(SUFFIX)).map(read).collect()
     }
 
-    pub fn path_beside(library: &Path) -> PathBuf {
+    pub(crate) fn path_beside(library: &Path) -> PathBuf {
         let mut path = library.as_os_str().to_owned();
         path.push(SUFFIX);
         path.into()
@@ -143,7 +143,7 @@ impl Record {
         record.map(Some).with_context(|| format!("cannot read the record {}", path.display()))
     }
 
-    pub fn to_json(&self) -> Vec<u8> {
+    pub(crate) fn to_json(&self) -> Vec<u8> {
         let mut json = serde_json::to_vec_pretty(self).expect("plain data serialises");
         json.push(b'\n');
         json

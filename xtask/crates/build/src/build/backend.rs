@@ -16,8 +16,8 @@ use super::python::BuildPython;
 use super::runner::Build;
 use crate::source::is_setuptools_folder;
 
-pub const BUILD_SCRIPTS: [&str; 3] = ["pyproject.toml", "setup.py", "setup.cfg"];
-pub const STEP: &str = "the project's wheel backend";
+pub(crate) const BUILD_SCRIPTS: [&str; 3] = ["pyproject.toml", "setup.py", "setup.cfg"];
+pub(crate) const STEP: &str = "the project's wheel backend";
 const CALL: &str = include_str!("../../assets/call_backend.py");
 
 pub struct Backend<'a> {

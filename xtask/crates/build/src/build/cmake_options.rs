@@ -86,7 +86,7 @@ impl CMakeOptions {
     }
 
     /// Puts the script in front of the CMake that `job` would find, if there is one.
-    pub fn intercept(&self, environment: &Environment, job: &mut Job) -> Result<()> {
+    pub(crate) fn intercept(&self, environment: &Environment, job: &mut Job) -> Result<()> {
         if cfg!(windows) {
             return Ok(());
         }
@@ -99,12 +99,12 @@ impl CMakeOptions {
         Ok(())
     }
 
-    pub fn were_read(&self) -> bool {
+    pub(crate) fn were_read(&self) -> bool {
         self.folder.join("was-read").exists()
     }
 
     /// Refuses a build whose CMake never got the matrix's options. `printed` is the backend's output.
-    pub fn check_arrived(&self, build: &Build, printed: &str) -> Result<()> {
+    pub(crate) fn check_arrived(&self, build: &Build, printed: &str) -> Result<()> {
         if self.from_matrix.is_empty() || self.were_read() {
             return Ok(());
         }

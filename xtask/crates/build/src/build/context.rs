@@ -9,7 +9,7 @@ use hipwheel_plan::matrix::Variables;
 use hipwheel_plan::plan::{BuildSpec, Target, Values};
 use hipwheel_support::text::join;
 use hipwheel_toolchain::engine::{Environment, Job};
-use hipwheel_toolchain::toolchain::{Entered, Hip};
+use hipwheel_toolchain::toolchain::{Hip, OpenToolchain};
 
 use super::cmake_options::CMakeOptions;
 use super::prebuilt;
@@ -17,7 +17,7 @@ use super::python::BuildPython;
 use super::runner::Build;
 use crate::source::GIT_LOCATING;
 
-pub const CMAKE_GPU_LISTS: [&str; 3] = ["CMAKE_HIP_ARCHITECTURES", "AMDGPU_TARGETS", "GPU_TARGETS"];
+pub(crate) const CMAKE_GPU_LISTS: [&str; 3] = ["CMAKE_HIP_ARCHITECTURES", "AMDGPU_TARGETS", "GPU_TARGETS"];
 /// The variables that projects read their GPUs from, each with its separator. Those with a comma go into a
 /// single `--offload-arch`.
 pub const GPU_VARIABLES: [(&str, &str); 6] = [
@@ -34,7 +34,7 @@ pub const GPU_VARIABLES: [(&str, &str); 6] = [
 pub struct Context<'a> {
     owner: &'a Build<'a>,
     pub environment: &'a Environment,
-    pub entered: &'a Entered,
+    pub entered: &'a OpenToolchain,
     /// The caller's variables that the build sees.
     passed: Vec<String>,
     pub source: String,
@@ -51,8 +51,8 @@ pub struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
-    pub fn new(build: &'a Build<'a>, entered: &'a Entered) -> Result<Self> {
-        let (Entered { environment, sdk }, Build { spec, workspace, .. }) = (entered, build);
+    pub fn new(build: &'a Build<'a>, entered: &'a OpenToolchain) -> Result<Self> {
+        let (OpenToolchain { environment, sdk }, Build { spec, workspace, .. }) = (entered, build);
         let (target, variant, passed) = (&spec.target, spec.variant(), passed_names(spec));
         let source = environment.path(&workspace.source);
         let prefix = workspace.build.join(crate::repair::PREFIX);
@@ -154,7 +154,7 @@ impl<'a> Context<'a> {
     }
 
     /// Through the variable that CMake adds to its defaults, unless the matrix has replaced those.
-    pub fn add_flags(&mut self, language: &str, flags: impl IntoIterator<Item = String>) {
+    pub(crate) fn add_flags(&mut self, language: &str, flags: impl IntoIterator<Item = String>) {
         let definition = format!("CMAKE_{language}_FLAGS");
         let value = match self.definitions.contains_key(&definition) {
             true => self.definitions.entry(definition).or_default(),
@@ -174,7 +174,7 @@ impl<'a> Context<'a> {
     }
 
     /// Gives a variable as the matrix sets it, or lets it through.
-    pub fn value_of(&self, name: &str) -> Option<String> {
+    pub(crate) fn value_of(&self, name: &str) -> Option<String> {
         let passed = || std::env::var(name).ok().filter(|_| self.passed.iter().any(|it| it == name));
         self.variables.get(name).cloned().or_else(passed)
     }
@@ -202,7 +202,7 @@ impl<'a> Context<'a> {
     }
 
     /// Gives the variables for the project's own code: a step or a backend. It may download, and run CMake.
-    pub fn project_job(&self) -> Job {
+    pub(crate) fn project_job(&self) -> Job {
         let mut job = self.owner.downloads.allow(self.environment, self.job([""; 0]));
         self.cmake_options.add_to(&mut job, self.value_of("CMAKE_ARGS"));
         if let Some(shim) =
@@ -220,7 +220,7 @@ impl<'a> Context<'a> {
     }
 
     /// The matrix's options among those that CMake says it never read.
-    pub fn unread_options(&self, output: &str) -> Vec<&str> {
+    pub(crate) fn unread_options(&self, output: &str) -> Vec<&str> {
         let (_, after) = output.split_once("Manually-specified variables were not used").unwrap_or_default();
         let listed = after.lines().skip(1).take_while(|line| line.is_empty() || line.starts_with(' '));
         let unread: HashSet<&str> = listed.map(str::trim).collect();
@@ -232,7 +232,7 @@ impl<'a> Context<'a> {
 }
 
 /// Gives the names of the caller's variables that a build sees.
-pub fn passed_names(spec: &BuildSpec) -> Vec<String> {
+pub(crate) fn passed_names(spec: &BuildSpec) -> Vec<String> {
     /// A shell sets these for its own use. They would make every call look like a new one.
     const OF_THE_SHELL: [&str; 4] = ["_", "OLDPWD", "PWD", "SHLVL"];
     let mut names = [&spec.pass_env[..], &["SOURCE_DATE_EPOCH".to_owned()]].concat();

@@ -51,7 +51,7 @@ const CAUSES: [(&[&str], &str, &str); 4] = [
     ),
 ];
 
-pub const CONFIGURE: &str = "the configure";
+pub(crate) const CONFIGURE: &str = "the configure";
 /// Only where hipwheel itself has run CMake.
 const FOR_A_BACKEND: (&[&str], &str, &str) = (
     &["nanobind", "pybind11", "SKBUILD", "scikit-build", "Torch", "Could NOT find Python"],

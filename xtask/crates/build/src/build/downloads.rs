@@ -15,7 +15,7 @@ use super::runner::Build;
 const MOST_BYTES: ByteSize = ByteSize::gib(16);
 const MOST_MEMBERS: usize = 1_000_000;
 
-pub fn unpack_all(build: &Build) -> Result<()> {
+pub(crate) fn unpack_all(build: &Build) -> Result<()> {
     for entry in &build.spec.downloads {
         let url = ArchiveUrl::pinned(&entry.url, &entry.sha256)?;
         let archive = download::fetch(&url, &build.run.options.toolchain)?;

@@ -59,7 +59,7 @@ fn is_command(line: &str) -> bool {
 }
 
 /// Tells whether a tool says this itself. The words of a command, a warning or quoted source mean nothing.
-pub fn is_statement(line: &str) -> bool {
+pub(crate) fn is_statement(line: &str) -> bool {
     let is_source = line.trim_start_matches(|c: char| c.is_ascii_digit() || c == ' ').starts_with('|');
     !is_source && !is_command(line) && !has_any(line, &["warning:", "Warning:", "WARNING:"])
 }

@@ -22,7 +22,7 @@ impl Graph<'_> {
     }
 
     /// Gives the objects with device code that the build makes through the launcher, relative to the build folder.
-    pub fn hip_objects(&self) -> Result<Vec<String>> {
+    pub(crate) fn hip_objects(&self) -> Result<Vec<String>> {
         let object = |command: &str| {
             let words =
                 shell_words::split(command).ok().filter(|words| words.iter().any(|it| it == LAUNCH))?;

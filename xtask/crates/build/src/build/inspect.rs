@@ -96,7 +96,7 @@ fn record(build: &Build, context: &Context, products: &Products, name: &str, pat
 }
 
 /// Names the library's files that were compiled for the build machine's own CPU, if it has any.
-pub fn native_cpu_fault(Record { library, native_cpu: files, .. }: &Record) -> Option<Fault> {
+pub(crate) fn native_cpu_fault(Record { library, native_cpu: files, .. }: &Record) -> Option<Fault> {
     const SHOWN: usize = 5;
     let rest = (files.len() > SHOWN).then(|| format!("and {}", counted(files.len() - SHOWN, "more file")));
     let causes = join(files.iter().take(SHOWN).map(ToString::to_string).chain(rest), ", ");

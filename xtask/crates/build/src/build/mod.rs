@@ -36,7 +36,7 @@ use hipwheel_support::text::join;
 use hipwheel_support::{actions, ui, usage};
 use hipwheel_toolchain::toolchain;
 pub use load::LoadRequest;
-pub use reproduce::{Repeat, Reproduction};
+pub use reproduce::{Invocation, Reproduction};
 use runner::Run;
 pub use shell::shell;
 

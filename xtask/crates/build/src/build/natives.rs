@@ -8,7 +8,7 @@ use hipwheel_formats::python::archive::{Archive, installed_path};
 use hipwheel_formats::rocm::Os;
 use hipwheel_support::places;
 use hipwheel_toolchain::engine::INSIDE;
-use hipwheel_toolchain::toolchain::Entered;
+use hipwheel_toolchain::toolchain::OpenToolchain;
 
 use super::runner::Build;
 use crate::artifact::collect::Found;
@@ -42,7 +42,7 @@ pub fn unpack(wheel: &Path, folder: &Path, os: Os) -> Result<Unpacked> {
 
 /// Takes the build's own folders out of the runpaths. A file that found another of `files` through one of them
 /// gets a path from its own folder instead.
-pub fn finish(build: &Build, entered: &Entered, files: &[Found]) -> Result<()> {
+pub fn finish(build: &Build, entered: &OpenToolchain, files: &[Found]) -> Result<()> {
     let on_host = [build.run.places.state(), places::home()?];
     let own: Vec<PathBuf> =
         on_host.into_iter().filter(|_| entered.environment.is_host()).chain([INSIDE.into()]).collect();

@@ -10,7 +10,7 @@ use hipwheel_formats::python::PlatformTag;
 use hipwheel_support::files::file_name;
 use hipwheel_support::text::join;
 use hipwheel_support::ui;
-use hipwheel_toolchain::toolchain::Entered;
+use hipwheel_toolchain::toolchain::OpenToolchain;
 use hipwheel_toolchain::toolchain::sysroot::Sysroot;
 
 use super::context::Context;
@@ -22,7 +22,11 @@ const MISSING: &str = "install it in the toolchain, or add its folder to LD_LIBR
                        if users have it, list it in `audit.provided`";
 
 /// Gives the libraries to bundle for each native file, whose runpaths must still be those that the build gave it.
-pub fn find_bundles(build: &Build, context: &Context, products: &Products) -> Result<Vec<Vec<Dependency>>> {
+pub(crate) fn find_bundles(
+    build: &Build,
+    context: &Context,
+    products: &Products,
+) -> Result<Vec<Vec<Dependency>>> {
     let (spec, libraries, environment) = (build.spec, &products.natives, context.environment);
     let exempt = Exempt::new(&spec.audit, [&products.requires[..], &spec.requires].concat());
     // What is unreadable, or for another machine, is the audit's to report.
@@ -67,7 +71,7 @@ fn first_folders(build: &Build, context: &Context) -> Vec<String> {
 }
 
 /// clang links its own OpenMP runtime from a folder that no command names.
-fn sdk_folders(Entered { environment, sdk }: &Entered) -> Vec<String> {
+fn sdk_folders(OpenToolchain { environment, sdk }: &OpenToolchain) -> Vec<String> {
     let Some(hip) = &sdk.hip else { return Vec::new() };
     let resources = environment.ask([&hip.clang, "-print-resource-dir"]).unwrap_or_default();
     let llvm = resources.rsplit_once("/clang/").map(|(folder, _)| folder);

@@ -22,13 +22,13 @@ fn clangs_list(build: &Build) -> PathBuf {
 }
 
 /// Has clang list its jobs, however the project calls it. That changes nothing in what it makes.
-pub fn note_compiles(build: &Build, environment: &Environment, job: &mut Job) {
+pub(crate) fn note_compiles(build: &Build, environment: &Environment, job: &mut Job) {
     job.variables.insert("CC_PRINT_PROC_STAT".to_owned(), "1".to_owned());
     job.variables.insert("CC_PRINT_PROC_STAT_FILE".to_owned(), environment.path(&clangs_list(build)));
 }
 
 /// Tells whether clang has packed device code, with or without the launcher.
-pub fn clang_made_device_code(build: &Build) -> bool {
+pub(crate) fn clang_made_device_code(build: &Build) -> bool {
     std::fs::read_to_string(clangs_list(build)).is_ok_and(|jobs| jobs.contains("offload-"))
 }
 
@@ -68,7 +68,7 @@ pub fn refuse(build: &Build, summary: &Summary, natives: &[Found]) -> Result<()>
 }
 
 /// Names a likely cause, if the backend has failed in a download.
-pub fn warn_of_a_download(build: &Build, failure: &Failure) {
+pub(crate) fn warn_of_a_download(build: &Build, failure: &Failure) {
     let downloaded =
         failure.mentions(&["urllib", "urlopen", "urlretrieve", "requests.", "http.client", "ownload"]);
     if let Some(setting) = unset_switch(build).filter(|_| downloaded) {

@@ -9,7 +9,7 @@ use hipwheel_plan::plan::BuildSpec;
 use hipwheel_support::files::{self, file_name, fingerprint};
 use hipwheel_support::process::Log;
 use hipwheel_toolchain::engine::{Environment, Job, Mount};
-use hipwheel_toolchain::toolchain::Ready;
+use hipwheel_toolchain::toolchain::PreparedToolchain;
 use hipwheel_toolchain::toolchain::interpreter::{self, Interpreter, Wanted};
 use hipwheel_toolchain::toolchain::python_environment::{PythonEnvironment, Requirements, TorchSource};
 use serde::{Deserialize, Serialize};
@@ -38,7 +38,12 @@ pub struct Resolution {
 
 impl BuildPython {
     /// A build by CMake has a Python only for the sake of `before-build` or `build-requires`.
-    pub fn choose(run: &Run, spec: &BuildSpec, ready: &Ready, workspace: &Workspace) -> Result<Option<Self>> {
+    pub fn choose(
+        run: &Run,
+        spec: &BuildSpec,
+        ready: &PreparedToolchain,
+        workspace: &Workspace,
+    ) -> Result<Option<Self>> {
         let (target, variant) = (&spec.target, spec.variant());
         if spec.backend().is_none() && target.before_build.is_empty() && target.build_requires.is_empty() {
             return Ok(None);
@@ -60,7 +65,7 @@ impl BuildPython {
         }))
     }
 
-    pub fn is_isolated(&self) -> bool {
+    pub(crate) fn is_isolated(&self) -> bool {
         self.venv.is_some()
     }
 
@@ -91,7 +96,7 @@ impl BuildPython {
 
     /// Gives the state of this machine's packages, which a backend without isolation imports. It cannot be known
     /// where one of them is an editable install, or `PYTHONPATH` adds more.
-    pub fn stamp_of_own_packages(&self) -> Option<String> {
+    pub(crate) fn stamp_of_own_packages(&self) -> Option<String> {
         let folders = &self.interpreter.packages;
         let entries = folders.iter().flat_map(std::fs::read_dir).flatten().flatten();
         let mut names = entries.map(|entry| file_name(&entry.path()));
@@ -113,7 +118,7 @@ impl BuildPython {
     }
 
     /// Tells whether the wheel is a PyTorch extension. Its record carries the answer to every later stage.
-    pub fn has_torch(&self, of_project: &[String]) -> bool {
+    pub(crate) fn has_torch(&self, of_project: &[String]) -> bool {
         self.torch.is_some() || self.packages(of_project).iter().any(|it| package_of(it) == "torch")
     }
 
@@ -135,17 +140,22 @@ impl BuildPython {
         Ok(())
     }
 
-    pub fn resolutions(&self) -> Vec<Resolution> {
+    pub(crate) fn resolutions(&self) -> Vec<Resolution> {
         self.installed.borrow().clone()
     }
 
     /// Forgets the last requirements, which only served to ask the backend for more.
-    pub fn forget_last(&self) {
+    pub(crate) fn forget_last(&self) {
         self.installed.borrow_mut().pop();
     }
 
     /// Tells whether an earlier build's requirements still resolve to the same files.
-    pub fn still_resolves(&self, earlier: &[Resolution], installer: &Job, log: &mut Log) -> Result<bool> {
+    pub(crate) fn still_resolves(
+        &self,
+        earlier: &[Resolution],
+        installer: &Job,
+        log: &mut Log,
+    ) -> Result<bool> {
         let Some(venv) = &self.venv else { return Ok(true) };
         for Resolution { packages, identity } in earlier {
             if venv.resolve(&self.requirements(packages), installer, log)? != *identity {

@@ -9,7 +9,7 @@ use hipwheel_plan::matrix::FILE_NAME;
 use hipwheel_plan::plan::{BuildSpec, Given, Plan, Selection, Target};
 use hipwheel_support::text::join;
 use hipwheel_support::{actions, files};
-use hipwheel_toolchain::toolchain::Ready;
+use hipwheel_toolchain::toolchain::PreparedToolchain;
 
 use super::Options;
 
@@ -22,7 +22,7 @@ pub struct Reproduction {
 
 impl Reproduction {
     /// There is no `ready` where getting the toolchain is what failed.
-    pub fn new(plan: &Plan, build: &BuildSpec, options: &Options, ready: Option<&Ready>) -> Self {
+    pub fn new(plan: &Plan, build: &BuildSpec, options: &Options, ready: Option<&PreparedToolchain>) -> Self {
         let (target, variant) = (&build.target, build.variant());
         let listed = plan.listed_target(&target.name).filter(|listed| listed.rocm() == target.rocm());
         let flags = [
@@ -55,7 +55,7 @@ impl Reproduction {
 }
 
 /// How a call of `ci` or `test` is repeated for the wheel that failed it.
-pub struct Repeat<'a> {
+pub struct Invocation<'a> {
     pub plan: &'a Plan,
     pub selection: &'a Selection,
     pub options: &'a Options,
@@ -65,7 +65,7 @@ pub struct Repeat<'a> {
     pub gpus: &'a [String],
 }
 
-impl Repeat<'_> {
+impl Invocation<'_> {
     pub fn of_audit(&self, wheel: &Path) -> Reproduction {
         self.of(wheel, self.options.toolchain.image_digest.clone(), Some(self.gpus.join(",")))
     }
@@ -74,7 +74,7 @@ impl Repeat<'_> {
         &self,
         wheel: &Path,
         target: &Target,
-        ready: &Ready,
+        ready: &PreparedToolchain,
         gpu: Option<&GpuTarget>,
     ) -> Reproduction {
         // One digest would be taken for the image of every target that the call builds.

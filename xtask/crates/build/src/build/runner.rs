@@ -15,7 +15,7 @@ use hipwheel_support::process::{Log, Output};
 use hipwheel_support::text::join;
 use hipwheel_support::ui;
 use hipwheel_toolchain::engine::{Access, Downloads, Environment, Job, Mount};
-use hipwheel_toolchain::toolchain::{self, Entered, Ready};
+use hipwheel_toolchain::toolchain::{self, OpenToolchain, PreparedToolchain};
 
 use super::backend::Backend;
 use super::cmake::CMakeDriver;
@@ -53,9 +53,13 @@ impl<'a> Run<'a> {
 }
 
 /// Gets the build's toolchain, with the sysroot for its `glibc`.
-pub fn prepare_toolchain(spec: &BuildSpec, places: &Places, options: &Options) -> Result<Ready> {
+pub(crate) fn prepare_toolchain(
+    spec: &BuildSpec,
+    places: &Places,
+    options: &Options,
+) -> Result<PreparedToolchain> {
     if spec.runs_as_caller() {
-        return Ok(Ready::host(&options.toolchain));
+        return Ok(PreparedToolchain::host(&options.toolchain));
     }
     let ready = toolchain::prepare(&spec.target, places, &options.toolchain)?;
     let Some(glibc) = spec.target.glibc else { return Ok(ready) };
@@ -93,16 +97,16 @@ pub struct WheelProduct {
 pub struct Build<'a> {
     pub run: &'a Run<'a>,
     pub spec: &'a BuildSpec,
-    pub ready: &'a Ready,
+    pub ready: &'a PreparedToolchain,
     pub workspace: Workspace,
     pub python: Option<BuildPython>,
     pub downloads: Downloads,
     /// The toolchain is opened only when it is needed, since that may start a container.
-    entered: OnceCell<Entered>,
+    entered: OnceCell<OpenToolchain>,
 }
 
 /// Gives the artifact of `spec`: the stored one if no input has changed, and otherwise a new one.
-pub fn run(run: &Run, spec: &BuildSpec, ready: &Ready) -> Result<(Artifact, Summary)> {
+pub fn run(run: &Run, spec: &BuildSpec, ready: &PreparedToolchain) -> Result<(Artifact, Summary)> {
     let (started, places, is_base) = (Instant::now(), run.places, spec.base_wheel().is_some());
     let build = Build::new(run, spec, ready, &spec.id)?;
     let key = build.key();
@@ -147,7 +151,7 @@ pub fn run(run: &Run, spec: &BuildSpec, ready: &Ready) -> Result<(Artifact, Summ
 
 impl<'a> Build<'a> {
     /// `name` is that of its workspace.
-    pub fn new(run: &'a Run, spec: &'a BuildSpec, ready: &'a Ready, name: &str) -> Result<Self> {
+    pub fn new(run: &'a Run, spec: &'a BuildSpec, ready: &'a PreparedToolchain, name: &str) -> Result<Self> {
         let workspace = Workspace::new(run.places, name, run.snapshot)?;
         let python = BuildPython::choose(run, spec, ready, &workspace)?;
         Ok(Self {
@@ -212,7 +216,7 @@ impl<'a> Build<'a> {
     }
 
     /// Leaves an empty build tree, and a new copy of the source with the matrix's downloads.
-    pub fn reset(&self) -> Result<()> {
+    pub(crate) fn reset(&self) -> Result<()> {
         self.workspace.reset(self.run.snapshot)?;
         downloads::unpack_all(self)
     }
@@ -237,18 +241,18 @@ impl<'a> Build<'a> {
     }
 
     /// Opens the toolchain, unless it is open. Only the first call's mounts count.
-    pub fn enter(&self, mounts: &[Mount]) -> Result<&Entered> {
+    pub fn enter(&self, mounts: &[Mount]) -> Result<&OpenToolchain> {
         self.enter_by(
             if self.spec.runs_as_caller() { toolchain::enter_without_sdk } else { toolchain::enter },
             mounts,
         )
     }
 
-    pub fn enter_by(
+    pub(crate) fn enter_by(
         &self,
-        open: fn(&Ready, &Target, Access) -> Result<Entered>,
+        open: fn(&PreparedToolchain, &Target, Access) -> Result<OpenToolchain>,
         further: &[Mount],
-    ) -> Result<&Entered> {
+    ) -> Result<&OpenToolchain> {
         if let Some(entered) = self.entered.get() {
             return Ok(entered);
         }
@@ -261,7 +265,7 @@ impl<'a> Build<'a> {
     }
 
     /// Announces the build, and holds the SDK to the target.
-    pub fn check(&self, Entered { environment, sdk }: &Entered, verb: &str) -> Result<()> {
+    pub fn check(&self, OpenToolchain { environment, sdk }: &OpenToolchain, verb: &str) -> Result<()> {
         let (spec, target) = (self.spec, &self.spec.target);
         if spec.runs_as_caller() {
             ui::status("Packaging", "the base wheel");
@@ -298,7 +302,7 @@ impl<'a> Build<'a> {
     }
 
     /// Gives what a step printed, or the [`Failure`] that its output shows.
-    pub fn require_success(
+    pub(crate) fn require_success(
         &self,
         step: &'static str,
         output: Output,

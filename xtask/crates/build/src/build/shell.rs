@@ -14,7 +14,7 @@ use hipwheel_support::process::Log;
 use hipwheel_support::text::join;
 use hipwheel_support::{files, interrupt, ui};
 use hipwheel_toolchain::engine::{Environment, Job, Mount};
-use hipwheel_toolchain::toolchain::{self, Entered};
+use hipwheel_toolchain::toolchain::{self, OpenToolchain};
 
 use super::context::Context;
 use super::runner::{self, Build, Run};
@@ -84,14 +84,14 @@ fn warn_of(fault: &anyhow::Error) -> Result<()> {
     Ok(())
 }
 
-pub fn write_script(path: &Path, text: &str) -> Result<()> {
+pub(crate) fn write_script(path: &Path, text: &str) -> Result<()> {
     files::write(path, text)?;
     #[cfg(unix)]
     fs_err::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
     Ok(())
 }
 
-fn enter_anyway<'a>(build: &'a Build, mounts: &[Mount]) -> Result<&'a Entered> {
+fn enter_anyway<'a>(build: &'a Build, mounts: &[Mount]) -> Result<&'a OpenToolchain> {
     if let Err(fault) = build.enter(mounts).and_then(|entered| build.check(entered, "Entering")) {
         warn_of(&fault)?;
     }

@@ -11,7 +11,7 @@ use super::context::Context;
 use super::runner::Build;
 
 /// Fills the Python environment for the commands, or for a build by CMake.
-pub fn install_requirements(build: &Build, context: &Context, log: &mut Log) -> Result<()> {
+pub(crate) fn install_requirements(build: &Build, context: &Context, log: &mut Log) -> Result<()> {
     let (spec, commands) = (build.spec, &build.spec.target.before_build);
     // A backend installs its own requirements.
     let Some(python) = build.python.as_ref().filter(|_| spec.backend().is_none() || !commands.is_empty())

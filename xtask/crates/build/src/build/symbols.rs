@@ -24,7 +24,7 @@ print(*(name for name in sys.argv[1:] if any(hasattr(library, name) for library 
 
 /// Checks the library `name`, which lies at `file`. `siblings` are the libraries that the wheel holds, and
 /// `folders` are those of the toolchain in which the linker looked.
-pub fn check_symbols(
+pub(crate) fn check_symbols(
     environment: &Environment,
     sysroot: &Sysroot,
     name: &str,

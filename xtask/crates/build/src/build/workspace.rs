@@ -68,7 +68,7 @@ impl Workspace {
     }
 
     /// Leaves an empty build tree and a new copy of the source.
-    pub fn reset(&self, snapshot: &Snapshot) -> Result<()> {
+    pub(crate) fn reset(&self, snapshot: &Snapshot) -> Result<()> {
         files::remove(&self.state_file())?;
         files::empty_in_place(&self.copy)?;
         files::empty_in_place(&self.build)?;

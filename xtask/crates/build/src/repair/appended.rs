@@ -11,7 +11,7 @@ use hipwheel_support::error::Hint;
 const FOOTER: u64 = 4096;
 
 /// Writes the first `start` bytes of `input`, which are its image, to `image`.
-pub fn copy_image(input: &Path, start: u64, image: &Path) -> Result<()> {
+pub(crate) fn copy_image(input: &Path, start: u64, image: &Path) -> Result<()> {
     io::copy(&mut Spool::open(input)?.region().part(0, start)?, &mut fs_err::File::create(image)?)?;
     Ok(())
 }

@@ -41,7 +41,7 @@ pub struct Dependency {
 }
 
 /// `libgomp.so.1` becomes `libgomp-1a2b3c4d.so.1`.
-pub fn hashed_name(name: &str, hash: &str) -> String {
+pub(crate) fn hashed_name(name: &str, hash: &str) -> String {
     let name = name.rsplit(['/', '\\']).next().unwrap_or(name);
     let (stem, rest) = name.split_at(name.find(".so").unwrap_or(name.len()));
     let hash: String = hash.chars().filter(char::is_ascii_hexdigit).take(8).collect();
@@ -56,7 +56,7 @@ impl Need {
     }
 
     /// `None` if `folder` does not hold it.
-    pub fn stored_in(&self, folder: &Path) -> Result<Option<Dependency>> {
+    pub(crate) fn stored_in(&self, folder: &Path) -> Result<Option<Dependency>> {
         let [file, origin] = self.paths(folder);
         if !file.exists() || !origin.exists() {
             return Ok(None);
@@ -67,7 +67,7 @@ impl Need {
         Ok(Some(Dependency { need: self.clone(), file, origin }))
     }
 
-    pub fn withdraw(&self, folder: &Path) -> Result<()> {
+    pub(crate) fn withdraw(&self, folder: &Path) -> Result<()> {
         self.paths(folder).iter().try_for_each(|path| files::remove(path))
     }
 }

@@ -105,7 +105,7 @@ impl Shape {
 
     /// Gives the strings that the file called `name` may pass to `dlopen`: those that end as a library's name does.
     /// It is `None` for a file that opens nothing.
-    pub fn opened_by(name: &str, path: &Path) -> Result<Option<BTreeSet<String>>> {
+    pub(crate) fn opened_by(name: &str, path: &Path) -> Result<Option<BTreeSet<String>>> {
         let (shape, spool) = (Self::of(path)?, Spool::open(path)?);
         // An OpenMP runtime names debugging tools and offloading plug-ins, and works without them.
         if !shape.opens_libraries || is_openmp(name) {
@@ -129,7 +129,7 @@ impl Shape {
     }
 
     /// Checks that `edited` has the code and data of `original`, whose shape this is, and can still be mapped.
-    pub fn check_kept(&self, original: &Path, edited: &Path) -> Result<()> {
+    pub(crate) fn check_kept(&self, original: &Path, edited: &Path) -> Result<()> {
         let after = Self::of(edited)?;
         let (old, new) = (Spool::open(original)?, Spool::open(edited)?);
         let is_mapped = |part: &Extent| after.loaded.iter().any(|segment| segment.maps(part));
@@ -154,7 +154,7 @@ impl Shape {
 
 /// patchelf adds an entry to program headers that were moved, and leaves their segment at its old size. This
 /// makes the segment cover them, where they still end on its last page.
-pub fn cover_program_headers(path: &Path) -> Result<()> {
+pub(crate) fn cover_program_headers(path: &Path) -> Result<()> {
     let spool = Spool::open(path)?;
     let data = ReadCache::new(spool.region());
     let header = elf::FileHeader64::<Endianness>::parse(&data)?;

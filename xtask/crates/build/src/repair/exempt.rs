@@ -49,7 +49,7 @@ impl Exempt {
         Signs::of(library, &needer.runpaths, &self.requires)
     }
 
-    pub fn requires_pytorch(&self) -> bool {
+    pub(crate) fn requires_pytorch(&self) -> bool {
         self.requires.iter().any(|requirement| escaped(split_name(requirement).0) == "torch")
     }
 }

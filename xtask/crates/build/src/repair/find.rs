@@ -84,12 +84,12 @@ impl<'a> Finder<'a> {
     }
 
     #[must_use]
-    pub fn preferring(self, first: Vec<String>) -> Self {
+    pub(crate) fn preferring(self, first: Vec<String>) -> Self {
         Self { first, ..self }
     }
 
     /// Everything that `file`, which is called `name`, needs directly or through others, except what is skipped.
-    pub fn closure(&mut self, name: &str, file: &Path, skip: Skip) -> Result<Vec<Dependency>> {
+    pub(crate) fn closure(&mut self, name: &str, file: &Path, skip: Skip) -> Result<Vec<Dependency>> {
         // A waiver for the wheel's own file covers all that it brings in.
         let (needer, mut all) = (base_name(name), Vec::<Located>::new());
         let first = (name.to_owned(), Linkage::of_file(file)?, None::<String>, Vec::new(), Vec::new());

@@ -11,7 +11,8 @@ mod origin;
 mod plugins;
 mod runpaths;
 
-pub use dependency::{Dependency, Need, Origin, hashed_name};
+pub(crate) use dependency::hashed_name;
+pub use dependency::{Dependency, Need, Origin};
 pub use edit::{Edit, Editor};
 pub use elf::Shape;
 pub use exempt::Exempt;

@@ -199,7 +199,7 @@ fn first_in<'s, 'a>(folders: &[String], files: &[&'s Sibling<'a>]) -> Option<&'s
 /// such a folder gets a runpath from its own folder instead.
 ///
 /// Each file comes with its path in the wheel. One whose SHA-256 `is_ready_made` is left as it is.
-pub fn clean_runpaths(
+pub(crate) fn clean_runpaths(
     files: &[(&str, &Path)],
     own: &[PathBuf],
     is_ready_made: &dyn Fn(&str) -> bool,

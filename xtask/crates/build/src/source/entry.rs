@@ -77,7 +77,7 @@ impl Entry {
     /// Orders the files of a copy from old to new, so that make and its like never take a leftover for up to date.
     /// Compiled files come first, since they may be for other GPUs or flags. Then come the untracked files, in the
     /// order that they have on the disk, and last all the tracked ones together.
-    pub fn freshness(&self) -> (bool, Duration) {
+    pub(crate) fn freshness(&self) -> (bool, Duration) {
         match self {
             Self::File { content, modified, .. } => (!content.is_compiled, modified.unwrap_or(Duration::MAX)),
             _ => (true, Duration::MAX),
@@ -101,7 +101,7 @@ impl Entry {
 
     /// What every checkout of a commit has of it. Git keeps no empty folder, and on Windows it checks a link
     /// out as a file that holds its target.
-    pub fn portable(&self) -> Option<String> {
+    pub(crate) fn portable(&self) -> Option<String> {
         match self {
             Self::File { content, .. } => Some(content.portable.clone()),
             Self::Link(target) => Some(files::sha256(slashed(target))),

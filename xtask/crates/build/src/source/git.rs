@@ -14,7 +14,7 @@ use xshell::{Cmd, Shell, cmd};
 use super::leftovers::FOLDER_NAMES;
 
 /// Set inside a git hook. They would point every command, a wheel backend's too, at the user's repository.
-pub const LOCATING: [&str; 5] =
+pub(crate) const LOCATING: [&str; 5] =
     ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY"];
 const SUBMODULE_MODE: &str = "160000 ";
 
@@ -69,7 +69,7 @@ pub enum Status {
     Submodule,
 }
 
-pub fn is_sdist(folder: &Path) -> bool {
+pub(crate) fn is_sdist(folder: &Path) -> bool {
     folder.join("PKG-INFO").exists()
 }
 
@@ -130,7 +130,7 @@ pub fn files(folder: &Path) -> Result<Option<Vec<(PathBuf, Status)>>> {
 }
 
 /// The submodules under `folder`, at any depth, that have not been checked out.
-pub fn absent_submodules(folder: &Path) -> Vec<PathBuf> {
+pub(crate) fn absent_submodules(folder: &Path) -> Vec<PathBuf> {
     let index = Git::at(folder).and_then(|git| git.index()).unwrap_or_default();
     let within = |path: PathBuf| match path.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
         false => vec![path],
@@ -195,7 +195,7 @@ impl Repository {
     }
 
     /// Whether a shallow clone has cut the commit off from every tag.
-    pub fn is_cut_from_tags(&self, folder: &Path) -> bool {
+    pub(crate) fn is_cut_from_tags(&self, folder: &Path) -> bool {
         self.shallow.is_some() && Git::at(folder).and_then(|git| git.ask(&["describe", "--tags"])).is_err()
     }
 

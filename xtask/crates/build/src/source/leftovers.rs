@@ -16,7 +16,7 @@ use hipwheel_support::places;
 
 /// Each of these files declares its folder to be a build tree, a virtual environment or a cache.
 const MARKS: [&str; 4] = ["CMakeCache.txt", "meson-private", "pyvenv.cfg", "CACHEDIR.TAG"];
-pub const FOLDER_NAMES: [&str; 3] = [".git", ".hipwheel", "__pycache__"];
+pub(crate) const FOLDER_NAMES: [&str; 3] = [".git", ".hipwheel", "__pycache__"];
 
 pub struct Leftovers<'a> {
     plan: &'a Plan,
@@ -41,7 +41,7 @@ impl<'a> Leftovers<'a> {
         Self { plan, is_sdist, setuptools, dist: plan.places.dist(), folders }
     }
 
-    pub fn contain(&mut self, path: &Path, is_folder: bool) -> bool {
+    pub(crate) fn contain(&mut self, path: &Path, is_folder: bool) -> bool {
         if is_folder && let Some(known) = self.folders.get(path) {
             return *known;
         }
@@ -105,6 +105,6 @@ fn starts_with(mut content: impl Read, start: &str) -> bool {
 }
 
 /// Whether setuptools makes a folder of this name under `build/`. It packs whatever it finds there.
-pub fn is_setuptools_folder(name: &str) -> bool {
+pub(crate) fn is_setuptools_folder(name: &str) -> bool {
     name == "lib" || ["lib.", "temp.", "bdist.", "scripts-"].iter().any(|start| name.starts_with(start))
 }

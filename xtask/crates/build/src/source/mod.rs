@@ -20,9 +20,9 @@ use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
 use entry::Entry;
-pub use git::LOCATING as GIT_LOCATING;
+pub(crate) use git::LOCATING as GIT_LOCATING;
 use git::Repository;
-pub use leftovers::is_setuptools_folder;
+pub(crate) use leftovers::is_setuptools_folder;
 use list::Listed;
 use store::Store;
 pub use versioning::uses_git;
@@ -109,7 +109,7 @@ impl Snapshot {
 
     /// Whether a build that recorded this digest had this source. The matrix may have been edited in this checkout
     /// since then, because its settings are compared apart, and most of them do not concern a build.
-    pub fn has_digest(&self, recorded: &str) -> bool {
+    pub(crate) fn has_digest(&self, recorded: &str) -> bool {
         let (name, hashes) = &self.matrix;
         let mut hashes = std::fs::read_dir(hashes).into_iter().flatten().flatten();
         recorded == self.digest
@@ -126,7 +126,7 @@ impl Snapshot {
         self.file(&folder.under(Path::new("")).join(name)).is_some()
     }
 
-    pub fn has_anywhere(&self, name: &str) -> bool {
+    pub(crate) fn has_anywhere(&self, name: &str) -> bool {
         self.entries.keys().any(|path| path.rsplit('/').next() == Some(name))
     }
 
@@ -187,7 +187,7 @@ impl Snapshot {
     }
 
     /// Said only after a failure, since many projects have submodules that most builds do without.
-    pub fn warn_of_absent_submodules(&self) {
+    pub(crate) fn warn_of_absent_submodules(&self) {
         for path in git::absent_submodules(&self.folder) {
             let absent = Fault::new(format!("the submodule {} is not checked out", path.display()));
             ui::advise(&absent.hint("run `git submodule update --init --recursive`"));
@@ -196,7 +196,7 @@ impl Snapshot {
 
     /// Names the Python files of the package that were not copied, unless the backend has made them itself.
     /// `members` are the paths in the backend's wheel.
-    pub fn warn_of_ignored_modules(&self, members: &[String]) {
+    pub(crate) fn warn_of_ignored_modules(&self, members: &[String]) {
         let members = BTreeSet::from_iter(
             members.iter().map(|it| it.split_once(".data/purelib/").map_or(&**it, |it| it.1)),
         );

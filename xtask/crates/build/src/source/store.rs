@@ -64,7 +64,7 @@ impl Store {
     }
 
     /// Writes a kept file to `to`. One that was damaged is dropped, so the next snapshot reads it again.
-    pub fn write_out(&self, hash: &str, to: &mut impl Write) -> Result<()> {
+    pub(crate) fn write_out(&self, hash: &str, to: &mut impl Write) -> Result<()> {
         let path = self.folder.join(hash);
         let (mut reader, mut hasher) =
             (BufReader::with_capacity(1 << 16, fs_err::File::open(&path)?), Sha256::new());
@@ -84,7 +84,7 @@ impl Store {
     }
 
     /// Removes the files that only earlier snapshots had.
-    pub fn keep_only(&self, wanted: &HashSet<&str>) -> Result<()> {
+    pub(crate) fn keep_only(&self, wanted: &HashSet<&str>) -> Result<()> {
         let mut unwanted =
             self.names.iter().filter(|name| !name.to_str().is_some_and(|it| wanted.contains(it)));
         unwanted.try_for_each(|name| files::remove(&self.folder.join(Path::new(name))))

@@ -97,7 +97,12 @@ impl Native {
 
 impl Contents {
     /// Starts from a backend's wheel and the files that builds made for `os`. `scratch` is an empty folder.
-    pub fn from_artifacts(backend: &Path, built: Vec<BuiltFile>, os: Os, scratch: &Path) -> Result<Self> {
+    pub(crate) fn from_artifacts(
+        backend: &Path,
+        built: Vec<BuiltFile>,
+        os: Os,
+        scratch: &Path,
+    ) -> Result<Self> {
         let mut contents = Self::open(backend, os, scratch)?;
         // All that is installed into site-packages lies at the top, so that libraries end up beside their package.
         contents.move_members(|path| installed_path(path).to_owned())?;

@@ -5,9 +5,9 @@
 use anyhow::{Result, ensure};
 use flate2::{Compress, Compression, FlushCompress, Status};
 
-pub const CHUNK: usize = 256 << 10;
+pub(crate) const CHUNK: usize = 256 << 10;
 /// How far back deflate can refer.
-pub const WINDOW: usize = 32 << 10;
+pub(crate) const WINDOW: usize = 32 << 10;
 /// The part of a chunk that is compressed on trial.
 const SAMPLE: usize = 8 << 10;
 
@@ -67,7 +67,7 @@ pub(super) mod tests {
 
     use super::*;
 
-    pub fn noise(length: usize) -> Vec<u8> {
+    pub(crate) fn noise(length: usize) -> Vec<u8> {
         (0_u64..).flat_map(|index| Sha256::digest(index.to_le_bytes())).take(length).collect()
     }
 

@@ -16,7 +16,7 @@ use crate::artifact::library::Library;
 use crate::source::Snapshot;
 
 /// Judges by the library's record, or else by the project's patterns.
-pub fn is_of(library: &Library, backend: Backend, plan: &Plan) -> bool {
+pub(crate) fn is_of(library: &Library, backend: Backend, plan: &Plan) -> bool {
     match &library.record {
         Some(record) => record.backend == backend,
         None => plan.project().libraries.of(backend).iter().any(|pattern| pattern.matches(&library.name)),
@@ -38,7 +38,7 @@ pub fn under(plan: &Plan, folder: &Path) -> Result<Vec<Found>> {
 
 /// Holds each library that a target built to the GPUs that its record names. One that was only collected is the
 /// audit's to judge.
-pub fn check_device_code(plan: &Plan, snapshot: &Snapshot, libraries: &[&Library]) -> Result<()> {
+pub(crate) fn check_device_code(plan: &Plan, snapshot: &Snapshot, libraries: &[&Library]) -> Result<()> {
     libraries.par_iter().try_for_each(|library| {
         let built =
             library.record.as_ref().filter(|it| it.source_digest.is_some() && it.backend == Backend::Hip);
@@ -52,7 +52,7 @@ pub fn check_device_code(plan: &Plan, snapshot: &Snapshot, libraries: &[&Library
 }
 
 /// In the order of their names.
-pub fn without_repeats(found: Vec<Library>) -> Result<Vec<Library>> {
+pub(crate) fn without_repeats(found: Vec<Library>) -> Result<Vec<Library>> {
     let mut libraries = Vec::new();
     found.into_iter().try_for_each(|library| add(&mut libraries, library))?;
     libraries.sort_by(|a, b| a.name.cmp(&b.name));

@@ -11,7 +11,7 @@ use super::Contents;
 
 impl Contents {
     /// Applies `python-tag`, and narrows the tag of a pure wheel that has gained an extension module.
-    pub fn retag_python(&mut self, settings: &WheelSettings) {
+    pub(crate) fn retag_python(&mut self, settings: &WheelSettings) {
         let natives = self.natives.iter().map(|native| (native.name(), &native.linkage));
         let built_with = self.natives.iter().find_map(|native| native.record.as_ref()?.python);
         self.name = tags::final_tags(&self.name, settings.python_tag.as_ref(), natives, built_with);

@@ -117,7 +117,7 @@ pub struct Variant {
 
 impl Variant {
     /// Whether both hold under the same conditions.
-    pub fn serves_like(&self, other: &Self) -> bool {
+    pub(crate) fn serves_like(&self, other: &Self) -> bool {
         self.inputs == other.inputs && self.place == other.place
     }
 }
@@ -133,11 +133,11 @@ pub fn merge(mut newer: Vec<Variant>, older: Vec<Variant>) -> Vec<Variant> {
     newer
 }
 
-pub fn pack_object(content: &[u8]) -> Vec<u8> {
+pub(crate) fn pack_object(content: &[u8]) -> Vec<u8> {
     zstd::bulk::compress(content, 3).expect("compressing in memory cannot fail")
 }
 
-pub fn unpack_object(name: &Name, packed: &[u8]) -> Result<Vec<u8>> {
+pub(crate) fn unpack_object(name: &Name, packed: &[u8]) -> Result<Vec<u8>> {
     let content = expand(name, packed)?;
     ensure!(Name::of(Kind::Object, &content) == *name, "its content does not match its name");
     Ok(content)
@@ -164,7 +164,7 @@ fn expand(name: &Name, packed: &[u8]) -> Result<Vec<u8>> {
     read_limited(zstd::Decoder::with_buffer(packed)?, name.kind.limit()).context("it does not decompress")
 }
 
-pub fn read_limited(reader: impl Read, limit: u64) -> Result<Vec<u8>> {
+pub(crate) fn read_limited(reader: impl Read, limit: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     reader.take(limit + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= limit, "it is larger than {}", bytesize::ByteSize(limit));

@@ -98,13 +98,13 @@ impl Cache {
         self.store.value(&Name::of(Kind::Note, subject))
     }
 
-    pub fn keep_note(&self, subject: &str, value: &impl Serialize) {
+    pub(crate) fn keep_note(&self, subject: &str, value: &impl Serialize) {
         let name = Name::of(Kind::Note, subject);
         self.keep(&name, &entry::pack(&name, value));
     }
 
     /// Waits for the uploads, and holds the folder to its limit.
-    pub fn settle(&self) {
+    pub(crate) fn settle(&self) {
         if let Some(uploader) = self.uploader.lock().unwrap().take() {
             uploader.finish();
         }

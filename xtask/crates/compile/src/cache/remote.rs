@@ -26,7 +26,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 const SLOWEST_BYTES_PER_SECOND: u64 = 256 << 10;
 /// An answer is late once it has taken this part of the timeout.
 const PROMPT: f64 = 0.2;
-pub const CONNECTIONS: usize = 8;
+pub(crate) const CONNECTIONS: usize = 8;
 
 pub struct Remote {
     base: Url,
@@ -111,7 +111,7 @@ impl Remote {
         }))
     }
 
-    pub fn is_writing(&self) -> bool {
+    pub(crate) fn is_writing(&self) -> bool {
         self.writing.open.load(SeqCst) && !interrupt::requested()
     }
 

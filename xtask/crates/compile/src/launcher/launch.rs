@@ -202,7 +202,7 @@ pub fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R>
 }
 
 /// One compiler run. Its depfile would name only the host's headers, so every pass is made to list its own.
-pub fn run_plainly(call: &Call, scratch: &Path) -> Result<bool> {
+pub(crate) fn run_plainly(call: &Call, scratch: &Path) -> Result<bool> {
     let (mut command, headers) = (call.command(), tempfile::NamedTempFile::new_in(scratch)?);
     if call.is_hip {
         command.envs(depfile::header_variables(&headers.path().to_string_lossy()));

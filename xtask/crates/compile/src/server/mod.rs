@@ -141,8 +141,8 @@ impl<'a> Server<'a> {
         match request {
             Request::Hello(reply) => connection.reply(reply, self.share.clone(), &[]),
             Request::Failed => {
-held.failed = true;
-Ok(())
+                held.failed = true;
+                Ok(())
             }
             Request::Recall(subject, reply) => {
                 let cache = cache()?;

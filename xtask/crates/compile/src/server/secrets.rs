@@ -20,7 +20,7 @@ pub struct Secrets {
 }
 
 impl Secrets {
-    pub fn of_this_run() -> Self {
+    pub(crate) fn of_this_run() -> Self {
         let (values, mut withheld) = (secrets::in_environment(), Vec::new());
         for value in &values {
             let is_named = std::env::vars_os().any(|(name, its)| {
@@ -36,7 +36,7 @@ impl Secrets {
         secrets::redact(text, &self.values)
     }
 
-    pub fn appear_in(&self, content: &[u8]) -> bool {
+    pub(crate) fn appear_in(&self, content: &[u8]) -> bool {
         self.withheld.iter().any(|it| memchr::memmem::find(content, it.as_bytes()).is_some())
     }
 }

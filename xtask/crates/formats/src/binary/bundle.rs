@@ -45,7 +45,7 @@ impl fmt::Display for Packing {
 }
 
 /// Every bundle of a `.hip_fatbin` section. One that cannot be read fails them all.
-pub fn read_bundles(section: Region<'_>, reading: &Reading) -> Result<Vec<Bundle>> {
+pub(crate) fn read_bundles(section: Region<'_>, reading: &Reading) -> Result<Vec<Bundle>> {
     let blame = |index: usize, offset: u64| format!("offload bundle {}, at offset {offset:#x}", index + 1);
     let allowance = Allowance::to_expand(section.size());
     let mut found = Vec::new();

@@ -15,7 +15,7 @@ use super::truncation::{self, Scan};
 use super::{Depth, Reading, printable, processor};
 
 /// A 64-bit, little-endian ELF file for the HSA ABI.
-pub const MAGIC: &[u8; 8] = b"\x7fELF\x02\x01\x01\x40";
+pub(crate) const MAGIC: &[u8; 8] = b"\x7fELF\x02\x01\x01\x40";
 const NT_AMDGPU_METADATA: u32 = 32;
 const MAX_SYMBOL_BYTES: usize = 1 << 20;
 const MAX_STUB_NAME: usize = 200;

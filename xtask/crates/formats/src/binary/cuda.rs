@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use super::region::Region;
 
 /// 0xba55ed50, version 1, and the size of the header.
-pub const MAGIC: &[u8; 8] = b"\x50\xed\x55\xba\x01\x00\x10\x00";
+pub(crate) const MAGIC: &[u8; 8] = b"\x50\xed\x55\xba\x01\x00\x10\x00";
 const ENTRY_HEADER: u64 = 48;
 const MAX_ENTRIES: usize = 1024;
 const MAX_ARCHITECTURES: usize = 256;
@@ -40,7 +40,7 @@ impl fmt::Display for CudaArchitecture {
 }
 
 /// Every fat binary of a `.nv_fatbin` section or a `.fatbin` file.
-pub fn read_fat_binaries(section: Region<'_>) -> Result<BTreeSet<CudaArchitecture>> {
+pub(crate) fn read_fat_binaries(section: Region<'_>) -> Result<BTreeSet<CudaArchitecture>> {
     let (mut all, mut end) = (BTreeSet::new(), 0);
     while let Some(start) = section.skip_zeros(end)? {
         let read = read_one(section.after(start)?);

@@ -18,7 +18,7 @@ use super::reading::{Room, in_parallel};
 use super::region::{Region, Spool};
 use super::{Depth, DeviceCode, Reading, printable};
 
-pub const MAGIC: &[u8; 4] = b"KPAK";
+pub(crate) const MAGIC: &[u8; 4] = b"KPAK";
 const MAX_TABLE_BYTES: u64 = 8 << 20;
 const MAX_CODE_OBJECTS: usize = 100_000;
 const MAX_REFERENCE_BYTES: u64 = 64 << 10;
@@ -75,7 +75,7 @@ struct Blob {
 }
 
 /// The name under which a library's code is found in the archives, from its `.rocm_kpack_ref` section.
-pub fn read_reference(section: Region<'_>) -> Result<String> {
+pub(crate) fn read_reference(section: Region<'_>) -> Result<String> {
     #[derive(Deserialize)]
     struct Reference<'a> {
         kernel_name: &'a str,
@@ -83,7 +83,7 @@ pub fn read_reference(section: Region<'_>) -> Result<String> {
     Ok(printable(msgpack::parse::<Reference>(&section.head(MAX_REFERENCE_BYTES)?)?.kernel_name.as_bytes()))
 }
 
-pub fn read_archive(file: Region<'_>, reading: &Reading) -> Result<DeviceCode> {
+pub(crate) fn read_archive(file: Region<'_>, reading: &Reading) -> Result<DeviceCode> {
     let header = file.part(0, 16)?.head(16)?;
     let version = u32::from_le_bytes(header[4..8].try_into()?);
     ensure!(header.starts_with(MAGIC), "it does not start as a kpack archive does");

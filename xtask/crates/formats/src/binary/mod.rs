@@ -8,7 +8,7 @@ mod cuda;
 mod device_code;
 mod elf;
 mod embedded;
-pub mod isa;
+pub(crate) mod isa;
 mod kernel;
 mod kind;
 mod kpack;
@@ -29,7 +29,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-pub use bundle::{Bundle, Packing, read_bundles};
+pub(crate) use bundle::read_bundles;
+pub use bundle::{Bundle, Packing};
 pub use code_object::{CodeObject, KernelId, Roster, StubKernel};
 pub use cuda::CudaArchitecture;
 pub use device_code::DeviceCode;

@@ -7,7 +7,7 @@ const PROCESSORS: &str = "600 601 700 701 702 703 704 - 801 802 803 810 900 902 
     - 9-generic 10-1-generic 10-3-generic 11-generic 1152 - - 1153 12-generic 1251 - - - - 9-4-generic";
 
 /// Such as `gfx90a:xnack-`. `None` for a GPU that is newer than this list.
-pub fn target_id(version: u8, flags: u32) -> Option<String> {
+pub(crate) fn target_id(version: u8, flags: u32) -> Option<String> {
     let number =
         PROCESSORS.split(' ').nth(((flags & 0xff) as usize).checked_sub(0x20)?).filter(|it| *it != "-")?;
     let feature = |name: &str, shift: u32, old_bit: u32| match (version, flags >> shift & 3) {

@@ -105,7 +105,7 @@ impl Allowance {
         Self { limit, left: limit.into() }
     }
 
-    pub fn to_expand(input_size: u64) -> Self {
+    pub(crate) fn to_expand(input_size: u64) -> Self {
         Self::new(MAX_EXPANSION.0.max(input_size.saturating_mul(MAX_EXPANSION.1)))
     }
 
@@ -146,7 +146,7 @@ pub(super) struct Room(u64);
 static FREE_ROOM: (Mutex<u64>, Condvar) = (Mutex::new(MAX_WINDOW + MAX_IN_MEMORY), Condvar::new());
 
 impl Room {
-    pub fn wait_for(raw_size: u64) -> Self {
+    pub(crate) fn wait_for(raw_size: u64) -> Self {
         let bytes = raw_size.min(MAX_WINDOW) + raw_size.min(MAX_IN_MEMORY);
         let free = FREE_ROOM.0.lock().expect("no holder panics");
         *FREE_ROOM.1.wait_while(free, |free| *free < bytes).expect("no holder panics") -= bytes;

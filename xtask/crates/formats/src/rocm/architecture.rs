@@ -80,7 +80,7 @@ impl GpuTarget {
     }
 
     /// For a well-formed name that no known GPU has: what to tell the user.
-    pub fn doubt(&self) -> Option<String> {
+    pub fn warning(&self) -> Option<String> {
         let name = &self.processor;
         (!KNOWN.split(' ').any(|known| known == name)).then(|| {
             let suggestion = did_you_mean(name, KNOWN.split(' '));

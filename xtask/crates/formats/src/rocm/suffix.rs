@@ -25,7 +25,7 @@ impl fmt::Display for Version {
 }
 
 /// The leading digits of `text`, and the rest.
-pub fn split_digits(text: &str) -> (&str, &str) {
+pub(crate) fn split_digits(text: &str) -> (&str, &str) {
     text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()))
 }
 
@@ -48,7 +48,7 @@ impl Version {
     }
 
     /// Reads what a user typed: dotted (7.14, 7.14.0a1) or compact (714).
-    pub fn from_override(text: &str) -> Option<Self> {
+    pub(crate) fn from_override(text: &str) -> Option<Self> {
         let Some((version, rest)) = Self::leading(text.trim()) else { return Self::from_tag(text.trim()) };
         let is_patch = |patch: &str| {
             patch.starts_with(|c: char| c.is_ascii_digit())

@@ -27,7 +27,7 @@ impl Preset {
     }
 
     /// Warns of a release that came after it was written.
-    pub fn doubt(self, release: RocmRelease) -> Option<String> {
+    pub fn warning(self, release: RocmRelease) -> Option<String> {
         let newest = RELEASES.known.iter().map(|it| it.rocm.series()).max()?;
         (release.series() > newest).then(|| {
             format!(

@@ -236,7 +236,7 @@ impl Display for Size {
 hipwheel_support::serde_as_text!(Size, "a size such as 100 MiB");
 
 /// Reads `1` and `"1"` alike.
-pub fn whole_number<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
+pub(crate) fn whole_number<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
     let text = String::deserialize(deserializer)?;
     serde_yaml::from_str(&text)
         .map_err(|_| serde::de::Error::custom(format!("`{text}` is not a whole number")))

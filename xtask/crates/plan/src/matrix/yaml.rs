@@ -14,12 +14,12 @@ const NODE_COST: usize = 16;
 /// Line and column, from 1.
 pub type Position = (usize, usize);
 
-pub fn position_of(error: &serde_yaml::Error) -> Option<Position> {
+pub(crate) fn position_of(error: &serde_yaml::Error) -> Option<Position> {
     error.location().map(|at| (at.line(), at.column()))
 }
 
 /// Faults that show in the text itself. Nesting is checked here because the parser is quadratic in it.
-pub fn check_text(text: &str) -> Result<(), (Position, String)> {
+pub(crate) fn check_text(text: &str) -> Result<(), (Position, String)> {
     let mut depth = 0_usize;
     for (row, line) in text.lines().enumerate().filter(|(_, line)| !line.trim_start().starts_with('#')) {
         for (column, c) in line.chars().enumerate() {
@@ -38,7 +38,7 @@ pub fn check_text(text: &str) -> Result<(), (Position, String)> {
 
 /// A character that looks like a space or like nothing, as text copied from a web page has. Gives its line and its
 /// name. The line `near` is searched first, and comments are not.
-pub fn invisible_character(text: &str, near: usize) -> Option<(usize, &'static str)> {
+pub(crate) fn invisible_character(text: &str, near: usize) -> Option<(usize, &'static str)> {
     let name = |character| match character {
         '\u{a0}' | '\u{2007}' | '\u{202f}' => Some("a no-break space"),
         '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}' | '\u{ad}' => Some("an invisible character"),
@@ -52,7 +52,7 @@ pub fn invisible_character(text: &str, near: usize) -> Option<(usize, &'static s
 }
 
 /// Refuses duplicate keys, merge keys and alias explosions.
-pub fn check_structure(text: &str) -> Result<(), serde_yaml::Error> {
+pub(crate) fn check_structure(text: &str) -> Result<(), serde_yaml::Error> {
     Structure(&Cell::new(MAX_EXPANDED)).deserialize(serde_yaml::Deserializer::from_str(text))
 }
 
@@ -197,11 +197,13 @@ impl<'de> Visitor<'de> for Locate<'_> {
 }
 
 /// The error of a list that was typed as one unquoted decimal number.
-pub const LONE_DECIMAL: &str = "put this number in quotes or in brackets";
+pub(crate) const LONE_DECIMAL: &str = "put this number in quotes or in brackets";
 
 /// In `python: 3.10`, a value that may be a list reaches its reader as the number 3.1. Such a value is put in
 /// quotes, and the text is read again.
-pub fn read_keeping_decimals<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, serde_yaml::Error> {
+pub(crate) fn read_keeping_decimals<T: serde::de::DeserializeOwned>(
+    text: &str,
+) -> Result<T, serde_yaml::Error> {
     const MOST: usize = 200;
     let quoted = |text: &str, (line, column): Position| {
         let before: usize = text.split_inclusive('\n').take(line - 1).map(str::len).sum();

@@ -15,7 +15,7 @@ const BUILD_PLACEHOLDERS: [&str; 10] =
 const WHEEL_PLACEHOLDERS: [&str; 8] =
     ["name", "target", "backend", "rocm", "hip", "python", "torch", "family"];
 
-pub fn check_project(file: &MatrixFile) -> Result<()> {
+pub(crate) fn check_project(file: &MatrixFile) -> Result<()> {
     let project = &file.matrix.project;
     let is_identifier = |part: &str| {
         part.starts_with(|c: char| !c.is_ascii_digit())
@@ -55,7 +55,7 @@ pub fn check_project(file: &MatrixFile) -> Result<()> {
     check_names(file, "project/pass-env", project.pass_env.iter())
 }
 
-pub fn check_target(file: &MatrixFile, at: &str, entry: &TargetEntry) -> Result<()> {
+pub(crate) fn check_target(file: &MatrixFile, at: &str, entry: &TargetEntry) -> Result<()> {
     if entry.wheel.source != Subfolder::default() {
         return Err(file.error_at(&format!("{at}/wheel/source"), "`wheel.source` belongs under `project`"));
     }
@@ -73,7 +73,7 @@ fn check_requires(file: &MatrixFile, at: &str, requires: &[String]) -> Result<()
 }
 
 /// Only the project's own backend can build against PyTorch.
-pub fn torch_needs_pep517() -> Fault {
+pub(crate) fn torch_needs_pep517() -> Fault {
     Fault::new("PyTorch is an axis only where the project's own backend compiles")
         .hint("set `driver: pep517`")
 }
@@ -132,7 +132,7 @@ fn check_wheel(file: &MatrixFile, at: &str, wheel: &WheelSettings) -> Result<()>
 }
 
 /// A template that names an axis which the wheel lacks would give every build the same name.
-pub fn check_axes(wheel: &WheelPlan) -> Result<(), Fault> {
+pub(crate) fn check_axes(wheel: &WheelPlan) -> Result<(), Fault> {
     let WheelSettings { name, local, requires, .. } = &wheel.settings;
     let templates = || name.iter().chain(local).chain(requires.iter().flat_map(|it| it.iter()));
     let absent = [("python", wheel.variant.python.is_none()), ("torch", wheel.variant.torch.is_none())];
@@ -162,24 +162,24 @@ pub fn check_axes(wheel: &WheelPlan) -> Result<(), Fault> {
 }
 
 /// What is allowed, and more likely a slip.
-pub fn doubts(project: &Project) -> Vec<String> {
+pub fn warnings(project: &Project) -> Vec<String> {
     const BUILD_TYPES: [&str; 5] = ["Release", "MinSizeRel", "RelWithDebInfo", "Debug", "None"];
-    let mut doubts = Vec::new();
+    let mut warnings = Vec::new();
     if let Some(build_type) = &project.build_type
         && !BUILD_TYPES.iter().any(|known| known.eq_ignore_ascii_case(build_type))
     {
         let suggestion = did_you_mean(build_type, BUILD_TYPES);
-        doubts.push(format!("CMake has no flags of its own for the build-type `{build_type}`{suggestion}"));
+        warnings.push(format!("CMake has no flags of its own for the build-type `{build_type}`{suggestion}"));
     }
     // The command is a shell's, so other braces are its own.
     let names = project.test.run.iter().flat_map(|command| placeholders::placeholders(command));
     for (_, name) in names.filter(|(_, name)| *name != "source" && nearest(name, ["source"]).is_some()) {
-        doubts.push(format!("`{{{name}}}` in test.run is no placeholder; did you mean `{{source}}`?"));
+        warnings.push(format!("`{{{name}}}` in test.run is no placeholder; did you mean `{{source}}`?"));
     }
-    doubts
+    warnings
 }
 
-pub fn check_build_values(
+pub(crate) fn check_build_values(
     file: &MatrixFile,
     at: &str,
     cmake: &Variables,

@@ -40,7 +40,7 @@ impl Device {
     }
 
     /// The same back end and release, for other GPUs.
-    pub fn with_gpus(&self, gpus: Vec<Architecture>) -> Self {
+    pub(crate) fn with_gpus(&self, gpus: Vec<Architecture>) -> Self {
         match *self {
             Self::Cpu => Self::Cpu,
             Self::Hip { release, .. } => Self::Hip { release, gpus },

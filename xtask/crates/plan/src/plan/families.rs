@@ -68,7 +68,7 @@ pub fn check_names(families: &Families) -> Result<(), (&String, Fault)> {
 }
 
 /// Refuses a GPU that no wheel would hold.
-pub fn check_gpus(target: &Target, families: &Families) -> Result<(), Fault> {
+pub(crate) fn check_gpus(target: &Target, families: &Families) -> Result<(), Fault> {
     let is_left = |gpu: &&Architecture| !families.keys().any(|family| holds(families, family, gpu));
     let left: Vec<&Architecture> = target.architectures().iter().filter(is_left).collect();
     if families.is_empty() || left.is_empty() {

@@ -62,7 +62,7 @@ impl Torch {
     }
 
     /// Warns of a version that the index lacks.
-    pub(super) fn doubt(&self, target: &Target) -> Option<String> {
+    pub(super) fn warning(&self, target: &Target) -> Option<String> {
         let rocm = target.rocm().filter(|_| self.is_from_own_index(target))?;
         RELEASES.doubt_torch(target.os, rocm, &self.version)
     }

@@ -14,7 +14,7 @@ use crate::matrix::{Driver, Matrix, MatrixFile, Per, TargetEntry, Variables, Whe
 pub type Misfit = (&'static str, Fault);
 
 /// Every listed target. All are checked, selected or not, so that a fault shows before the release does.
-pub fn listed_targets(file: &MatrixFile) -> Result<Vec<Target>> {
+pub(crate) fn listed_targets(file: &MatrixFile) -> Result<Vec<Target>> {
     let matrix = &file.matrix;
     check_project(file)?;
     for (index, rule) in matrix.architectures.iter().enumerate() {
@@ -74,7 +74,7 @@ pub fn listed_targets(file: &MatrixFile) -> Result<Vec<Target>> {
 }
 
 /// The HIP target for a release that the matrix does not list.
-pub fn unlisted_target(matrix: &Matrix, os: Os, rocm: RocmRelease) -> Result<Target, Fault> {
+pub(crate) fn unlisted_target(matrix: &Matrix, os: Os, rocm: RocmRelease) -> Result<Target, Fault> {
     let entry =
         serde_yaml::from_str(&format!("{{os: {os}, rocm: {rocm}}}")).expect("both values were parsed");
     resolve(matrix, &entry).map_err(|(_, why)| why)
@@ -188,7 +188,7 @@ fn resolve(matrix: &Matrix, entry: &TargetEntry) -> Result<Target, Misfit> {
     })
 }
 
-pub fn check_vendor(architectures: &[Architecture], backend: Backend) -> Result<(), String> {
+pub(crate) fn check_vendor(architectures: &[Architecture], backend: Backend) -> Result<(), String> {
     let fits =
         |it: &&Architecture| backend != Backend::Cpu && it.amd().is_some() == (backend == Backend::Hip);
     match architectures.iter().find(|it| !fits(it)) {

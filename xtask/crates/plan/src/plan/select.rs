@@ -57,7 +57,7 @@ pub fn plan(mut file: MatrixFile, selection: &Selection) -> Result<Plan> {
     let os = selection.os()?;
     let listed = resolve::listed_targets(&file)?;
     replace_axes(&mut file, selection)?;
-    let mut warnings = check::doubts(&file.matrix.project);
+    let mut warnings = check::warnings(&file.matrix.project);
     let of_os = |wanted: fn(&Target) -> bool| -> Vec<Target> {
         listed.iter().filter(|target| target.os == os && wanted(target)).cloned().collect()
     };
@@ -80,14 +80,14 @@ pub fn plan(mut file: MatrixFile, selection: &Selection) -> Result<Plan> {
     if let Some(given) = &selection.architectures {
         replace_architectures(&mut targets, given)?;
     }
-    let too_new = targets.iter().filter_map(|target| file.matrix.preset?.doubt(target.rocm()?));
-    let of_gpus = targets.iter().flat_map(Target::gpus).filter_map(|gpu| gpu.doubt());
+    let too_new = targets.iter().filter_map(|target| file.matrix.preset?.warning(target.rocm()?));
+    let of_gpus = targets.iter().flat_map(Target::gpus).filter_map(|gpu| gpu.warning());
     let of_torch = targets
         .iter()
-        .flat_map(|target| file.matrix.listing(target).torch.into_iter().filter_map(|it| it.doubt(target)));
-    for doubt in of_gpus.chain(too_new).chain(of_torch) {
-        if !warnings.contains(&doubt) {
-            warnings.push(doubt);
+        .flat_map(|target| file.matrix.listing(target).torch.into_iter().filter_map(|it| it.warning(target)));
+    for warning in of_gpus.chain(too_new).chain(of_torch) {
+        if !warnings.contains(&warning) {
+            warnings.push(warning);
         }
     }
     let steps =
@@ -121,9 +121,9 @@ pub fn plan(mut file: MatrixFile, selection: &Selection) -> Result<Plan> {
         plan.targets.iter().try_for_each(|it| families::check_gpus(it, &plan.file.matrix.families(it)));
     fault.map_err(|fault| plan.file.error_at("project/wheel/families", fault))?;
     check_wheels(&plan).map_err(|fault| plan.file.error_at("project/wheel", fault))?;
-    for doubt in plan.wheels.iter().filter_map(|wheel| wheels::doubt(&plan.file.matrix.project, wheel)) {
-        if !plan.warnings.contains(&doubt) {
-            plan.warnings.push(doubt);
+    for warning in plan.wheels.iter().filter_map(|wheel| wheels::warning(&plan.file.matrix.project, wheel)) {
+        if !plan.warnings.contains(&warning) {
+            plan.warnings.push(warning);
         }
     }
     Ok(plan)

@@ -9,7 +9,7 @@ use super::resolve::Misfit;
 use crate::matrix::archive::{ArchiveUrl, parse_url};
 use crate::matrix::{Debian, List, Pip, ToolchainRule};
 
-pub fn rule_toolchain(rule: &ToolchainRule) -> Result<Option<Toolchain>, Misfit> {
+pub(crate) fn rule_toolchain(rule: &ToolchainRule) -> Result<Option<Toolchain>, Misfit> {
     toolchain(&rule.image, &rule.setup, &rule.debian, &rule.pip, rule.host)
 }
 
@@ -98,7 +98,7 @@ fn check_pip(sdk: &Pip) -> Result<(), Misfit> {
     Ok(())
 }
 
-pub fn with_release(mut toolchain: Toolchain, rocm: Option<RocmRelease>) -> Result<Toolchain, Misfit> {
+pub(crate) fn with_release(mut toolchain: Toolchain, rocm: Option<RocmRelease>) -> Result<Toolchain, Misfit> {
     let texts: Vec<&mut String> = match &mut toolchain {
         Toolchain::Image { reference, setup } => setup.iter_mut().chain([reference]).collect(),
         Toolchain::Pip(sdk) => {

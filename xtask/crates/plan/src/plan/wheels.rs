@@ -188,7 +188,7 @@ impl Plan {
 
 /// Refuses wheels that would replace each other in `dist/`. Siblings do not: their tags differ, or else one
 /// file serves them all.
-pub fn check_distinct(wheels: &[WheelPlan]) -> Result<(), Fault> {
+pub(crate) fn check_distinct(wheels: &[WheelPlan]) -> Result<(), Fault> {
     let likenesses: Vec<_> = wheels.iter().map(WheelPlan::likeness).collect();
     for (index, wheel) in wheels.iter().enumerate() {
         let clashes = |(other, likeness): &(&WheelPlan, _)| {
@@ -219,7 +219,7 @@ pub fn check_distinct(wheels: &[WheelPlan]) -> Result<(), Fault> {
 }
 
 /// Refuses a shared wheel whose templates ask for a value that differs between its targets.
-pub fn check_templates(wheel: &WheelPlan) -> Result<(), Fault> {
+pub(crate) fn check_templates(wheel: &WheelPlan) -> Result<(), Fault> {
     let WheelSettings { name, local, requires, env, config_settings, .. } = &wheel.settings;
     // In a toolchain, the backend gets the values of that toolchain's target.
     let for_backend = env.values().chain(config_settings.values()).filter(|_| wheel.base.runs_as_caller());
@@ -240,7 +240,7 @@ pub fn check_templates(wheel: &WheelPlan) -> Result<(), Fault> {
 }
 
 /// A warning for targets that share a wheel and would make a library of the same name.
-pub fn doubt(project: &Project, wheel: &WheelPlan) -> Option<String> {
+pub fn warning(project: &Project, wheel: &WheelPlan) -> Option<String> {
     let of_hip: Vec<_> =
         wheel.targets.iter().filter(|it| it.backend() == Backend::Hip).map(|it| &it.name).collect();
     let is_for_os = |name: &String| name.to_lowercase().ends_with(".dll") == (wheel.os == Os::Windows);

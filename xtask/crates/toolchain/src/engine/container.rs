@@ -47,7 +47,7 @@ impl Container {
 
     /// As root, for [`Container::commit`]. Under `userns-remap` it stays remapped, or Docker could not commit its
     /// files, and so it cannot have the host's network.
-    pub fn start_for_setup(runtime: &Runtime, image: &str, access: &Access) -> Result<Self> {
+    pub(crate) fn start_for_setup(runtime: &Runtime, image: &str, access: &Access) -> Result<Self> {
         let network = network(access, if runtime.remaps_users { "bridge" } else { "host" });
         Self::run(runtime, image, access, &["--user=0:0".to_owned(), network])
     }

@@ -108,7 +108,7 @@ impl Environment {
     }
 
     /// Puts `folders` in front of a search path such as `PATH`.
-    pub fn prepend(&mut self, name: &str, folders: &[String]) {
+    pub(crate) fn prepend(&mut self, name: &str, folders: &[String]) {
         let all: Vec<String> = folders.iter().cloned().chain(self.variable(name)).collect();
         self.variables.insert(name.to_owned(), all.join(if cfg!(windows) { ";" } else { ":" }));
     }

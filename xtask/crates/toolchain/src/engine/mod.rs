@@ -22,7 +22,7 @@ pub use gpus::gpu_devices;
 pub use host::inherited as host_variables;
 pub use job::Job;
 pub use network::Downloads;
-pub use root::ROOT_PATH;
+pub(crate) use root::ROOT_PATH;
 use root::RootLayout;
 pub use runtime::Runtime;
 

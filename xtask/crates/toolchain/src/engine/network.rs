@@ -109,7 +109,7 @@ impl Downloads {
         }
     }
 
-    pub fn allow_contained(&self, job: Job) -> Job {
+    pub(crate) fn allow_contained(&self, job: Job) -> Job {
         let is_url = |name: &&str| std::env::var(name).is_ok_and(|value| value.contains("://"));
         let mut job = job.passing(PLAIN).passing(PATHS.into_iter().filter(is_url));
         for ((name, _), mount) in self.paths.iter().zip(self.mounts()) {

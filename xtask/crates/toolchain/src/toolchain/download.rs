@@ -34,7 +34,11 @@ pub fn fetch(archive: &ArchiveUrl, options: &Options) -> Result<PathBuf> {
 }
 
 /// Like [`fetch`], with pip's proxy and certificates.
-pub fn fetch_as_pip(archive: &ArchiveUrl, settings: &PipSettings, options: &Options) -> Result<PathBuf> {
+pub(crate) fn fetch_as_pip(
+    archive: &ArchiveUrl,
+    settings: &PipSettings,
+    options: &Options,
+) -> Result<PathBuf> {
     obtain(archive, Some(settings), options).with_context(|| format!("cannot get {archive}"))
 }
 

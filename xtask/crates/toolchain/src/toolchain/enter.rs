@@ -3,28 +3,36 @@
 use anyhow::Result;
 use hipwheel_plan::plan::Target;
 
-use super::{Ready, Sdk};
+use super::{PreparedToolchain, Sdk};
 use crate::engine::{Access, Environment};
 
 /// An open toolchain that has its SDK's variables and the target's own.
-pub struct Entered {
+pub struct OpenToolchain {
     pub environment: Environment,
     pub sdk: Sdk,
 }
 
-pub fn enter(ready: &Ready, target: &Target, access: Access) -> Result<Entered> {
+pub fn enter(ready: &PreparedToolchain, target: &Target, access: Access) -> Result<OpenToolchain> {
     let mut environment = open_with_variables(ready, target, access)?;
     let sdk = Sdk::find(&mut environment, ready, target.backend())?;
-    Ok(Entered { environment, sdk })
+    Ok(OpenToolchain { environment, sdk })
 }
 
 /// For looking into a toolchain in which [`enter`] has found no SDK.
-pub fn enter_without_sdk(ready: &Ready, target: &Target, access: Access) -> Result<Entered> {
-    Ok(Entered { environment: open_with_variables(ready, target, access)?, sdk: Sdk::default() })
+pub fn enter_without_sdk(
+    ready: &PreparedToolchain,
+    target: &Target,
+    access: Access,
+) -> Result<OpenToolchain> {
+    Ok(OpenToolchain { environment: open_with_variables(ready, target, access)?, sdk: Sdk::default() })
 }
 
 /// The target's `env` may say where the SDK is, so it comes before the probe, as far as it can be filled in.
-fn open_with_variables(ready: &Ready, target: &Target, mut access: Access) -> Result<Environment> {
+fn open_with_variables(
+    ready: &PreparedToolchain,
+    target: &Target,
+    mut access: Access,
+) -> Result<Environment> {
     access.mounts.extend(ready.sysroot.iter().flat_map(|sysroot| sysroot.mounts()));
     let mut environment = ready.open(access)?;
     environment.variables.extend(target.values().with("architectures", None).fill_all(&target.env));
@@ -48,7 +56,8 @@ mod tests {
     #[test]
     fn the_targets_variables_reach_the_probe_and_every_command() {
         let target = target("os: Linux, backend: cpu, env: {CXX: 'echo {backend} 1.2', LATER: '{sdk}'}");
-        let entered = enter(&Ready::host(&Options::default()), &target, Access::default()).unwrap();
+        let entered =
+            enter(&PreparedToolchain::host(&Options::default()), &target, Access::default()).unwrap();
         assert_eq!(entered.sdk.compiler.as_deref(), Some("cpu 1.2 --version"));
         assert_eq!(entered.environment.ask(["printenv", "CXX"]).as_deref(), Some("echo cpu 1.2"));
         assert_eq!(entered.environment.ask(["printenv", "LATER"]), None);

@@ -54,7 +54,7 @@ impl Hip {
     }
 
     /// Vendor builds differ at the same clang version, so the driver itself is asked. It compiles nothing.
-    pub fn unknown_architectures<'a>(
+    pub(crate) fn unknown_architectures<'a>(
         &self,
         environment: &Environment,
         wanted: &[&'a GpuTarget],

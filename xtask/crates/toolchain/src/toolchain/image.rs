@@ -22,7 +22,7 @@ pub struct Prepared {
     pub digest: String,
 }
 
-pub fn parse_digest(text: &str) -> Result<String, String> {
+pub(crate) fn parse_digest(text: &str) -> Result<String, String> {
     match text.strip_prefix("sha256:").map(hex::decode) {
         Some(Ok(bytes)) if bytes.len() == 32 => Ok(text.to_lowercase()),
         _ => Err("expected `sha256:` and 64 hexadecimal digits".to_owned()),

@@ -8,7 +8,7 @@ use hipwheel_support::error::Hint;
 use hipwheel_support::files::{fingerprint, slashed};
 use serde::{Deserialize, Serialize};
 
-use super::{Options, Ready, conda, python};
+use super::{Options, PreparedToolchain, conda, python};
 use crate::engine::{Access, Environment, INSIDE, Job, Kind, Mount};
 
 const DESCRIBE: &str = include_str!("../../assets/describe_python.py");
@@ -43,7 +43,12 @@ pub struct Wanted {
 }
 
 impl Interpreter {
-    pub fn choose(ready: &Ready, wanted: Wanted, log: PathBuf, options: &Options) -> Result<Self> {
+    pub fn choose(
+        ready: &PreparedToolchain,
+        wanted: Wanted,
+        log: PathBuf,
+        options: &Options,
+    ) -> Result<Self> {
         let environment = ready.open(Access::default())?;
         let usual = python::NAMES.iter().find_map(|name| Self::describe(&environment, name, &[]).ok());
         let version = wanted.version.or(usual.as_ref().map(|usual| usual.version));
@@ -66,7 +71,12 @@ impl Interpreter {
         }
     }
 
-    fn fetch(ready: &Ready, version: PythonVersion, log: PathBuf, options: &Options) -> Result<Self> {
+    fn fetch(
+        ready: &PreparedToolchain,
+        version: PythonVersion,
+        log: PathBuf,
+        options: &Options,
+    ) -> Result<Self> {
         let inside = (ready.base.kind() != Kind::Host).then(|| format!("{INSIDE}/{MOUNT}"));
         let prefix = conda::python(&version.to_string(), inside.as_deref(), log, options)?;
         let mounts = vec![Mount::writable(&prefix.path, MOUNT)];

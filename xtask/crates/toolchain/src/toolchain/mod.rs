@@ -8,7 +8,7 @@ mod hip;
 mod image;
 pub mod interpreter;
 mod login;
-pub mod msvc;
+pub(crate) mod msvc;
 mod nvcc;
 pub mod packages;
 pub mod patchelf;
@@ -27,7 +27,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail, ensure};
 
-pub use enter::{Entered, enter, enter_without_sdk};
+pub use enter::{OpenToolchain, enter, enter_without_sdk};
 pub use hip::Hip;
 pub use provenance::Provenance;
 pub use sdk::Sdk;
@@ -63,7 +63,7 @@ pub struct Options {
 
 /// A toolchain that is on this machine, with an engine that can enter it.
 #[derive(Debug, Clone)]
-pub struct Ready {
+pub struct PreparedToolchain {
     pub base: Base,
     pub provenance: Provenance,
     /// Changes whenever the toolchain's files do. `None` where that cannot be known.
@@ -75,7 +75,7 @@ pub struct Ready {
     offline: bool,
 }
 
-impl Ready {
+impl PreparedToolchain {
     pub fn open(&self, access: Access) -> Result<Environment> {
         let mut environment = Environment::open(&self.base, Access { offline: self.offline, ..access })?;
         environment.variables.extend(self.variables.clone());
@@ -162,7 +162,7 @@ pub fn space_for(target: &Target) -> bytesize::ByteSize {
 }
 
 /// Pulls, bootstraps or installs the target's toolchain, unless that is already done.
-pub fn prepare(target: &Target, places: &Places, options: &Options) -> Result<Ready> {
+pub fn prepare(target: &Target, places: &Places, options: &Options) -> Result<PreparedToolchain> {
     check(target, options)?;
     let toolchain = &target.toolchain;
     let log = places.log(&format!("{}.toolchain", target.name));
@@ -176,20 +176,26 @@ pub fn prepare(target: &Target, places: &Places, options: &Options) -> Result<Re
             );
             let variables = host_variables(target, Some(&sdk))?;
             // It has no identity, since it builds on the machine's own C++ headers and libraries.
-            Ok(Ready { variables, ..Ready::new(toolchain, Base::Host, Some(sdk.digest), None, options) })
+            Ok(PreparedToolchain {
+                variables,
+                ..PreparedToolchain::new(toolchain, Base::Host, Some(sdk.digest), None, options)
+            })
         }
         Toolchain::Host if cfg!(windows) => {
             // Windows has no package manager to ask for them.
             let lacking = ["cmake", "ninja"].iter().any(|tool| which::which(tool).is_err());
             let tools = lacking.then(|| pip::prepare_tools(log, options)).transpose()?;
-            Ok(Ready { variables: host_variables(target, tools.as_ref())?, ..Ready::host(options) })
+            Ok(PreparedToolchain {
+                variables: host_variables(target, tools.as_ref())?,
+                ..PreparedToolchain::host(options)
+            })
         }
-        Toolchain::Host => Ok(Ready::host(options)),
-        _ if options.engine == Some(Kind::Host) => Ok(Ready::host(options)),
+        Toolchain::Host => Ok(PreparedToolchain::host(options)),
+        _ if options.engine == Some(Kind::Host) => Ok(PreparedToolchain::host(options)),
         Toolchain::Image { reference, setup } => {
             let runtime = choose_engine(toolchain, options)?.expect("only Docker and Podman run images");
             let image = image::prepare(&runtime, reference, setup, target.disk, log, options)?;
-            Ok(Ready::new(
+            Ok(PreparedToolchain::new(
                 toolchain,
                 Base::Image(runtime, image.id.clone()),
                 Some(image.digest),
@@ -204,7 +210,7 @@ pub fn prepare(target: &Target, places: &Places, options: &Options) -> Result<Re
                 Some(runtime) => Base::ContainedRoot(runtime, root.path),
                 None => Base::Root(root.path),
             };
-            Ok(Ready::new(toolchain, base, Some(root.digest.clone()), Some(root.digest), options))
+            Ok(PreparedToolchain::new(toolchain, base, Some(root.digest.clone()), Some(root.digest), options))
         }
     }
 }

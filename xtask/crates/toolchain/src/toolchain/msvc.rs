@@ -124,7 +124,7 @@ pub fn require(environment: &Environment, target: &Target) -> Result<()> {
 }
 
 /// Whether `compiler` is Microsoft's, which has options of its own.
-pub fn is_cl(compiler: &str) -> bool {
+pub(crate) fn is_cl(compiler: &str) -> bool {
     Path::new(compiler).file_stem().is_some_and(|name| name.eq_ignore_ascii_case("cl"))
 }
 

@@ -18,7 +18,7 @@ pub fn of_engine(kind: Kind) -> &'static [&'static str] {
     }
 }
 
-pub fn is_root() -> bool {
+pub(crate) fn is_root() -> bool {
     #[cfg(unix)]
     return rustix::process::geteuid().is_root();
     #[cfg(not(unix))]
@@ -32,7 +32,7 @@ pub fn hint(packages: &[&str]) -> String {
 }
 
 /// `program` as root. sudo drops the environment, so the proxy settings are asked for by name.
-pub fn privileged(program: &str, options: &Options) -> Result<Command> {
+pub(crate) fn privileged(program: &str, options: &Options) -> Result<Command> {
     ensure!(options.with_deps, "running {program} as root needs --with-deps");
     if is_root() {
         return Ok(Command::new(program));

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::python_environment::{PROGRAMS, python_in};
 use super::uv::{Source, Uv, file_url};
-use super::{Options, Ready, download, nvcc, python, store, uv_program};
+use super::{Options, PreparedToolchain, download, nvcc, python, store, uv_program};
 use crate::engine::{Environment, Job};
 
 /// CMake is pinned, since its version can change the libraries' bytes.
@@ -54,7 +54,7 @@ impl Installed {
     }
 
     /// Adds the programs that the machine lacks, and leaves it its own Python.
-    pub fn supplement(&self, environment: &mut Environment) {
+    pub(crate) fn supplement(&self, environment: &mut Environment) {
         let own = environment.variable("PATH");
         environment.variables.insert("PATH".to_owned(), self.programs());
         environment.prepend("PATH", own.as_slice());
@@ -99,7 +99,7 @@ fn tools(wanted: &Pip) -> Vec<String> {
 }
 
 /// CMake and Ninja alone, for a machine that lacks them.
-pub fn prepare_tools(log: PathBuf, options: &Options) -> Result<Installed> {
+pub(crate) fn prepare_tools(log: PathBuf, options: &Options) -> Result<Installed> {
     install_once(&Pip::default(), "CMake and Ninja", ByteSize::mb(300), log, options)
 }
 
@@ -131,7 +131,7 @@ fn install_once(
         }
         ui::status("Installing", format_args!("{what} in {} (once)", folder.display()));
         let mut log = Log::create(log)?;
-        let mut uv = Uv::open(&Ready::host(options), Vec::new(), &Job::default(), None)?;
+        let mut uv = Uv::open(&PreparedToolchain::host(options), Vec::new(), &Job::default(), None)?;
         // Python would otherwise print paths in Windows' code page, and see the caller's packages.
         let settings = [("PYTHONUTF8", "1"), ("PYTHONPATH", "")];
         uv.environment.variables.extend(settings.map(|(name, value)| (name.to_owned(), value.to_owned())));

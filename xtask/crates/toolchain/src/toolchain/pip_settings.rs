@@ -12,7 +12,7 @@ use reqwest::{Certificate, Identity, Proxy, Url};
 
 use super::login;
 
-pub const PYPI: &str = "https://pypi.org/simple";
+pub(crate) const PYPI: &str = "https://pypi.org/simple";
 /// The machine's own store holds its organisation's authority, which a toolchain's does not.
 const SYSTEM_CERTIFICATES: [&str; 2] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"];
@@ -140,7 +140,7 @@ fn files() -> Vec<PathBuf> {
 }
 
 /// Gives the file or folder that a path or a `file:` URL names, if this machine has it.
-pub fn local_path(place: &str) -> Option<PathBuf> {
+pub(crate) fn local_path(place: &str) -> Option<PathBuf> {
     let path = match (parse_url(place), place.strip_prefix("~/")) {
         (Ok(url), _) => url.to_file_path().ok().filter(|_| url.scheme() == "file")?,
         (_, Some(rest)) => dirs::home_dir()?.join(rest),
@@ -150,7 +150,7 @@ pub fn local_path(place: &str) -> Option<PathBuf> {
 }
 
 /// Puts the netrc file's login for this one server into its URL, since no container gets that file.
-pub fn with_login(place: &str) -> String {
+pub(crate) fn with_login(place: &str) -> String {
     let Ok(mut url) = parse_url(place) else { return place.to_owned() };
     if let Ok(Some(entry)) = login::of(&url) {
         // Both fail only where a URL can have neither.

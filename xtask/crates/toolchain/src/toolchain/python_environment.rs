@@ -23,7 +23,7 @@ use serde::Serialize;
 
 use super::interpreter::Interpreter;
 use super::uv::{self, Lock, Source, Uv};
-use super::{Ready, store};
+use super::{PreparedToolchain, store};
 use crate::engine::{Environment, Job, Mount};
 
 pub(super) const PROGRAMS: &str = if cfg!(windows) { "Scripts" } else { "bin" };
@@ -97,7 +97,7 @@ pub struct PythonEnvironment {
     folder: PathBuf,
     /// The folder `site-packages`, on the host.
     pub site_packages: PathBuf,
-    ready: Ready,
+    ready: PreparedToolchain,
     python: Interpreter,
     /// These hold the view, and whatever a requirement may name by its path.
     mounts: Vec<Mount>,
@@ -112,7 +112,7 @@ struct Locks {
 }
 
 /// Gives the folder of the stored environments.
-pub fn stored_folder() -> Result<PathBuf> {
+pub(crate) fn stored_folder() -> Result<PathBuf> {
     Ok(uv::folder()?.join("environments"))
 }
 
@@ -126,7 +126,7 @@ impl PythonEnvironment {
     pub fn new(
         folder: PathBuf,
         mounts: Vec<Mount>,
-        ready: &Ready,
+        ready: &PreparedToolchain,
         python: &Interpreter,
         places: &Places,
     ) -> Result<Self> {

@@ -10,7 +10,7 @@ use hipwheel_support::text::join;
 use hipwheel_support::{interrupt, places, ui};
 use serde::{Deserialize, Serialize};
 
-use super::{Hip, Ready, msvc};
+use super::{Hip, PreparedToolchain, msvc};
 use crate::engine::Environment;
 
 /// The first CMake with HIP as a language.
@@ -27,7 +27,11 @@ pub struct Sdk {
 
 impl Sdk {
     /// Probes `environment` and adds the SDK's variables to it. An unchanging toolchain is probed once.
-    pub(super) fn find(environment: &mut Environment, ready: &Ready, backend: Backend) -> Result<Self> {
+    pub(super) fn find(
+        environment: &mut Environment,
+        ready: &PreparedToolchain,
+        backend: Backend,
+    ) -> Result<Self> {
         // Another hipwheel may probe differently.
         let program = files::stamp_of_this_program();
         let key = |identity| fingerprint(&(program, identity, backend, &environment.variables));
@@ -78,7 +82,7 @@ impl Sdk {
         &self,
         environment: &Environment,
         target: &Target,
-        ready: &Ready,
+        ready: &PreparedToolchain,
         driver: Driver,
     ) -> Result<()> {
         if driver == Driver::CMake {

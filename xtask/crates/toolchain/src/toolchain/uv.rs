@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 use super::pip_settings::{PipSettings, local_path, with_login};
 use super::python_environment::link;
-use super::{Options, Ready, store, uv_program};
+use super::{Options, PreparedToolchain, store, uv_program};
 use crate::engine::{Access, Downloads, Environment, Job, Mount};
 
 /// The name under which [`folder`] is mounted.
@@ -34,7 +34,7 @@ pub(super) fn cache_folder() -> Result<PathBuf> {
 }
 
 /// A URL keeps a path whole where a space or a `#` would end it.
-pub fn file_url(path: &str) -> String {
+pub(crate) fn file_url(path: &str) -> String {
     Url::from_file_path(path).map_or_else(|()| path.to_owned(), String::from)
 }
 
@@ -93,7 +93,12 @@ pub struct Uv {
 impl Uv {
     /// `like` gives the working folder, the passed variables and the matrix's own `PIP_*` variables. `index` is
     /// one that a [`Source`] will name.
-    pub fn open(ready: &Ready, mut mounts: Vec<Mount>, like: &Job, index: Option<&str>) -> Result<Self> {
+    pub fn open(
+        ready: &PreparedToolchain,
+        mut mounts: Vec<Mount>,
+        like: &Job,
+        index: Option<&str>,
+    ) -> Result<Self> {
         let (settings, downloads) = (PipSettings::read(&like.variables), Downloads::of_caller());
         let program =
             uv_program::fetch(&settings, &Options { offline: ready.offline, ..Options::default() })?;
@@ -258,7 +263,7 @@ impl Uv {
 }
 
 /// Gives the folder that uv takes for its cache. A sandbox has its own, with links to the shared parts of the host's.
-fn cache_for(ready: &Ready) -> Result<PathBuf> {
+fn cache_for(ready: &PreparedToolchain) -> Result<PathBuf> {
     let mut cache = cache_folder()?;
     SHARED.iter().try_for_each(|name| fs_err::create_dir_all(cache.join(name)))?;
     if let Some(identity) = &ready.identity {

@@ -9,7 +9,7 @@ use crate::settings::Settings;
 
 const GPU_FLAGS: [&str; 3] = ["--offload-arch=", "--cuda-gpu-arch=", "--amdgpu-target="];
 
-pub fn amend(line: &mut Line, settings: &Settings) {
+pub(crate) fn amend(line: &mut Line, settings: &Settings) {
     if line.goal() == Goal::Answer {
         return;
     }
@@ -82,7 +82,7 @@ fn gpu_flag(gpu: impl std::fmt::Display) -> Item {
 }
 
 /// Gives each GPU a flag of its own, however the list was joined, and puts `planned` in place of `native`.
-pub fn mend_gpus(line: &mut Line, planned: &[String]) {
+pub(crate) fn mend_gpus(line: &mut Line, planned: &[String]) {
     let (mut mended, mut in_list) = (Vec::new(), false);
     for item in std::mem::take(&mut line.items) {
         // A shell has split a list that was joined by spaces.

@@ -60,7 +60,7 @@ impl Call {
     }
 
     /// Only a compile of one file into one file can be cached.
-    pub fn check_form(&self) -> Result<()> {
+    pub(crate) fn check_form(&self) -> Result<()> {
         let is_file = |name: &str| name != "-" && !name.starts_with("/dev/");
         ensure!(self.line.goal() == Goal::Object, "the command compiles and links at once");
         ensure!(
@@ -71,7 +71,7 @@ impl Call {
     }
 
     /// Where the build system looks for the list of what was read, if it asks for one.
-    pub fn depfile(&self) -> Option<PathBuf> {
+    pub(crate) fn depfile(&self) -> Option<PathBuf> {
         let beside = || Some(Path::new(self.output()?).with_extension("d"));
         let is_asked = self.line.has("-MD") || self.line.has("-MMD");
         is_asked.then(|| self.line.value("-MF").map(Into::into).or_else(beside))?

@@ -22,11 +22,11 @@ pub fn read(path: impl AsRef<Path>) -> Result<Vec<String>> {
 }
 
 /// Make every pass of clang add the headers that it reads to the file at `path`.
-pub fn header_variables(path: &str) -> [(&'static str, String); 2] {
+pub(crate) fn header_variables(path: &str) -> [(&'static str, String); 2] {
     [("CC_PRINT_HEADERS", "1".to_owned()), ("CC_PRINT_HEADERS_FILE", path.to_owned())]
 }
 
-pub fn read_headers(path: impl AsRef<Path>) -> Result<Vec<String>> {
+pub(crate) fn read_headers(path: impl AsRef<Path>) -> Result<Vec<String>> {
     let listed = fs_err::read_to_string(path.as_ref())?;
     Ok(listed.lines().map(|path| path.replace("\\\"", "\"").replace("\\\\", "\\")).collect())
 }

@@ -107,7 +107,7 @@ impl Line {
         self.items.iter().filter(|item| item.language.is_some())
     }
 
-    pub fn compiles_hip(&self) -> bool {
+    pub(crate) fn compiles_hip(&self) -> bool {
         self.sources().any(|item| item.language == Some(Language::Hip))
     }
 

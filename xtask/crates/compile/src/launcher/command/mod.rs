@@ -1,9 +1,9 @@
 //! A compiler command as the build gave it, and what hipwheel changes in it.
 
-pub mod amend;
+pub(crate) mod amend;
 pub mod call;
-pub mod cuid;
-pub mod depfile;
+pub(crate) mod cuid;
+pub(crate) mod depfile;
 pub mod line;
 pub mod response;
-pub mod separate;
+pub(crate) mod separate;

@@ -24,7 +24,7 @@ pub struct Link {
 }
 
 /// `None` for a command that needs no taking apart, or does not bear it.
-pub fn separate(line: &Line, is_clang: bool) -> Option<Separate> {
+pub(crate) fn separate(line: &Line, is_clang: bool) -> Option<Separate> {
     let sources: Vec<usize> = (0..line.items.len()).filter(|at| line.items[*at].language.is_some()).collect();
     let (links, output) = (line.goal() == Goal::Link, line.value("-o"));
     let is_odd = |it: &Item| it.language == Some(Language::Other) || it.name() == "-";

@@ -2,8 +2,8 @@
 
 pub mod beside;
 pub mod identity;
-pub mod obstacles;
+pub(crate) mod obstacles;
 pub mod probe;
 pub mod steps;
 pub mod template;
-pub mod wrapper;
+pub(crate) mod wrapper;

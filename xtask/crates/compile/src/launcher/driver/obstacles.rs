@@ -2,7 +2,7 @@
 
 use super::steps::Step;
 
-pub const SIDE_FILES: &str = "writes files beside the object";
+pub(crate) const SIDE_FILES: &str = "writes files beside the object";
 const HIDDEN_INPUTS: &str = "reads files that the compiler does not report";
 
 /// Flags, by their start. They are looked for in the command, and again in the steps that the driver makes of it.

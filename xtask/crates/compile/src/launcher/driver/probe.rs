@@ -39,7 +39,7 @@ const CARRIED: [&str; 12] = [
 
 /// Why this compiler must not be split, if it must not. Only a pass is remembered beyond the build, so that
 /// a full disk or a killed process condemns no compiler.
-pub fn objection(
+pub(crate) fn objection(
     server: &mut Connection,
     call: &Call,
     split: &Split,

@@ -114,21 +114,21 @@ fn names(step: &Step, file: &str) -> bool {
     step.iter().any(|it| it.strip_suffix(file).is_some_and(|flag| flag.is_empty() || flag.ends_with('=')))
 }
 
-pub fn bundle_ids(bundler: &Step) -> impl Iterator<Item = &str> {
+pub(crate) fn bundle_ids(bundler: &Step) -> impl Iterator<Item = &str> {
     bundler.iter().filter_map(|it| it.strip_prefix("-targets=")).flat_map(|list| list.split(','))
 }
 
-pub fn gpu_of(bundle_id: &str) -> &str {
+pub(crate) fn gpu_of(bundle_id: &str) -> &str {
     &bundle_id[bundle_id.find("gfx").or_else(|| bundle_id.find("amdgcnspirv")).unwrap_or(0)..]
 }
 
 /// One field of the packager's `--image=file=k.o,arch=gfx90a`.
-pub fn image_field<'a>(argument: &'a str, name: &str) -> Option<&'a str> {
+pub(crate) fn image_field<'a>(argument: &'a str, name: &str) -> Option<&'a str> {
     argument.strip_prefix("--image=")?.split(',').find_map(|field| field.strip_prefix(name))
 }
 
 /// `text` with something else in place of each path that leads into `scratch`.
-pub fn replace_temporaries(text: &str, scratch: &str, mut with: impl FnMut(&str) -> String) -> String {
+pub(crate) fn replace_temporaries(text: &str, scratch: &str, mut with: impl FnMut(&str) -> String) -> String {
     let mut parts = text.split(scratch);
     let mut replaced = parts.next().unwrap_or_default().to_owned();
     for part in parts {
@@ -139,7 +139,7 @@ pub fn replace_temporaries(text: &str, scratch: &str, mut with: impl FnMut(&str)
 }
 
 /// Whether a step is clang's compiler proper.
-pub fn is_compile(step: &Step) -> bool {
+pub(crate) fn is_compile(step: &Step) -> bool {
     step.get(1).is_some_and(|it| it == "-cc1")
 }
 

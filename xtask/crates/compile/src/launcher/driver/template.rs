@@ -24,7 +24,7 @@ struct Sample {
 }
 
 /// The steps of `call`. A template is used only once two files with different names have given the same one.
-pub fn steps_of(call: &Call, server: &mut Connection, scratch: &str) -> Result<Steps> {
+pub(crate) fn steps_of(call: &Call, server: &mut Connection, scratch: &str) -> Result<Steps> {
     let ask = || Steps::of(call, scratch.as_ref());
     if !call.is_hip {
         return ask();

@@ -6,7 +6,7 @@ use super::tokens::tokens;
 const DIRECTIVES: [&str; 4] = [".incbin", ".include", ".macro", ".irp"];
 
 /// Says what in `text` may read a file. Before preprocessing, that includes any assembly that a macro supplies.
-pub fn doubt(text: &str) -> Option<&'static str> {
+pub fn warning(text: &str) -> Option<&'static str> {
     const UNREADABLE: &str = "inline assembly that is not plain text";
     let mut rest = tokens(text).into_iter().filter(|it| *it != "\n");
     while rest.any(|it| matches!(it, "asm" | "__asm" | "__asm__")) {
@@ -41,7 +41,7 @@ pub fn doubt(text: &str) -> Option<&'static str> {
 
 #[cfg(test)]
 mod tests {
-    use super::doubt;
+    use super::warning;
 
     #[test]
     fn only_assembly_that_is_known_to_read_nothing_passes() {
@@ -52,9 +52,9 @@ mod tests {
             r#"asm(R"(.irp x, bin)");"#,
             "#define CODE asm volatile\nint a;",
         ] {
-            assert!(doubt(text).is_some(), "{text}");
+            assert!(warning(text).is_some(), "{text}");
         }
         let harmless = "#include <asm/types.h>\n// asm is\nasm volatile(\"s_nop 0\\n\\t\"\n\"%0\" : \"=v\"(é)); f(\"asm\");";
-        assert_eq!(doubt(harmless), None);
+        assert_eq!(warning(harmless), None);
     }
 }

@@ -5,7 +5,7 @@
 use memchr::memmem;
 
 /// Macros that build backends define for some Pythons only. They count only for a pass that mentions one.
-pub const PYTHON_MACROS: [&str; 3] = ["Py_LIMITED_API", "Py_GIL_DISABLED", "NB_FREE_THREADED"];
+pub(crate) const PYTHON_MACROS: [&str; 3] = ["Py_LIMITED_API", "Py_GIL_DISABLED", "NB_FREE_THREADED"];
 /// One of these is left whole when such a name is pasted from two pieces.
 const PYTHON_PIECES: [&str; 6] =
     ["Py_LIMI", "MITED_API", "Py_GIL_", "GIL_DISABLED", "NB_FREE", "REE_THREADED"];

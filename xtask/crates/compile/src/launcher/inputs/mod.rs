@@ -31,7 +31,7 @@ const DATE: &str = "[A-Z][a-z]{2} [ 0-9][0-9] [0-9]{4}|[0-9]{2}:[0-9]{2}:[0-9]{2
 const TOOLCHAIN_FOLDERS: [&str; 5] =
     ["/usr/include/", "/lib/clang/", "/lib/gcc/", "/include/c++/", "/include/hip/"];
 
-pub fn is_toolchains(path: &str) -> bool {
+pub(crate) fn is_toolchains(path: &str) -> bool {
     !path.starts_with(&format!("{INSIDE}/src/")) && TOOLCHAIN_FOLDERS.iter().any(|it| path.contains(it))
 }
 
@@ -160,7 +160,7 @@ impl<'a> Files<'a> {
         let Reading { asked, assembly } = reading.map_err(anyhow::Error::msg)?;
         if assembly.is_some() || given.hides_date {
             let text = preprocess(&given.preprocessors)?;
-            let untracked = if assembly.is_some() { assembly::doubt(&text) } else { None };
+            let untracked = if assembly.is_some() { assembly::warning(&text) } else { None };
             let uses_date = given.hides_date && Regex::new(DATE)?.is_match(&text);
             let name = || assembly.clone().filter(|_| untracked.is_some()).unwrap_or("a macro".into());
             note(&name, &Mentions { untracked, uses_date, ..Mentions::default() })?;
@@ -188,7 +188,7 @@ impl<'a> Files<'a> {
         let has_doubt = |number: &usize| {
             !paths.get(*number).is_some_and(|it| is_toolchains(&self.roots.fixed(it)))
                 && memchr::memmem::find(&texts[*number], b"asm").is_some()
-                && assembly::doubt(&tokens::spliced(&texts[*number])).is_some()
+                && assembly::warning(&tokens::spliced(&texts[*number])).is_some()
         };
         Ok(Reading { asked, assembly: (0..texts.len()).find(has_doubt).map(name) })
     }

@@ -1,7 +1,7 @@
 //! Cuts C and C++ into tokens, as far as finding `asm` and `__has_include` needs.
 
 /// Joins the lines that end in a backslash.
-pub fn spliced(content: &[u8]) -> String {
+pub(crate) fn spliced(content: &[u8]) -> String {
     String::from_utf8_lossy(content).replace("\\\r\n", "").replace("\\\n", "")
 }
 

@@ -1,4 +1,4 @@
 //! Fixed names for the folders whose paths differ between builds.
 
 pub mod roots;
-pub mod varying;
+pub(crate) mod varying;

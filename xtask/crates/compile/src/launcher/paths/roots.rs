@@ -26,7 +26,7 @@ impl Roots {
 
     /// The roots as a key may treat them. Unless the compiler is told to write the fixed names too, the real
     /// ones stay. A prefix map cannot name a path that holds `=`.
-    pub fn as_mapped_by(&self, arguments: &[String]) -> Self {
+    pub(crate) fn as_mapped_by(&self, arguments: &[String]) -> Self {
         let is_mapped = |(real, fixed): &(String, String)| {
             !real.contains('=') && arguments.contains(&format!("-ffile-prefix-map={real}={fixed}"))
         };
@@ -48,7 +48,7 @@ impl Roots {
     }
 
     /// A macro's value is text that ends up in the program, so a path in it stays as it is.
-    pub fn fixed_arguments<'a>(&self, arguments: impl IntoIterator<Item = &'a String>) -> Vec<String> {
+    pub(crate) fn fixed_arguments<'a>(&self, arguments: impl IntoIterator<Item = &'a String>) -> Vec<String> {
         let mut after_define = false;
         let fix = |argument: &String| {
             let is_macro =
@@ -64,7 +64,7 @@ impl Roots {
     }
 
     /// A prefix map may have cut off the start of a path, so a varying name counts on its own.
-    pub fn appear_in(&self, content: &[u8]) -> bool {
+    pub(crate) fn appear_in(&self, content: &[u8]) -> bool {
         self.pairs.iter().any(|(real, _)| {
             let name = real.rsplit('/').next().filter(|name| varying::steady(name) != *name);
             memchr::memmem::find(content, name.unwrap_or(real).as_bytes()).is_some()
@@ -73,7 +73,7 @@ impl Roots {
 
     /// A project's own prefix map wins over ours, and would show the real names of the roots below its folder.
     /// These maps follow it, and give what it would give if those roots had their fixed names.
-    pub fn maps_after(&self, flag: &str) -> Vec<String> {
+    pub(crate) fn maps_after(&self, flag: &str) -> Vec<String> {
         let Some((kind, map)) = flag.split_once("-prefix-map=") else { return Vec::new() };
         let Some((from, to)) = map.split_once('=') else { return Vec::new() };
         let mut maps = Vec::new();

@@ -11,7 +11,7 @@ use super::roots::Roots;
 use crate::launcher::command::line::Line;
 
 /// This stands for the random part of a name.
-pub const RANDOM: &str = "XXXXXXXX";
+pub(crate) const RANDOM: &str = "XXXXXXXX";
 
 /// What varies in a name, and what stands in its place: Python's temporary folders, then its tags.
 const PARTS: [(&str, &str); 4] = [
@@ -22,7 +22,7 @@ const PARTS: [(&str, &str); 4] = [
 ];
 
 /// `path` with the varying parts of its names replaced.
-pub fn steady(path: &str) -> String {
+pub(crate) fn steady(path: &str) -> String {
     static ANY: LazyLock<Regex> =
         LazyLock::new(|| Regex::new_many(&PARTS.map(|(pattern, _)| pattern)).expect("fixed patterns"));
     let name = |name: &str| {

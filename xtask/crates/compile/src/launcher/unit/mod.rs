@@ -1,6 +1,6 @@
 //! One pass, from the cache or from the compiler.
 
-pub mod diagnostics;
+pub(crate) mod diagnostics;
 pub mod pass;
 
 use std::path::Path;

@@ -195,7 +195,11 @@ impl Pass {
     }
 
     /// The files besides the source that an argument names, such as the device libraries.
-    pub fn named_files<'a>(&'a self, call: &'a Call, scratch: &'a str) -> impl Iterator<Item = &'a str> {
+    pub(crate) fn named_files<'a>(
+        &'a self,
+        call: &'a Call,
+        scratch: &'a str,
+    ) -> impl Iterator<Item = &'a str> {
         let pairs =
             self.described.iter().flat_map(|step| std::iter::once("").chain(inputs(step)).zip(inputs(step)));
         let is_text =
@@ -216,7 +220,7 @@ impl Pass {
     }
 
     /// Gives all that the project handed to the pass: its arguments, and the names and contents of its files.
-    pub fn given_text(&self, call: &Call, read: &[String], scratch: &str) -> Vec<u8> {
+    pub(crate) fn given_text(&self, call: &Call, read: &[String], scratch: &str) -> Vec<u8> {
         let is_own = |it: &&str| !is_toolchains(&call.roots.fixed(it));
         let mut text = [call.arguments.join(" "), self.given.definitions.clone()].join("\n").into_bytes();
         for path in read.iter().map(String::as_str).chain(self.named_files(call, scratch)).filter(is_own) {
@@ -228,7 +232,7 @@ impl Pass {
 
     /// Whether an output may hold the real path of a root. Bitcode names its source in a form that cannot be
     /// searched, and a recorded command line may be compressed.
-    pub fn may_hold_paths(&self, call: &Call, content: &[u8]) -> bool {
+    pub(crate) fn may_hold_paths(&self, call: &Call, content: &[u8]) -> bool {
         let has = |flag: &str| self.described.iter().flatten().any(|it| it.starts_with(flag));
         let is_bitcode = ["-fgpu-rdc", "-flto", "-fembed-bitcode"].into_iter().any(has)
             && self.architecture.is_none()

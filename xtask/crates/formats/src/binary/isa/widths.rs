@@ -31,7 +31,7 @@ pub fn of(isa: Isa, unit: Unit, opcode: u32) -> u8 {
 }
 
 /// An atomic writes its registers only when it is asked for the old value.
-pub fn is_atomic(isa: Isa, opcode: u32) -> bool {
+pub(crate) fn is_atomic(isa: Isa, opcode: u32) -> bool {
     match isa {
         Gfx9 => opcode >= 64,
         Gfx10 => opcode >= 48,

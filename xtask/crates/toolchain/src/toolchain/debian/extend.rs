@@ -32,7 +32,7 @@ exec apt-get -qq --purge --allow-downgrades --allow-remove-essential --no-instal
 "#;
 
 /// Leaves the root in `folder/root`. It gives false where mmdebstrap has to make it instead.
-pub fn from_smaller_root(wanted: &Debian, folder: &Path, log: &mut Log) -> Result<bool> {
+pub(crate) fn from_smaller_root(wanted: &Debian, folder: &Path, log: &mut Log) -> Result<bool> {
     let packages = all_packages(wanted);
     let has_local_file = packages.iter().any(|name| name.starts_with(['/', '.']));
     let Some(smaller) = smaller_root(wanted)?.filter(|_| !has_local_file && Kind::Bwrap.probe().is_ok())

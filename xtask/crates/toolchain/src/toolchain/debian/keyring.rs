@@ -12,11 +12,11 @@ use hipwheel_support::{files, interrupt, places, ui};
 
 use super::apt::Apt;
 
-pub const PACKAGE: &str = "debian-archive-keyring";
-pub const OF_HOST: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+pub(crate) const PACKAGE: &str = "debian-archive-keyring";
+pub(crate) const OF_HOST: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 const USUAL_MIRROR: &str = "http://deb.debian.org/debian";
 /// Where newer keys are looked for, newest first.
-pub const SUITES: [&str; 3] = ["stable", "oldstable", "oldoldstable"];
+pub(crate) const SUITES: [&str; 3] = ["stable", "oldstable", "oldoldstable"];
 
 fn renewed() -> Result<PathBuf> {
     Ok(places::home()?.join("debian-keyring.gpg"))
@@ -27,7 +27,7 @@ pub fn current() -> Result<PathBuf> {
 }
 
 /// Whether apt's output says that a key is unknown, in gpgv's words or in sqv's.
-pub fn was_lacking(output: &str) -> bool {
+pub(crate) fn was_lacking(output: &str) -> bool {
     output.contains("NO_PUBKEY") || output.contains("Missing key")
 }
 

@@ -64,12 +64,12 @@ pub struct Root {
     pub digest: String,
 }
 
-pub fn roots_folder() -> Result<PathBuf> {
+pub(crate) fn roots_folder() -> Result<PathBuf> {
     Ok(places::home()?.join("roots"))
 }
 
 /// Where the root for `wanted` is, or will be.
-pub fn path_of(wanted: &Debian) -> Result<PathBuf> {
+pub(crate) fn path_of(wanted: &Debian) -> Result<PathBuf> {
     Ok(roots_folder()?.join(format!("{}-{}", wanted.suite, fingerprint(&recipe(wanted)))))
 }
 

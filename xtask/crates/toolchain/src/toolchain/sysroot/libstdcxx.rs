@@ -16,9 +16,9 @@ use hipwheel_support::process;
 use super::{GCC, TRIPLE};
 
 /// A shared library that holds only names and versions. It is linked against, and never loaded.
-pub const STUB: &str = "libstdc++.so.6";
+pub(crate) const STUB: &str = "libstdc++.so.6";
 /// The archive of all that the stub lacks.
-pub const NEWER: &str = "libstdc++_newer.a";
+pub(crate) const NEWER: &str = "libstdc++_newer.a";
 /// The whole library, for a project that asks for `-static-libstdc++`.
 pub const WHOLE: &str = "libstdc++.a";
 /// These members of the archive keep their state in variables that are not exported.
