@@ -179,7 +179,7 @@ def test_a_refusal_is_not_retried(download, server, code, hint):
 def test_corruption_is_downloaded_again_and_never_cached(download, server, pin):
     server.faults = [corrupt, corrupt]
     printed = download.fails(server.url(NAME) + pin)
-    assert ("the matrix pins" if pin else "it is damaged") in printed
+    assert ("the pin is" if pin else "it is damaged") in printed
     assert download.cached() == {}
 
     server.faults = [corrupt]
@@ -315,7 +315,7 @@ def test_a_file_larger_than_the_disk_is_refused_at_once(download, server):
 def test_a_local_file_is_checked_where_it_lies(download, tmp_path):
     (tmp_path / NAME).write_bytes(archive(1))
     download.gets((tmp_path / NAME).as_uri(), "--offline")
-    assert "the matrix pins" in download.fails((tmp_path / NAME).as_uri() + PIN)
+    assert "the pin is" in download.fails((tmp_path / NAME).as_uri() + PIN)
 
 
 def test_a_wrong_setting_is_a_wrong_call(download, server):

@@ -42,7 +42,7 @@ def kill_while_writing(project, *arguments):
         assert tool.poll() is None, "it finished first"
         with contextlib.suppress(FileNotFoundError):
             return any(
-                path.stat().st_size > 1 << 20 for path in project.path.glob(".hipwheel/staging/.partial-*")
+                path.stat().st_size > 1 << 20 for path in project.path.glob(".hipwheel/staging/**/.partial-*")
             )
 
     with project.start(*arguments) as tool:

@@ -47,7 +47,7 @@ fn fail(error: &anyhow::Error) -> ExitCode {
         fault.hint = fault.hint.or(failure.remedy().map(str::to_owned));
     } else if let Some(no_hip) = error.downcast_ref::<NoHipCode>() {
         let hints = init::name_switches(no_hip).into_iter().chain(no_hip.fault.hint.clone());
-        fault.hint = Some(hipwheel_support::text::join(hints, "\nhint: "));
+        fault.hint = Some(hipwheel_support::text::join(hints, ". Or "));
     }
     let code = fault.report();
     if let Some(again) = error.downcast_ref::<Reproduction>() {

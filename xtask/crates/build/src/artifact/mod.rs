@@ -182,7 +182,11 @@ pub(crate) fn withdraw_strays(plan: &Plan, target: &Target) -> Result<()> {
         let mut folders =
             Vec::from_iter(std::fs::read_dir(&top).into_iter().flatten().flatten().map(|it| it.path()));
         folders.retain(|path| file_name(path).starts_with(FAMILY_PREFIX));
-        for folder in folders.iter().chain([&top]).filter(|folder| !current.contains(folder)) {
+        for folder in folders
+            .iter()
+            .chain([&top])
+            .filter(|it| !current.contains(it) && !it.join(manifest::FILE_NAME).exists())
+        {
             library::withdraw(folder, &target.name)?;
         }
     }
