@@ -111,7 +111,7 @@ impl PythonProject {
         let modules = modules.chain(self.script.first_arguments("Extension"));
         let modules = modules.chain(self.meson.first_arguments("extension_module")).chain(module);
         let modules = Vec::from_iter(modules.chain(self.script.values("name")));
-        let tops = modules.iter().map(|name| name.split('.').next().unwrap_or(name).replace('-', "_"));
+        let tops = modules.iter().map(|name| name.split(['.', '/']).next().unwrap_or(name).replace('-', "_"));
         let (own, folder) = (simple(self.pyproject.name()), simple(&file_name(&self.folder)));
         let names = Vec::from_iter(tops.chain([own.clone(), folder]).filter(|name| is_identifier(name)));
         let mut all = packages(self);

@@ -152,6 +152,8 @@ fn it_reads_the_modules_that_setup_py_imports_but_not_the_package_itself() {
 #[test]
 fn it_always_chooses_a_package_for_a_backend_that_compiles() {
     let maturin = pyproject("maturin", "", "[tool.maturin]\nmodule-name = 'fast._core'");
+    let plugin =
+        pyproject("scikit_build_core.build", "", "[tool.scikit-build]\nwheel.install-dir = 'host/fx'");
     let two = [("a/__init__.py", ""), ("my_ops/__init__.py", "")];
     let script = |text| [("pyproject.toml", ""), ("setup.py", text), two[0], two[1]];
     for (files, expected) in [
@@ -159,6 +161,7 @@ fn it_always_chooses_a_package_for_a_backend_that_compiles() {
         (&script("setup(ext_modules=[Extension('my_ops_cuda')])"), "my_ops"),
         (&[("setup.py", "setup(package_dir={'': 'code'}, ext_modules=[])"), ("code/b/__init__.py", "")], "b"),
         (&[("pyproject.toml", &maturin), ("x/__init__.py", ABSENT)], "fast"),
+        (&[("pyproject.toml", &plugin), ("x/__init__.py", ABSENT)], "host"),
     ] {
         assert_eq!(init(files).0["project"]["package"], expected, "{files:?}");
     }
