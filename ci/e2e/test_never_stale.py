@@ -143,7 +143,8 @@ def test_what_setuptools_left_behind_stays_out_of_the_wheel(project, libs):
 
 
 def test_the_backend_runs_again_offline_with_the_requirements_that_were_kept(project, libs):
-    assert "without --offline" in project("wheel", "--offline", "--libs", libs, code=1).stderr
+    new = {"HIPWHEEL_HOME": project.path.with_name("home")}
+    assert "without --offline" in project("wheel", "--offline", "--libs", libs, env=new, code=1).stderr
     project("wheel", "--libs", libs)
     project.append("src/tiny/__init__.py", "edited = True")
     project("wheel", "--offline", "--libs", libs, env={"PIP_INDEX_URL": "http://127.0.0.1:9/"})

@@ -3,6 +3,7 @@
 //! A [`launcher`] runs in front of each compiler command. It sees the toolchain's files, so it plans the
 //! passes, makes their keys and runs them. The [`server`] stays in this process and owns what they share.
 
+#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only builds on Linux use the cache"))]
 pub mod cache;
 #[cfg(target_os = "linux")]
 mod install;

@@ -78,7 +78,9 @@ impl Driver for BackendDriver<'_> {
             );
             summary.expect_device_code();
         }
-        summary.print(build.run.options.compile.explain);
+        if is_whole || !summary.units.is_empty() {
+            summary.print(build.run.options.compile.explain);
+        }
 
         let (path, python) = (self.backend.wheel()?, self.backend.python.interpreter.version);
         let unpacked =
