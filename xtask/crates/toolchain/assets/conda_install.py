@@ -77,4 +77,7 @@ if __name__ == "__main__":
         asyncio.run(install(parser.parse_args()))
     except (InvalidMatchSpecError, SolverError) as error:
         # hipwheel looks for these words.
-        sys.exit(f"Could not solve for environment specs\n{error}")
+        print(f"Could not solve for environment specs\n{error}", file=sys.stderr, flush=True)
+        os._exit(1)
+    # rattler's threads may still call into Python, which aborts it if it is shutting down.
+    os._exit(0)
