@@ -145,8 +145,8 @@ hipwheel_support::serde_as_text!(PythonTag, "a Python tag such as py3 or cp310-a
 
 /// Gives the backend's name for a wheel with the Python and ABI tags that the finished wheel has.
 ///
-/// They are the `requested` ones, or else the backend's. Only a backend's `py3`, which says that it knows of no
-/// extension module, is narrowed to what such a module among `files` needs.
+/// They are the `requested` ones, or else the backend's. Only a backend's `py3-none-any`, which says that it knows
+/// of no native file, is narrowed to what an extension module among `files` needs.
 pub fn final_tags<'a>(
     backend: &WheelName,
     requested: Option<&PythonTag>,
@@ -161,7 +161,7 @@ pub fn final_tags<'a>(
     };
     let tags = match requested {
         Some(PythonTag { python, abi }) => Some((python.clone(), abi.clone())),
-        None if needs.is_empty() || !backend.python.starts_with("py") => None,
+        None if needs.is_empty() || backend.platform != "any" || !backend.python.starts_with("py") => None,
         None => needs.iter().find_map(ModuleNeed::tags).or(built_with.map(of_builder)),
     };
     tags.map_or_else(|| backend.clone(), |(python, abi)| WheelName { python, abi, ..backend.clone() })
