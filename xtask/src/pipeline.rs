@@ -18,6 +18,7 @@ use crate::testing::{Gpus, Report, Tester};
 pub fn run(call: &Invocation, gpus: &Gpus) -> Result<(Vec<PathBuf>, Report)> {
     let Invocation { plan, options, .. } = *call;
     gpus.check_plan(plan)?;
+    build::check_call(plan, options, None)?;
     let _lock = plan.places.lock()?;
     let snapshot = Snapshot::take(plan)?;
     github::summary::built(&build::build(plan, &snapshot, options, None)?);

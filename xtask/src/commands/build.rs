@@ -25,6 +25,7 @@ pub struct Args {
 
 pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
     let plan = super::load_plan(global, &args.select.selection())?;
+    build::check_call(&plan, &args.options, args.shard)?;
     let _lock = plan.places.lock()?;
     let built = build::build(&plan, &Snapshot::take(&plan)?, &args.options, args.shard)?;
     let paths: Vec<String> =

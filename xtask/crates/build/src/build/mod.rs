@@ -87,7 +87,8 @@ pub fn build(
     options: &Options,
     shard: Option<Shard>,
 ) -> Result<Vec<Built>> {
-    check(plan, snapshot, options, shard)?;
+    plan.builds.iter().try_for_each(|spec| check_source(plan, snapshot, spec))?;
+    snapshot.pyproject(plan).map_or(Ok(()), |pyproject| plan.check_pythons(&pyproject))?;
     let run = Run::new(&plan.places, snapshot, options, shard)?;
     let specs = if shard.is_some() { plan.undivided_builds() } else { plan.builds.clone() };
     let mut done: Vec<(&BuildSpec, Built)> = Vec::new();
@@ -190,8 +191,8 @@ pub(crate) fn check_source(plan: &Plan, snapshot: &Snapshot, spec: &BuildSpec) -
     found
 }
 
-/// Finds what would stop a later build, before the first one starts.
-fn check(plan: &Plan, snapshot: &Snapshot, options: &Options, shard: Option<Shard>) -> Result<()> {
+/// Refuses a call that this machine can never carry out, before the source is read.
+pub fn check_call(plan: &Plan, options: &Options, shard: Option<Shard>) -> Result<()> {
     shard.map_or(Ok(()), |shard| shard.check(&plan.targets))?;
     plan.targets.iter().try_for_each(|target| toolchain::check(target, &options.toolchain))?;
     if options.toolchain.image_digest.is_some()
@@ -201,6 +202,5 @@ fn check(plan: &Plan, snapshot: &Snapshot, options: &Options, shard: Option<Shar
             "--image-digest is for a target whose toolchain is an image, and none is selected"
         ));
     }
-    plan.builds.iter().try_for_each(|spec| check_source(plan, snapshot, spec))?;
-    snapshot.pyproject(plan).map_or(Ok(()), |pyproject| plan.check_pythons(&pyproject))
+    Ok(())
 }
