@@ -5,6 +5,7 @@ from example_projects import Scripted
 from support import run
 
 KERNEL = Scripted.KERNEL
+CLANG = "$(ls /usr/lib/llvm-*/bin/clang++ | head -1)"
 # Writes what a configure saw into the wheel.
 REPORT = """\
 cmake_minimum_required(VERSION 3.21)
@@ -61,7 +62,7 @@ def test_options_that_cannot_reach_the_projects_cmake_fail_the_build(scripted):
 
 
 def test_a_compile_that_bypasses_the_launcher_counts_whatever_sockets_python_opens(scripted):
-    direct = "$(ls /usr/lib/llvm-*/bin/clang++ | head -1) -x hip --offload-arch=gfx90a -nogpuinc -fPIC -shared device.hip -o tiny/libdevice.so"
+    direct = f"{CLANG} -x hip --offload-arch=gfx90a -nogpuinc -fPIC -shared device.hip -o tiny/libdevice.so"
     scripted.build("import socket", 'socket.socket(socket.AF_UNIX).connect_ex("absent")', f'sh("{direct}")')
     assert list(scripted.output.rglob("libdevice.so"))
 
@@ -71,7 +72,7 @@ def test_hip_flags_reach_a_script_that_runs_hipcxx_and_are_never_lost_in_silence
     scripted.settings["hip-flags"] = ["-nogpuinc", "-DFLAG=1"]
     words = "-x hip --offload-arch=gfx90a -nogpuinc -fPIC -shared device.hip -o tiny/libdevice.so"
     scripted.build(f'sh("$HIPCXX {words}")')
-    printed = scripted.build(f'sh("$(ls /usr/lib/llvm-*/bin/clang++ | head -1) -DFLAG=1 {words}")', code=1)
+    printed = scripted.build(f'sh("{CLANG} -DFLAG=1 {words}")', code=1)
     assert "`hip-flags` did not reach" in printed
 
 
