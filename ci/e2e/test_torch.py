@@ -202,7 +202,7 @@ def test_pytorchs_own_builder_with_no_edit_to_the_project(tmp_path):
 
     hipwheel("build", TWO[:1])
     (built,) = json.loads(hipwheel("build", TWO, "--json").stdout)["targets"]
-    assert [unit["outcome"] for unit in built["compile"]["units"] if "core.cpp" in unit["file"]] == ["reused"]
+    assert [unit["outcome"] for unit in built["compile"]["units"] if "/core" in unit["file"]] == ["reused"]
     assert (device_units(built, "reused"), device_units(built, "compiled")) == (TWO[:1], TWO[1:])
 
     hipwheel("ci", TWO)
