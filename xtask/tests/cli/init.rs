@@ -251,6 +251,7 @@ fn a_header_gets_its_package_only_where_the_hip_build_includes_it() {
 }
 
 #[test]
+#[cfg(unix)] // The Windows tests also run under Wine, which has no git.
 fn it_sets_git_where_the_build_asks_git_and_the_source_is_a_checkout() {
     let asks = format!("{PLAIN}\nexecute_process(COMMAND git describe OUTPUT_VARIABLE v)");
     for (file, is_committed, expected) in [

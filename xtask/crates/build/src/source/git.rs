@@ -102,6 +102,8 @@ pub fn files(folder: &Path) -> Result<Option<Vec<(PathBuf, Status)>>> {
             };
             bail!(anyhow!("git refuses the checkout: {}", said.lines().next().unwrap_or_default()).hint(fix))
         }
+        // Even without git, it is plain that such a stub is no repository.
+        Err(_) if top.join(".git").is_dir() && !top.join(".git/HEAD").exists() => return Ok(None),
         Err(_) => bail!(
             anyhow!("only git can tell which files of {} are source", top.display()).hint("install git")
         ),
