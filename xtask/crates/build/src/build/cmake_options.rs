@@ -109,10 +109,8 @@ impl CMakeOptions {
             return Ok(());
         }
         let names = join(&self.from_matrix, ", ");
-        let trees =
-            [&build.workspace.build, &build.workspace.copy].into_iter().flat_map(walkdir::WalkDir::new);
         let ran_cmake = printed.contains("-- Build files have been written to")
-            || trees.flatten().any(|entry| entry.file_name() == "cmake.check_cache");
+            || build.workspace.paths().any(|path| path.ends_with("cmake.check_cache"));
         ensure!(
             !ran_cmake,
             anyhow!("the project's backend ran CMake without the matrix's {names}").hint(

@@ -39,8 +39,7 @@ pub fn refuse(build: &Build, summary: &Summary, natives: &[Found]) -> Result<()>
     }
     let is_new =
         |path: &std::path::Path| !files::sha256_file(path).is_ok_and(|it| build.run.snapshot.holds(&it));
-    let trees = [&build.workspace.build, &build.workspace.copy].into_iter().flat_map(walkdir::WalkDir::new);
-    let left = Vec::from_iter(trees.flatten().map(walkdir::DirEntry::into_path));
+    let left = Vec::from_iter(build.workspace.paths());
     // Only clang makes device code. Any other compiler leaves an object, or the file itself where it linked it.
     let was_made_here = |file: &Found| {
         let name = files::file_name(file.name.as_ref());

@@ -51,6 +51,12 @@ impl Workspace {
         vec![Mount::writable(&self.copy, "src"), Mount::writable(&self.build, "build")]
     }
 
+    /// Gives every path in the build tree and in the copy.
+    pub(crate) fn paths(&self) -> impl Iterator<Item = PathBuf> {
+        let trees = [&self.build, &self.copy].into_iter().flat_map(walkdir::WalkDir::new);
+        trees.flatten().map(walkdir::DirEntry::into_path)
+    }
+
     fn state_file(&self) -> PathBuf {
         self.folder.join("state.json")
     }
