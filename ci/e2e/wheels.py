@@ -85,10 +85,10 @@ def link_program(code, *flags):
         return Path(folder, "out").read_bytes()
 
 
-def link_dll(code, runtime, *flags):
+def link_dll(code, runtime, *flags, functions=()):
     """A Windows library's bytes. It takes whatever it calls from a DLL called `runtime`."""
     hip = "hipLaunchKernel __hipPopCallConfiguration __hipRegisterFatBinary __hipRegisterFunction"
-    exports = "\n".join([*hip.split(), "__hipUnregisterFatBinary", "atexit", "PyModule_Create2"])
+    exports = "\n".join([*hip.split(), "__hipUnregisterFatBinary", "atexit", "PyModule_Create2", *functions])
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "k.obj").write_bytes(code)
         Path(folder, "r.def").write_text(f"LIBRARY {runtime}\nEXPORTS\n{exports}\n")

@@ -112,6 +112,11 @@ impl<'a> Subject<'a> {
         found.ok().map(|index| &self.libraries[index])
     }
 
+    /// Tells whether some file of the wheel exports `symbol`.
+    pub(crate) fn defines(&self, symbol: &str) -> bool {
+        self.libraries.iter().any(|library| library.binary.symbols.exports(symbol))
+    }
+
     /// By its record, else by the project's patterns, else by its name.
     pub(crate) fn backend_of(&self, library: &NativeFile<'_>) -> Option<Backend> {
         let name = base_name(library.path());

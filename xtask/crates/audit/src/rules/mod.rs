@@ -16,6 +16,7 @@ mod runpath;
 mod size;
 mod stub_kernel;
 mod suffix_mismatch;
+mod torch_abi;
 mod unloadable;
 mod unreadable;
 
@@ -37,6 +38,7 @@ pub fn check(subject: &Subject<'_>) -> Vec<Finding> {
         unloadable::check,
         platform_tag::check,
         python_tag::check,
+        torch_abi::check,
         bundled_runtime::check,
         duplicate_library::check,
         runpath::check,

@@ -1,5 +1,6 @@
 //! The loader searches a library's runpaths first, on every user's machine.
 
+use hipwheel_formats::provided::is_rocm;
 use hipwheel_formats::python::runpath::{Place, place_of};
 
 use crate::subject::Subject;
@@ -27,8 +28,12 @@ fn judged(path: &str) -> Place {
 
 pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
     for library in &subject.libraries {
+        let linkage = &library.binary.linkage;
+        // This folder names no release. It leads to whichever ROCm the user has installed.
+        let needs_rocm = linkage.needed.iter().any(|name| is_rocm(name));
+        let finds_rocm = |path: &str| needs_rocm && path.trim_end_matches('/') == "/opt/rocm/lib";
         let listed = |place: Place| {
-            let paths = library.binary.linkage.runpaths.iter().filter(|path| judged(path) == place);
+            let paths = linkage.runpaths.iter().filter(|path| judged(path) == place && !finds_rocm(path));
             let shown: Vec<&str> =
                 paths.map(|path| if path.is_empty() { "(the current folder)" } else { path }).collect();
             (!shown.is_empty()).then(|| shown.join(", "))

@@ -5,20 +5,22 @@ use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};
 use object::{Endianness, FileKind, elf};
 
 use super::linkage::{Format, Layout, Section, SymbolVersion};
-use super::region::{Region, Tables, name_at};
+use super::region::{Region, Tables};
 use super::segments::load_faults;
-use super::{PythonSymbols, printable};
+use super::symbols::name_in;
+use super::{Reading, printable};
 
-pub fn read<'a>(file: Region<'a>, tables: &Tables<'_>) -> Result<Layout<'a>> {
+pub fn read<'a>(file: Region<'a>, tables: &Tables<'_>, reading: Option<&Reading>) -> Result<Layout<'a>> {
     match FileKind::parse(tables)? {
-        FileKind::Elf32 => read_as::<elf::FileHeader32<Endianness>>(file, tables),
-        _ => read_as::<elf::FileHeader64<Endianness>>(file, tables),
+        FileKind::Elf32 => read_as::<elf::FileHeader32<Endianness>>(file, tables, reading),
+        _ => read_as::<elf::FileHeader64<Endianness>>(file, tables, reading),
     }
 }
 
 fn read_as<'a, Elf: FileHeader<Endian = Endianness>>(
     file: Region<'a>,
     tables: &Tables<'_>,
+    reading: Option<&Reading>,
 ) -> Result<Layout<'a>> {
     let header = Elf::parse(tables)?;
     let endian = header.endian()?;
@@ -101,13 +103,16 @@ fn read_as<'a, Elf: FileHeader<Endian = Endianness>>(
     let symbols = sections.symbols(endian, tables, elf::SHT_DYNSYM)?;
     if !symbols.is_empty() {
         let names = sections.section(symbols.string_section())?.data(endian, tables)?;
-        for symbol in symbols.iter() {
-            let start = symbol.st_name(endian) as usize;
-            let name = names.get(start..).filter(|rest| PythonSymbols::may_matter(rest));
-            match name.and_then(|rest| name_at(rest, 0, 512)) {
-                Some(name) if symbol.is_undefined(endian) => linkage.python.imported(name),
-                Some(name) => linkage.python.exported(name),
-                None => {}
+        for symbol in symbols.iter().filter(|symbol| symbol.st_bind() != elf::STB_LOCAL) {
+            let name = name_in(names.get(symbol.st_name(endian) as usize..).unwrap_or_default());
+            if !symbol.is_undefined(endian) {
+                linkage.python.exported(name);
+                if reading.is_some() {
+                    layout.symbols.add_export(name);
+                }
+            } else if !symbol.is_weak() {
+                linkage.python.imported(name);
+                reading.map(|reading| layout.symbols.add_import(name, reading)).transpose()?;
             }
         }
     }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 
 use super::region::{Region, Spool, Tables};
-use super::{LoadFault, PythonSymbols, elf, pe};
+use super::{LoadFault, PythonSymbols, Reading, Symbols, elf, pe};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -58,7 +58,7 @@ impl Linkage {
     /// Reads only the file's tables.
     pub fn of_file(path: &Path) -> Result<Self> {
         let file = Spool::open(path)?;
-        let layout = Layout::read(file.region());
+        let layout = Layout::read(file.region(), None);
         Ok(layout.with_context(|| format!("cannot read {}", path.display()))?.linkage)
     }
 
@@ -84,6 +84,7 @@ impl Linkage {
 /// What a library's tables say.
 pub(super) struct Layout<'a> {
     pub linkage: Linkage,
+    pub symbols: Symbols,
     pub fat_binaries: Option<Region<'a>>,
     pub cuda: Vec<Region<'a>>,
     pub kpack_reference: Option<Region<'a>>,
@@ -104,6 +105,7 @@ impl<'a> Layout<'a> {
     pub fn empty(format: Format, machine: &'static str) -> Self {
         Self {
             linkage: Linkage::empty(format, machine),
+            symbols: Symbols::default(),
             fat_binaries: None,
             cuda: Vec::new(),
             kpack_reference: None,
@@ -114,8 +116,9 @@ impl<'a> Layout<'a> {
         }
     }
 
-    pub fn read(file: Region<'a>) -> Result<Self> {
-        let mut layout = Self::read_tables(file)?;
+    /// It lists the file's symbols only for a `reading`, which bounds their memory.
+    pub fn read(file: Region<'a>, reading: Option<&Reading>) -> Result<Self> {
+        let mut layout = Self::read_tables(file, reading)?;
         layout.sections.sort_by_key(|section| section.address);
         // Sections that share their bytes would have them searched again and again.
         let searched = layout.sections.iter().map(|section| &section.contents).chain(&layout.cuda);
@@ -124,11 +127,11 @@ impl<'a> Layout<'a> {
         Ok(layout)
     }
 
-    fn read_tables(file: Region<'a>) -> Result<Self> {
+    fn read_tables(file: Region<'a>, reading: Option<&Reading>) -> Result<Self> {
         match Format::of(&file.head(4)?) {
-            Some(Format::Elf) => Tables::read(file, |tables| elf::read(file, tables))
+            Some(Format::Elf) => Tables::read(file, |tables| elf::read(file, tables, reading))
                 .context("the ELF file is truncated or corrupt"),
-            Some(Format::Pe) => Tables::read(file, |tables| pe::read(file, tables))
+            Some(Format::Pe) => Tables::read(file, |tables| pe::read(file, tables, reading))
                 .context("the PE file is truncated or corrupt"),
             None if file.size() == 0 => bail!("the file is empty"),
             None => bail!("it is neither an ELF nor a PE library"),

@@ -23,6 +23,7 @@ mod region;
 mod registration;
 mod segments;
 mod stub;
+mod symbols;
 mod truncation;
 
 use std::path::Path;
@@ -44,6 +45,7 @@ pub use region::{Region, Spool};
 pub use registration::MissingKernel;
 pub use segments::LoadFault;
 pub use stub::Stub;
+pub use symbols::Symbols;
 pub use truncation::Scan;
 
 use linkage::Layout;
@@ -52,6 +54,7 @@ use linkage::Layout;
 #[derive(Debug, Clone)]
 pub struct Binary {
     pub linkage: Linkage,
+    pub symbols: Symbols,
     pub code: DeviceCode,
     /// Its fat binaries were moved to `.kpack` archives.
     pub kpack: bool,
@@ -68,7 +71,8 @@ pub struct Binary {
 
 impl Binary {
     pub fn read(file: Region<'_>, reading: &Reading) -> Result<Self> {
-        let layout = Layout::read(file)?;
+        let mut layout = Layout::read(file, Some(reading))?;
+        layout.symbols.finish(reading)?;
         let Linkage { needed, runpaths, versions, python, .. } = &layout.linkage;
         let names = needed.iter().chain(runpaths).chain(&python.modules);
         let names = names.chain(versions.iter().flat_map(|version| [&version.library, &version.name]));
@@ -89,6 +93,7 @@ impl Binary {
             missing_kernels: registration::missing_kernels(&layout, &code, reading)?,
             kpack_name: layout.kpack_reference.and_then(|section| kpack::read_reference(section).ok()),
             linkage: layout.linkage,
+            symbols: layout.symbols,
             load_faults: layout.load_faults,
             is_program: layout.is_program,
             build_id: layout.build_id,

@@ -1,21 +1,26 @@
 //! The tables of a Windows library.
 
 use anyhow::{Context, Result, ensure};
-use object::read::pe::{ImageNtHeaders, SectionTable, optional_header_magic};
+use object::read::pe::{ImageNtHeaders, ImageThunkData, SectionTable, optional_header_magic};
 use object::{LittleEndian as LE, ReadRef, U32, pe};
 
 use super::linkage::{Format, Layout, Section};
 use super::region::{Region, Tables};
-use super::{PythonSymbols, printable};
+use super::symbols::{MAX_NAME, name_in};
+use super::{PythonSymbols, Reading, printable};
 
-pub fn read<'a>(file: Region<'a>, tables: &Tables<'_>) -> Result<Layout<'a>> {
+pub fn read<'a>(file: Region<'a>, tables: &Tables<'_>, reading: Option<&Reading>) -> Result<Layout<'a>> {
     match optional_header_magic(tables)? {
-        pe::IMAGE_NT_OPTIONAL_HDR32_MAGIC => read_as::<pe::ImageNtHeaders32>(file, tables),
-        _ => read_as::<pe::ImageNtHeaders64>(file, tables),
+        pe::IMAGE_NT_OPTIONAL_HDR32_MAGIC => read_as::<pe::ImageNtHeaders32>(file, tables, reading),
+        _ => read_as::<pe::ImageNtHeaders64>(file, tables, reading),
     }
 }
 
-fn read_as<'a, Pe: ImageNtHeaders>(file: Region<'a>, tables: &Tables<'_>) -> Result<Layout<'a>> {
+fn read_as<'a, Pe: ImageNtHeaders>(
+    file: Region<'a>,
+    tables: &Tables<'_>,
+    reading: Option<&Reading>,
+) -> Result<Layout<'a>> {
     let mut offset = pe::ImageDosHeader::parse(tables)?.nt_headers_offset().into();
     let (headers, directories) = Pe::parse(tables, &mut offset)?;
     let sections = headers.sections(tables, offset)?;
@@ -50,13 +55,20 @@ fn read_as<'a, Pe: ImageNtHeaders>(file: Region<'a>, tables: &Tables<'_>) -> Res
             }),
         }
     }
-    if let Some(imports) = directories.get(pe::IMAGE_DIRECTORY_ENTRY_IMPORT) {
-        let names = imported(tables, &sections, imports.virtual_address.get(LE));
-        layout.linkage.needed = names.context("its import table lies outside the file")?;
-    }
     if let Some(exports) = directories.get(pe::IMAGE_DIRECTORY_ENTRY_EXPORT) {
         let python = python_exports(tables, &sections, exports.virtual_address.get(LE));
         layout.linkage.python = python.context("its export table lies outside the file")?;
+    }
+    if let Some(imports) = directories.get(pe::IMAGE_DIRECTORY_ENTRY_IMPORT) {
+        let dlls = imported(tables, &sections, imports.virtual_address.get(LE));
+        for (dll, lookups) in dlls.context("its import table lies outside the file")? {
+            layout.linkage.needed.push(dll);
+            let functions = functions::<Pe>(tables, &sections, lookups);
+            for name in functions.context("its import table lies outside the file")? {
+                layout.linkage.python.imported(name);
+                reading.map(|reading| layout.symbols.add_import(name, reading)).transpose()?;
+            }
+        }
     }
     Ok(layout)
 }
@@ -81,8 +93,9 @@ fn python_exports(tables: &Tables<'_>, sections: &SectionTable<'_>, address: u32
     Some(python)
 }
 
-/// `object`'s own reader would load the whole section around the table, which can be most of the file.
-fn imported(tables: &Tables<'_>, sections: &SectionTable<'_>, address: u32) -> Option<Vec<String>> {
+/// Gives each DLL with the address of its functions' table. `object`'s own reader would load the whole section
+/// around the table, which can be most of the file.
+fn imported(tables: &Tables<'_>, sections: &SectionTable<'_>, address: u32) -> Option<Vec<(String, u32)>> {
     let mut offset = sections.pe_file_range_at(address)?.0.into();
     let mut names = Vec::new();
     loop {
@@ -92,6 +105,31 @@ fn imported(tables: &Tables<'_>, sections: &SectionTable<'_>, address: u32) -> O
         }
         let (start, size) = sections.pe_file_range_at(descriptor.name.get(LE))?;
         let range = u64::from(start)..u64::from(start) + u64::from(size);
-        names.push(printable(tables.read_bytes_at_until(range, 0).ok()?));
+        // Some linkers write only the second of the two tables.
+        let lookups = [descriptor.original_first_thunk, descriptor.first_thunk].map(|it| it.get(LE));
+        let lookups = if lookups[0] != 0 { lookups[0] } else { lookups[1] };
+        names.push((printable(tables.read_bytes_at_until(range, 0).ok()?), lookups));
+    }
+}
+
+/// Gives the functions that the table at `address` imports by name.
+fn functions<'a, Pe: ImageNtHeaders>(
+    tables: &'a Tables<'_>,
+    sections: &SectionTable<'_>,
+    address: u32,
+) -> Option<Vec<&'a [u8]>> {
+    let mut offset = sections.pe_file_range_at(address)?.0.into();
+    let mut names = Vec::new();
+    loop {
+        let thunk: &Pe::ImageThunkData = tables.read(&mut offset).ok()?;
+        tables.spend(128).ok()?;
+        if thunk.raw() == 0 {
+            return Some(names);
+        }
+        if !thunk.is_ordinal() {
+            // A hint of two bytes comes before the name.
+            let (start, size) = sections.pe_file_range_at(thunk.address().checked_add(2)?)?;
+            names.push(name_in(tables.read_bytes_at(start.into(), size.min(MAX_NAME as u32).into()).ok()?));
+        }
     }
 }

@@ -44,6 +44,9 @@ impl PythonSymbols {
     }
 
     pub(super) fn imported(&mut self, name: &[u8]) {
+        if !Self::may_matter(name) {
+            return;
+        }
         self.uses_api |= name.get(2).is_some_and(|next| !next.is_ascii_lowercase());
         let marked = name.starts_with(b"_Py") || name.starts_with(b"PyUnstable_");
         let is_stable = || STABLE.split(' ').any(|stable| name.starts_with(stable.as_bytes()));

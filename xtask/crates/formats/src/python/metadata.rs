@@ -1,6 +1,7 @@
 //! A wheel's METADATA: its name, version and requirements.
 
 use hipwheel_support::text::join;
+use pep440_rs::{Version, VersionSpecifiers};
 
 /// Letters and digits, with `-`, `_` or `.` between them. A local version has the same shape.
 pub fn is_name(text: &str) -> bool {
@@ -8,15 +9,41 @@ pub fn is_name(text: &str) -> bool {
         .all(|part| !part.is_empty() && part.chars().all(|c| c.is_ascii_alphanumeric()))
 }
 
-/// A name, then perhaps extras, versions, a URL and a marker, all on one line.
 pub fn is_requirement(text: &str) -> bool {
-    let specifier = text.split(';').next().unwrap_or(text).trim();
-    let (name, rest) = split_name(specifier);
-    let rest = rest.trim_start().strip_prefix('[').and_then(|it| Some(it.split_once(']')?.1)).unwrap_or(rest);
-    let versions = rest.trim().trim_start_matches('(').trim_end_matches(')');
-    is_name(name)
-        && !text.contains(char::is_control)
-        && (versions.starts_with('@') || versions.parse::<pep440_rs::VersionSpecifiers>().is_ok())
+    Requirement::parse(text).is_some()
+}
+
+/// A requirement has a name, then perhaps extras, versions or a URL, and a marker, all on one line.
+pub struct Requirement<'a> {
+    pub text: &'a str,
+    pub name: &'a str,
+    /// This is `None` where a URL stands in place of the versions.
+    versions: Option<VersionSpecifiers>,
+    pub marker: &'a str,
+}
+
+impl<'a> Requirement<'a> {
+    pub fn parse(text: &'a str) -> Option<Self> {
+        let (specifier, marker) = text.split_once(';').unwrap_or((text, ""));
+        let (name, rest) = split_name(specifier.trim());
+        let after_extras = rest.trim_start().strip_prefix('[').and_then(|it| Some(it.split_once(']')?.1));
+        let versions = after_extras.unwrap_or(rest).trim().trim_start_matches('(').trim_end_matches(')');
+        let versions = if versions.starts_with('@') { None } else { Some(versions.parse().ok()?) };
+        let is_valid = is_name(name) && !text.contains(char::is_control);
+        is_valid.then_some(Self { text, name, versions, marker: marker.trim() })
+    }
+
+    pub fn names_versions(&self) -> bool {
+        self.versions.as_ref().is_some_and(|versions| !versions.is_empty())
+    }
+
+    pub fn admits(&self, release: [u64; 3]) -> bool {
+        self.versions.as_ref().is_some_and(|versions| versions.contains(&Version::new(release)))
+    }
+
+    pub fn is_for_an_extra(&self) -> bool {
+        self.marker.contains("extra")
+    }
 }
 
 /// Divides a requirement into the package's name and the rest.
