@@ -48,8 +48,9 @@ def dll(runtime="amdhip64_7.dll"):
     return wheels.link_dll(compile_hip(DOUBLE, "gfx1100", "--target=x86_64-pc-windows-msvc"), runtime)
 
 
-def test_our_own_wheel_has_no_finding(hipwheel, default_wheel):
-    assert wheels.audit(hipwheel, default_wheel, "--no-matrix") == []
+def test_our_own_wheel_has_no_finding_but_that_it_is_for_debian(hipwheel, default_wheel):
+    finding = only(wheels.audit(hipwheel, default_wheel, "--no-matrix"), "suffix-mismatch", "warning")
+    assert "needs libhipblaslt.so.1" in finding["message"]
     assert wheels.audit(hipwheel, default_wheel, "--target=debian-sid", "--target=cpu") == []
 
 
@@ -154,10 +155,9 @@ def test_a_wheel_named_for_another_version(hipwheel, tmp_path):
     renamed = wheels.pack(tmp_path, recorded()).rename(
         tmp_path / "demo-2.0-py3-none-manylinux_2_28_x86_64.whl"
     )
-    assert (
-        "not those of demo-1.0.dist-info"
-        in only(wheels.audit(hipwheel, renamed, cwd=tmp_path), "record")["message"]
-    )
+    of_record, of_metadata = wheels.audit(hipwheel, renamed, cwd=tmp_path)
+    assert "not those of demo-1.0.dist-info" in only([of_record], "record")["message"]
+    assert "its Version is `1.0`" in only([of_metadata], "metadata")["message"]
 
 
 def test_a_matrix_for_another_package_is_not_applied(audit):

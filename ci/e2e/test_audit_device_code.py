@@ -62,7 +62,7 @@ def test_fat_binaries_in_a_program_and_a_windows_module(audit):
 def test_a_wheel_that_compiles_when_it_runs_needs_a_waiver(audit):
     files = {"libdemo.so": link(compile_c(), stand_in("libhiprtc.so.7")), "script.co": b"define flow\n"}
     assert audit(files) == []
-    assert "no code for any AMD GPU" in only(audit(files, "--arch=gfx1100"), RULE)["message"]
+    assert "cannot tell whether" in only(audit(files, "--arch=gfx1100"), RULE)["message"]
     assert audit(files, "--arch=gfx1100", f"--waive={RULE}=it uses hipRTC") == []
 
 

@@ -44,7 +44,7 @@ def audit(hipwheel, tmp_path):
 @pytest.mark.parametrize("flags", [(), ("-O0",), ("--offload-compress",)])
 def test_missing_kernel(audit, flags):
     library = link(compile_hip(CHOOSES_THE_KERNEL, "gfx90a gfx942", *flags), flags=["--strip-all"])
-    finding = only(audit({NAME: library}), "missing-kernel")
+    finding = only(audit({NAME: library}, "--waive=unoptimised=one case is -O0"), "missing-kernel")
     assert finding["message"].endswith("the code for gfx942 lacks fill<8>")
     assert finding["sites"] == [{"architecture": "gfx942", "kernel": "_Z4fillILi8EEvPi", "count": 1}]
 

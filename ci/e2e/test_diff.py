@@ -105,3 +105,26 @@ def test_code_that_moves_to_a_kpack_archive_is_lost_only_without_the_archive(dif
     assert "GPUs lost: gfx90a" in diff(old, new, code=1)
     archive = {"k.kpack": kpack({"demo#0": {"gfx90a": code_object()}})}
     assert "moved to kpack" in diff(old, new | archive, "--fail-on-kernels", code=0)
+
+
+def test_needed_libraries_are_compared_without_a_repair_tools_hash(diff):
+    def needing(*names):
+        return {NAME: link(compile_hip(), *map(wheels.stand_in, names))}
+
+    old = needing("libhipblaslt.so.0", "libgomp-0a1b2c3d.so.1")
+    new = needing("libhipblaslt.so.1", "libgomp-ffffffff.so.1")
+    assert "needs gained: libhipblaslt.so.1\n" in diff(old, new, code=0)
+    (change,) = json.loads(diff(old, new, "--json", code=0))["libraries"]
+    assert change["needed"] == {"gained": ["libhipblaslt.so.1"], "lost": ["libhipblaslt.so.0"]}
+
+
+def test_requirements_and_tags_are_compared_whatever_their_spelling(hipwheel, tmp_path):
+    old = wheels.pack(tmp_path, {}, requires=["NumPy (<3, >=2)", "a_b[y, x];extra=='c'", "torch>=2.9"])
+    requires = ["numpy>=2,<3", 'a-b[x,y] ; extra == "c"', "torch==2.9.*"]
+    new = wheels.pack(tmp_path, {}, requires=requires, tag="manylinux_2_34_x86_64")
+    changes = json.loads(hipwheel("diff", old, new, "--json").stdout)
+    assert changes["requirements"] == {"gained": ["torch==2.9.*"], "lost": ["torch>=2.9"]}
+    assert changes["tags"]["lost"] == ["py3-none-manylinux_2_28_x86_64"]
+    text = hipwheel("diff", old, new).stdout
+    assert "requirements gained: torch==2.9.*\n" in text and "tags gained: py3-none-manylinux_2_34" in text
+    assert "gained" not in hipwheel("diff", old, old).stdout

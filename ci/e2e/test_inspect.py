@@ -189,3 +189,14 @@ def test_a_bad_bundle_is_an_error_and_not_an_empty_list(hipwheel, tmp_path):
 def test_a_path_that_is_no_file_is_a_wrong_call(hipwheel, tmp_path):
     assert "absent.so" in hipwheel("inspect", tmp_path / "absent.so", code=2).stderr
     assert "not a file" in hipwheel("inspect", tmp_path, code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "kind"),
+    [(["--disable-new-dtags", "-rpath=$ORIGIN"], "rpath"), (["-rpath=$ORIGIN"], "runpath"), ([], None)],
+)
+def test_an_rpath_is_told_from_a_runpath(hipwheel, tmp_path, flags, kind):
+    library = tmp_path / "libk.so"
+    library.write_bytes(wheels.link(wheels.compile_c(), flags=flags))
+    assert json.loads(hipwheel("inspect", library, "--json").stdout)["libraries"][0]["runpath_kind"] == kind
+    assert re.findall(r"(\w+) +\$ORIGIN", hipwheel("inspect", library).stdout) == [kind] * bool(kind)

@@ -120,3 +120,26 @@ def test_debians_runtime_is_found_and_has_no_gpu(sid, tmp_path):
     assert (report["hip"], report["match"]) == (None, "cpu")
     assert (report["runtime"]["source"], report["runtime"]["gpus"]) == ("system", 0)
     assert report["runtime"]["path"].startswith(("/usr/lib/", "/lib/"))
+
+
+@pytest.mark.parametrize(
+    ("tags", "before", "is_blamed"),
+    [
+        ("--enable-new-dtags", "", True),
+        ("--disable-new-dtags", "", False),
+        ("--enable-new-dtags", "import ctypes; ctypes.CDLL('{older}/libamdhip64.so.7');", True),
+        ("--enable-new-dtags", "import ctypes; ctypes.CDLL('{pip}/libamdhip64.so.7');", False),
+    ],
+)
+def test_the_error_names_ld_library_path_only_if_that_chose_the_runtime(
+    built, tmp_path, tags, before, is_blamed
+):
+    older, pip = built / "rocm/lib", built / "pip/_rocm_sdk_core/lib"
+    source = 'extern "C" int hipNewCall(); int go() { return hipNewCall(); }'
+    needs = ["-Wl,--no-as-needed", f"-L{pip}", "-l:libamdhip64.so.7", f"-Wl,-z,now,{tags},-rpath,{pip}"]
+    shared_library(tmp_path / "libx_rocm714.so", source, *needs)
+    load = f"import _loader as it; it.Loader('x', 'X', it.Path({str(tmp_path)!r})).load('libx_rocm714.so')"
+    script = before.format(older=older, pip=pip) + load
+    failed = run([sys.executable, "-BS", "-c", script], cwd=built, env={"LD_LIBRARY_PATH": older}, code=1)
+    assert "does not provide hipNewCall" in failed.stderr
+    assert (f"Take {older} out of LD_LIBRARY_PATH" in failed.stderr) == is_blamed

@@ -112,3 +112,20 @@ def test_without_versions_in_names_every_file_must_serve_the_gpu(hipwheel, tmp_p
 def test_a_gpu_alone_does_not_choose_among_versions(hipwheel, tmp_path):
     wheel = wheels.pack(tmp_path, {"libdemo_rocm64.so": hip_library()})
     assert "--hip" in hipwheel("which", wheel, "--gpu=gfx90a", code=2).stderr
+
+
+@pytest.mark.parametrize("name", ["libk.so", "libk_rocm72.so"])
+def test_kernels_that_cannot_be_read_are_not_said_to_be_absent(hipwheel, tmp_path, name):
+    loads = wheels.compile_c("void hipModuleLoadData(void); void go(void) { hipModuleLoadData(); }")
+    wheel = wheels.pack(tmp_path, {name: link(loads, stand_in("libamdhip64.so.7"))})
+    done = hipwheel("which", wheel, "--hip=7.2")
+    assert done.stdout.startswith(name) and "cannot tell which GPUs" in done.stderr
+    asked = ["which", wheel, "--hip=7.2", "--gpu=gfx1100"]
+    assert "cannot tell whether gfx1100 is covered" in hipwheel(*asked, code=1).stdout
+    assert json.loads(hipwheel(*asked, "--json", code=1).stdout)["gpu"]["covered"] is None
+    findings = wheels.audit(hipwheel, wheel, "--no-matrix", "--arch=gfx1100")
+    assert findings and all(it["severity"] == "warning" and "cannot tell" in it["message"] for it in findings)
+
+    wheel = wheels.pack(tmp_path, {name: link(wheels.compile_c())})
+    assert "cannot tell" not in hipwheel(*asked, code=1).stdout
+    assert wheels.audit(hipwheel, wheel, "--no-matrix", "--arch=gfx1100")[0]["severity"] == "error"

@@ -67,8 +67,14 @@ def compile_c(source="int answer(void) { return 42; }", *flags):
         return Path(folder, "c.o").read_bytes()
 
 
-def link(*inputs, flags=()):
-    """A Linux library's bytes, from those of objects and of the libraries that it is to need."""
+def link(*inputs, flags=(), runtime="libamdhip64.so"):
+    """A Linux library's bytes, from those of objects and of the libraries that it is to need.
+
+    One with kernels also needs `runtime`, unless the inputs have a HIP runtime.
+    """
+    together = b"".join(inputs)
+    if runtime and b"__hipRegisterFatBinary" in together and b"libamdhip64" not in together:
+        inputs = (*inputs, stand_in(runtime))
     with tempfile.TemporaryDirectory() as folder:
         names = [f"{index}.o" for index in range(len(inputs))]
         for name, contents in zip(names, inputs, strict=True):
@@ -81,7 +87,11 @@ def link_program(code, *flags):
     """A Linux program's bytes. It is never started, so its symbols may stay undefined."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "k.o").write_bytes(code)
-        run(["ld.lld-19", "-pie", "--unresolved-symbols=ignore-all", *flags, "k.o", "-o", "out"], cwd=folder)
+        Path(folder, "hip.so").write_bytes(stand_in("libamdhip64.so"))
+        inputs = ["k.o", "hip.so"] if b"__hipRegisterFatBinary" in code else ["k.o"]
+        run(
+            ["ld.lld-19", "-pie", "--unresolved-symbols=ignore-all", *flags, *inputs, "-o", "out"], cwd=folder
+        )
         return Path(folder, "out").read_bytes()
 
 
@@ -104,6 +114,7 @@ def hip_library(architectures="gfx90a", source=DOUBLE):
     return link(compile_hip(source, architectures))
 
 
+@functools.cache
 def stand_in(soname):
     """A library to link against, so that the result needs `soname`."""
     return link(compile_c(), flags=["-soname", soname])
@@ -167,7 +178,9 @@ def record_row(path, digest, size):
     return f"{path},sha256={base64.urlsafe_b64encode(digest).decode().rstrip('=')},{size}\n"
 
 
-def pack(folder, files, *, tag="manylinux_2_28_x86_64", python="py3-none", requires=(), edit=None):
+def pack(
+    folder, files, *, tag="manylinux_2_28_x86_64", python="py3-none", requires=(), metadata=None, edit=None
+):
     """A valid wheel of the package `demo`. A name without a folder goes into the package.
 
     `edit` may change the members after RECORD is made.
@@ -175,7 +188,8 @@ def pack(folder, files, *, tag="manylinux_2_28_x86_64", python="py3-none", requi
     members = {name if "/" in name else f"demo/{name}": contents for name, contents in files.items()}
     members["demo/__init__.py"] = b""
     required = "".join(f"Requires-Dist: {requirement}\n" for requirement in requires)
-    members[f"{DIST_INFO}/METADATA"] = f"Metadata-Version: 2.1\nName: demo\nVersion: 1.0\n{required}".encode()
+    usual = f"Metadata-Version: 2.1\nName: demo\nVersion: 1.0\n{required}".encode()
+    members[f"{DIST_INFO}/METADATA"] = metadata or usual
     members[f"{DIST_INFO}/WHEEL"] = (
         f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {python}-{tag}\n".encode()
     )

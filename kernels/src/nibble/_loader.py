@@ -19,7 +19,7 @@ import struct
 import subprocess
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -31,6 +31,8 @@ BACKENDS = ("rocm", "cuda")
 _RUNTIME_NAMES = {"rocm": "HIP", "cuda": "CUDA"}
 _EXAMPLES = {"rocm": "dotted (7.14) or compact (714)", "cuda": "dotted (12.8) or compact (128)"}
 _MAJOR_MINOR = r"([1-9][0-9]?)\.([0-9]{1,3})"
+_ROCM_LIBRARY = "lib(amd|hip|hsa|roc|rccl|MIOpen)"
+_DT_NEEDED, _DT_RPATH, _DT_RUNPATH = 1, 15, 29
 
 # How long a HIP runtime may take to count its GPUs.
 _PROBE_SECONDS = 60
@@ -298,7 +300,7 @@ class Loader:
                     return _open(path, runtime)
                 except OSError as error:
                     failure = error
-        raise explain_load_failure(file, str(failure)) from failure
+        raise explain_load_failure(file, str(failure), _from_library_path(path)) from failure
 
     def _select_without_runtime(
         self, runtime: Runtime, overrides: Mapping[str, str], files: list[str]
@@ -405,11 +407,19 @@ def _nearest(
     return None
 
 
-def explain_load_failure(file: str, message: str) -> LibraryError:
-    """Turn the system loader's message into a cause and a fix."""
+def explain_load_failure(file: str, message: str, steered: Sequence[str] = ()) -> LibraryError:
+    """Turn the system loader's message into a cause and a fix.
+
+    ``steered`` has the paths of the ROCm libraries that LD_LIBRARY_PATH chose for the file.
+    """
     for pattern, cause, fix in _LOAD_FAILURES:
         if found := re.search(pattern, message):
+            blames_runtime = cause.startswith("the installed runtime")
             cause = cause.format(*filter(None, found.groups()))
+            if steered and (blames_runtime or any(path in message for path in steered)):
+                cause += f", and LD_LIBRARY_PATH chose {', '.join(steered)}"
+                folders = " and ".join(dict.fromkeys(map(os.path.dirname, steered)))
+                fix = f"Take {folders} out of LD_LIBRARY_PATH. Or else: {fix}"
             return LibraryError(f"{file} does not load: {cause} ({message})", fix)
     return LibraryError(f"{file} does not load: {message}", "Reinstall the package.")
 
@@ -519,15 +529,37 @@ def _open(path: Path, runtime: HipRuntime | None) -> ctypes.CDLL:
             for folder in folders:
                 os.add_dll_directory(str(folder))
         ctypes.CDLL(runtime.path)
-        for name in _needed(path):
+        for name in _dynamic(path, _DT_NEEDED):
             beside = next((folder / name for folder in folders if (folder / name).is_file()), None)
-            if beside and re.match("lib(amd|hip|hsa|roc|rccl|MIOpen)", name):
+            if beside and re.match(_ROCM_LIBRARY, name):
                 ctypes.CDLL(str(beside))
     return ctypes.CDLL(str(path))
 
 
-def _needed(path: Path) -> list[str]:
-    """The DT_NEEDED names of a 64-bit ELF library. Any other file has none."""
+def _from_library_path(path: Path) -> list[str]:
+    """The paths of the ROCm libraries that a library gets because of LD_LIBRARY_PATH."""
+
+    def first(name: str, lists: Iterable[str]) -> str | None:
+        paths = (os.path.join(folder, name) for it in lists if it for folder in it.split(":"))
+        return next(filter(os.path.isfile, paths), None)
+
+    # The loader searches DT_RPATH before the variable, and DT_RUNPATH after it.
+    rpaths = [] if _dynamic(path, _DT_RUNPATH) else _dynamic(path, _DT_RPATH)
+    rpaths = [re.sub(r"\$ORIGIN|\${ORIGIN}", lambda _: str(path.parent), it) for it in rpaths]
+    chosen = []
+    for name in filter(re.compile(_ROCM_LIBRARY).match, _dynamic(path, _DT_NEEDED)):
+        offered = first(name, [os.environ.get("LD_LIBRARY_PATH", "")])
+        if offered and _is_loaded(name):
+            with suppress(OSError):
+                if os.path.realpath(offered) in Path("/proc/self/maps").read_text("utf-8", "replace"):
+                    chosen.append(offered)
+        elif offered and not first(name, rpaths):
+            chosen.append(offered)
+    return chosen
+
+
+def _dynamic(path: Path, wanted: int) -> list[str]:
+    """The texts under one tag of a 64-bit ELF library's dynamic section. Any other file has none."""
     with suppress(OSError, ValueError, IndexError, struct.error), path.open("rb") as file:
 
         def read(offset: int, size: int) -> bytes:
@@ -540,7 +572,7 @@ def _needed(path: Path) -> list[str]:
         for kind, offset, size, link in sections:
             if kind == 6:  # SHT_DYNAMIC
                 entries = struct.iter_unpack("<qQ", read(offset, size))
-                names = (read(sections[link][1] + at, 256) for tag, at in entries if tag == 1)
+                names = (read(sections[link][1] + at, 4096) for tag, at in entries if tag == wanted)
                 return [os.fsdecode(name.partition(b"\0")[0]) for name in names]
     return []
 

@@ -14,7 +14,7 @@ use crate::cli::Global;
 #[command(
     group = ArgGroup::new("runtime"),
     group = ArgGroup::new("machine").args(["hip", "cuda", "no_runtime", "gpu"]).multiple(true).required(true),
-    after_help = "Exits 1 when no library is selected, or the GPU is not covered.\n\nExamples:\n  \
+    after_help = "Exits 1 when no library is selected, or the GPU is not known to be covered.\n\nExamples:\n  \
                   hipwheel which dist/*.whl --hip 7.2.53211 --gpu gfx1100\n  \
                   hipwheel which dist/*.whl --hip 7.15 --override 714"
 )]

@@ -62,6 +62,8 @@ pub struct Entry {
     pub soname: Option<String>,
     pub needed: Vec<String>,
     pub runpaths: Vec<String>,
+    /// The loader searches an `rpath` before `LD_LIBRARY_PATH`, and a `runpath` after it.
+    pub runpath_kind: Option<&'static str>,
     /// The newest glibc version that it names.
     pub glibc: Option<String>,
     /// The oldest policy that it meets, counting the C++ runtime too.
@@ -105,6 +107,10 @@ impl Entry {
             soname: linkage.soname.clone(),
             needed: linkage.needed.clone(),
             runpaths: linkage.runpaths.clone(),
+            runpath_kind: linkage
+                .runpaths
+                .first()
+                .map(|_| if linkage.has_runpath { "runpath" } else { "rpath" }),
             glibc: glibc_floor(linkage).map(str::to_owned),
             manylinux: floor.map(|minor| format!("manylinux_2_{minor}")),
             ..Self::of_code(&binary.code)
@@ -279,7 +285,7 @@ impl fmt::Display for Entry {
             ("device code", self.describe_code()),
             ("CUDA code", self.cuda_architectures.join(" ")),
             ("needs", self.needed.join(" ")),
-            ("runpath", self.runpaths.join(":")),
+            (self.runpath_kind.unwrap_or_default(), self.runpaths.join(":")),
             ("glibc floor", join(floor, " ")),
         ];
         lines

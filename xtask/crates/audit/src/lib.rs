@@ -5,6 +5,7 @@ mod finding;
 mod grid;
 pub mod inventory;
 pub mod kernels;
+mod links;
 mod report;
 mod rules;
 pub mod scope;
@@ -49,6 +50,10 @@ pub struct Expectations {
     pub gpus: Vec<GpuTarget>,
     /// The matrix sets `wheel.python-tag` for this wheel.
     pub python_tag_is_requested: bool,
+    /// The call has `--all`.
+    pub is_release: bool,
+    /// The matrix uploads nothing to PyPI.
+    pub is_for_another_index: bool,
 }
 
 impl Expectations {
@@ -65,7 +70,10 @@ impl Expectations {
             None if is_another_targets() => Vec::new(),
             None => plan.targets.clone(),
         };
+        let workflow = &plan.file.matrix.workflow;
         Self {
+            is_release: plan.all,
+            is_for_another_index: !workflow.publish || !workflow.index_is_public(),
             python_tag_is_requested: planned
                 .map_or(&plan.project().wheel, |it| &it.settings)
                 .python_tag

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use hipwheel_build::artifact::record::{self, Record};
-use hipwheel_formats::binary::Binary;
+use hipwheel_formats::binary::{Binary, Symbols};
+use hipwheel_formats::provided;
 use hipwheel_formats::python::archive::base_name;
 use hipwheel_formats::rocm::suffix::rocm_digits;
 use hipwheel_formats::rocm::{Backend, Coverage};
@@ -28,6 +29,8 @@ pub struct Subject<'a> {
     pub requires: Vec<String>,
     /// Each member's file name, as Windows compares it.
     pub lowercase_names: BTreeSet<String>,
+    /// These are the exports of its own files, without those of the runtimes that it carries.
+    own_symbols: Symbols,
 }
 
 pub struct NativeFile<'a> {
@@ -41,6 +44,11 @@ pub struct NativeFile<'a> {
 impl<'a> NativeFile<'a> {
     pub fn path(&self) -> &'a str {
         &self.member.path
+    }
+
+    /// Gives its file name, and then its soname if it has one.
+    pub(crate) fn names(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        std::iter::once(self.member.file_name()).chain(self.binary.linkage.soname.as_deref())
     }
 
     pub(crate) fn recorded_target(&self) -> Option<&str> {
@@ -96,13 +104,25 @@ impl<'a> Subject<'a> {
             let target = named.and_then(|name| targets.iter().find(|it| it.name.eq_ignore_ascii_case(name)));
             NativeFile { member, binary, target: target.copied(), record }
         };
-        let libraries = wheel.libraries().map(library).collect();
+        let libraries: Vec<NativeFile> = wheel.libraries().map(library).collect();
+        let is_runtime = |name: &str| provided::is_copy_of_rocm(name) || name.starts_with("libpython3");
+        let own = libraries.iter().filter(|library| !library.names().any(is_runtime));
+        let own_symbols = Symbols::exported_by(own.map(|library| &library.binary.symbols));
         let lowercase_names = wheel.members.iter().map(|it| it.file_name().to_lowercase()).collect();
         let mut requires = wheel.requirements();
         requires.extend(extended_packages(wheel).map(str::to_owned));
         let units = Unit::all_of(wheel);
-        let mut subject =
-            Self { wheel, expected, targets, libraries, units, records, requires, lowercase_names };
+        let mut subject = Self {
+            wheel,
+            expected,
+            targets,
+            libraries,
+            units,
+            records,
+            requires,
+            lowercase_names,
+            own_symbols,
+        };
         subject.match_unattributed();
         subject
     }
@@ -112,9 +132,9 @@ impl<'a> Subject<'a> {
         found.ok().map(|index| &self.libraries[index])
     }
 
-    /// Tells whether some file of the wheel exports `symbol`.
+    /// Tells whether one of the wheel's own files exports `symbol`.
     pub(crate) fn defines(&self, symbol: &str) -> bool {
-        self.libraries.iter().any(|library| library.binary.symbols.exports(symbol))
+        self.own_symbols.exports(symbol)
     }
 
     /// By its record, else by the project's patterns, else by its name.

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::Path;
 
 use anyhow::Result;
-use hipwheel_formats::binary::{Depth, in_gpu_order, is_native_name};
+use hipwheel_formats::binary::{Binary, Depth, in_gpu_order, is_native_name};
 use hipwheel_formats::provided;
 use hipwheel_formats::rocm::selection::{Libraries, Machine, Match};
 use hipwheel_formats::rocm::suffix::{LibraryName, Version};
@@ -20,6 +20,8 @@ use super::units::{Source, Unit};
 use crate::wheel::{Member, Wheel};
 
 const SPIRV: &str = "amdgcnspirv";
+const UNREAD: &str = "it calls HIP, and any kernels are compiled when it runs, or kept in a format that hipwheel does \
+                      not read";
 
 #[derive(Debug, Serialize)]
 pub struct Answer {
@@ -38,7 +40,8 @@ pub struct Answer {
 #[derive(Debug, Serialize)]
 pub struct GpuAnswer {
     pub id: GpuTarget,
-    pub covered: bool,
+    /// This is `None` where the wheel's files cannot tell.
+    pub covered: Option<bool>,
     pub reason: String,
 }
 
@@ -106,7 +109,8 @@ impl Answer {
         if own.is_empty() {
             own = std::mem::take(&mut shared);
         }
-        answer.judge(&own, question.gpu);
+        let calls_hip = wheel.libraries().any(|(it, binary)| it.path == selected && calls_hip(binary));
+        answer.judge(&own, calls_hip, question.gpu);
         for (unit, gpu) in shared.iter().zip(question.gpu).filter(|(unit, gpu)| !unit.serves(gpu)) {
             answer.warnings.push(format!(
                 "the loose code objects have no code for {gpu}, only for {}",
@@ -116,7 +120,8 @@ impl Answer {
         Ok(answer)
     }
 
-    /// Nothing chooses among the files, so all their device code counts. `None` where there is none.
+    /// Nothing chooses among the files, so all their device code counts. Where hipwheel can read none, the
+    /// answer is about the files that call HIP. It is `None` where there are none of those either.
     fn by_contents(
         wheel: &Wheel,
         backend: Backend,
@@ -137,6 +142,12 @@ impl Answer {
             LibraryName::parse(name, extension).is_some() || name.ends_with(&format!("_cpu{extension}"))
         };
         files.retain(|member| !is_chosen(member.file_name()));
+        let is_unread = backend == Backend::Hip && units.is_empty();
+        if is_unread {
+            let callers =
+                wheel.libraries().filter(|(it, binary)| calls_hip(binary) && !is_chosen(it.file_name()));
+            files.extend(callers.map(|(member, _)| member));
+        }
         if files.is_empty() {
             return Ok(None);
         }
@@ -157,6 +168,9 @@ impl Answer {
             how: Match::Unversioned,
             reason: match paths.len() {
                 1 => "its name has no version, so it is used with any runtime".to_owned(),
+                count if is_unread => {
+                    format!("no name has a version, so all {count} files that call HIP count")
+                }
                 count => format!("no name has a version, so all {count} files with device code count"),
             },
             files: paths.into_iter().cloned().collect(),
@@ -164,11 +178,20 @@ impl Answer {
             architectures: Vec::new(),
             gpu: None,
         };
-        answer.judge(&units, question.gpu);
+        answer.judge(&units, is_unread, question.gpu);
         Ok(Some(answer))
     }
 
-    fn judge(&mut self, units: &[Unit<'_>], gpu: Option<&GpuTarget>) {
+    fn judge(&mut self, units: &[Unit<'_>], calls_hip: bool, gpu: Option<&GpuTarget>) {
+        if units.is_empty() && calls_hip {
+            match gpu {
+                Some(gpu) => {
+                    self.gpu = Some(GpuAnswer { id: gpu.clone(), covered: None, reason: UNREAD.to_owned() })
+                }
+                None => self.warnings.push(format!("hipwheel cannot tell which GPUs it runs on: {UNREAD}")),
+            }
+            return;
+        }
         self.architectures = in_gpu_order(units.iter().flat_map(|unit| unit.lists.keys().flatten()).copied());
         let Some(gpu) = gpu else { return };
         let gaps: Vec<(&Unit<'_>, String)> =
@@ -202,12 +225,17 @@ impl Answer {
             }
             _ => some_of(gaps.iter().map(|(unit, gap)| format!("{} ({gap})", unit.label()))),
         };
-        self.gpu = Some(GpuAnswer { id: gpu.clone(), covered: !units.is_empty() && gaps.is_empty(), reason });
+        self.gpu =
+            Some(GpuAnswer { id: gpu.clone(), covered: Some(!units.is_empty() && gaps.is_empty()), reason });
     }
 
     pub fn works(&self) -> bool {
-        self.selected.is_some() && self.gpu.as_ref().is_none_or(|gpu| gpu.covered)
+        self.selected.is_some() && self.gpu.as_ref().is_none_or(|gpu| gpu.covered == Some(true))
     }
+}
+
+fn calls_hip(binary: &Binary) -> bool {
+    provided::links_hip(&binary.linkage) || binary.loads_device_code()
 }
 
 /// By its path, its file name, or that name without `lib` and the extension.
@@ -279,7 +307,10 @@ impl fmt::Display for Answer {
         }
         write!(f, ": {}", self.reason)?;
         match &self.gpu {
-            Some(GpuAnswer { id, covered: true, reason }) => write!(f, "\n{id} is covered: {reason}"),
+            Some(GpuAnswer { id, covered: Some(true), reason }) => write!(f, "\n{id} is covered: {reason}"),
+            Some(GpuAnswer { id, covered: None, reason }) => {
+                write!(f, "\nhipwheel cannot tell whether {id} is covered: {reason}")
+            }
             Some(GpuAnswer { id, reason, .. }) => write!(f, "\n{id} is not covered: {reason}"),
             None if self.architectures.is_empty() => Ok(()),
             None => write!(f, "\nit holds code for {}", self.architectures.join(" ")),

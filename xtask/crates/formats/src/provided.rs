@@ -67,6 +67,12 @@ pub fn links_pytorch(linkage: &Linkage) -> bool {
     linkage.needed.iter().any(|name| by_name(name) == Some(Provider::PyTorch))
 }
 
+/// Tells whether a file needs the HIP runtime or hipRTC, renamed or not.
+pub fn links_hip(linkage: &Linkage) -> bool {
+    let is_hip = |name: &String| ["amdhip64", "hiprtc"].iter().any(|it| original_stem(name).starts_with(it));
+    linkage.needed.iter().any(is_hip)
+}
+
 /// Whether a library is an OpenMP runtime, renamed or not.
 pub fn is_openmp(library: &str) -> bool {
     ["gomp", "omp", "omp5", "iomp5"].contains(&original_stem(library).as_str())

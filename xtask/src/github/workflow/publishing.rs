@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use hipwheel_formats::rocm::{Backend, Os};
 use hipwheel_plan::matrix::WorkflowSettings;
-use hipwheel_plan::matrix::archive::parse_url;
 use hipwheel_plan::plan::{Plan, WheelPlan};
 
 use super::jobs::{HOSTED_LINUX, Jobs};
@@ -28,11 +27,7 @@ fi
 
 /// PyPI and TestPyPI refuse local versions. A private index takes them.
 pub fn index_is_public(settings: &WorkflowSettings) -> bool {
-    let is_pypi = |host: &str| host == "pypi.org" || host.ends_with(".pypi.org");
-    settings
-        .repository_url
-        .as_ref()
-        .is_none_or(|url| parse_url(url).is_ok_and(|it| it.host_str().is_some_and(is_pypi)))
+    settings.index_is_public()
 }
 
 /// Whether the workflow attaches files to the GitHub release.

@@ -1,6 +1,7 @@
 //! What a release gains and loses.
 
 mod kernels;
+mod lists;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -18,6 +19,7 @@ use serde::Serialize;
 use super::units::Unit;
 use crate::wheel::{Body, Wheel};
 use kernels::KernelChange;
+use lists::ListChange;
 
 /// Stands for all the files that hold only device code. Their names often change from one release to the next.
 const LOOSE: &str = "(loose code objects)";
@@ -34,6 +36,9 @@ pub struct Diff {
     pub libraries: Vec<Change>,
     /// Worst first.
     pub kernels: Vec<KernelChange>,
+    /// These are the `Requires-Dist` values, and `Requires-Python`.
+    pub requirements: ListChange,
+    pub tags: ListChange,
 }
 
 #[derive(Debug, Serialize)]
@@ -46,6 +51,8 @@ pub struct Change {
     pub lost_architectures: Vec<String>,
     /// Its device code is now in kpack archives.
     pub moved_to_kpack: bool,
+    /// These are the libraries that it needs.
+    pub needed: ListChange,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
@@ -63,6 +70,7 @@ struct Part<'a> {
     size: u64,
     architectures: Vec<String>,
     kpack: bool,
+    needed: BTreeSet<String>,
     objects: Vec<&'a CodeObject>,
 }
 
@@ -95,6 +103,8 @@ impl Diff {
             new_size: new.size,
             libraries,
             kernels,
+            requirements: ListChange::between(&lists::requirements(&old), &lists::requirements(&new)),
+            tags: ListChange::between(&lists::tags(&old), &lists::tags(&new)),
         })
     }
 }
@@ -107,7 +117,9 @@ fn parts(wheel: &Wheel) -> BTreeMap<String, Part<'_>> {
         match &member.body {
             Body::Library(binary) => {
                 let path = installed_path(&member.path);
-                let key = without_hash(path).filter(|key| !parts.contains_key(key));
+                let key =
+                    without_hash(path).filter(|key| path.contains(".libs/") && !parts.contains_key(key));
+                let needed = binary.linkage.needed.iter();
                 let part = Part {
                     path: &member.path,
                     size: member.size,
@@ -116,6 +128,7 @@ fn parts(wheel: &Wheel) -> BTreeMap<String, Part<'_>> {
                         .cloned()
                         .unwrap_or_else(|| binary.architectures()),
                     kpack: binary.kpack,
+                    needed: needed.map(|name| without_hash(name).unwrap_or_else(|| name.clone())).collect(),
                     objects: binary.code.code_objects().collect(),
                 };
                 parts.insert(key.unwrap_or_else(|| path.to_owned()), part);
@@ -133,7 +146,7 @@ fn parts(wheel: &Wheel) -> BTreeMap<String, Part<'_>> {
 }
 
 fn without_hash(path: &str) -> Option<String> {
-    let (stem, rest) = path.rsplit_once('-').filter(|_| path.contains(".libs/"))?;
+    let (stem, rest) = path.rsplit_once('-')?;
     let (hash, extension) = rest.split_once('.')?;
     (hash.len() >= 8 && hex::decode(hash).is_ok()).then(|| format!("{stem}.{extension}"))
 }
@@ -166,8 +179,12 @@ impl Change {
             gained_architectures: served_only_by(after, before),
             lost_architectures: served_only_by(before, after),
             moved_to_kpack: old.zip(new).is_some_and(|(old, new)| new.kpack && !old.kpack),
+            needed: old
+                .zip(new)
+                .map(|(old, new)| ListChange::between(&old.needed, &new.needed))
+                .unwrap_or_default(),
         };
-        (change.old_size != change.new_size || before != after).then_some(change)
+        (change.old_size != change.new_size || before != after || !change.needed.is_empty()).then_some(change)
     }
 }
 
@@ -195,12 +212,15 @@ impl fmt::Display for Diff {
                     writeln!(f, "           GPUs {verb}: {}", gpus.join(" "))?;
                 }
             }
+            change.needed.write("           needs", f)?;
             if change.moved_to_kpack {
                 writeln!(f, "           its device code moved to kpack archives")?;
             }
         }
         kernels::write(&self.kernels, f)?;
         writeln!(f, "wheel    {}", size_change(self.old_size, self.new_size))?;
+        self.requirements.write("           requirements", f)?;
+        self.tags.write("           tags", f)?;
         let regressed = self.kernels.iter().filter(|change| change.is_regression());
         let regressed: BTreeSet<_> = regressed.map(|change| (&change.library, &change.symbol)).collect();
         if !regressed.is_empty() {

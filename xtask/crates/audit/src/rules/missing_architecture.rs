@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use hipwheel_formats::binary::{LooseKind, in_gpu_order};
+use hipwheel_formats::provided;
 use hipwheel_formats::rocm::{Coverage, GpuTarget};
 use hipwheel_support::text::counted;
 
-use crate::subject::Subject;
+use crate::subject::{NativeFile, Subject};
 use crate::units::{Blas, Source, Unit};
 use crate::wanted::{self, Gpus};
 use crate::wheel::Body;
@@ -17,6 +18,8 @@ const FIX: &str = "build every source file for the whole list; look for a HIP_AR
                    --offload-arch flag that replaces it";
 const FIX_LOOSE: &str = "build the code objects for the whole list; waive the rule if the package compiles its \
                          kernels when it runs, or if they are only a fast path for some GPUs";
+
+pub(super) const FIX_UNREAD: &str = "test it on each GPU, and then waive the rule";
 
 pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
     if subject.units.is_empty() {
@@ -57,14 +60,28 @@ fn listed<'a>(gpus: impl IntoIterator<Item = &'a GpuTarget>) -> Option<String> {
 fn no_code_at_all(subject: &Subject<'_>, earlier: &[Finding]) -> Option<Finding> {
     // For a target's library another rule says the same, and a matrix may already waive that one.
     let explains = |finding: &Finding| {
-        finding.severity == Severity::Error
+        (finding.severity == Severity::Error || finding.fix == FIX_UNREAD)
             && [Rule::Unreadable, Rule::NoDeviceCode, Rule::MissingLibrary].contains(&finding.rule)
     };
     if subject.expected.gpus.is_empty() && earlier.iter().any(explains) {
         return None;
     }
     let gpus = listed(&wanted::by_wheel(subject))?;
-    let message = format!("missing code for {gpus}: the wheel holds no code for any AMD GPU");
+    let cannot_tell = |file: &NativeFile<'_>, evidence: &str| {
+        format!(
+            "hipwheel cannot tell whether the wheel runs on {gpus}: {} {evidence}, and no code for an AMD GPU is in a \
+             format that hipwheel reads",
+            file.path()
+        )
+    };
+    if let Some(file) = subject.libraries.iter().find(|file| file.binary.loads_device_code()) {
+        let message = cannot_tell(file, "compiles or loads kernels when it runs");
+        return Some(Finding::warning(RULE, &subject.wheel.file_name, message, FIX_UNREAD));
+    }
+    let message = match subject.libraries.iter().find(|file| provided::links_hip(&file.binary.linkage)) {
+        Some(file) => cannot_tell(file, "is linked to HIP"),
+        None => format!("missing code for {gpus}: the wheel holds no code for any AMD GPU"),
+    };
     let fix = "build its kernels for these GPUs; waive the rule if the package compiles them when it runs";
     Some(Finding::error(RULE, &subject.wheel.file_name, message, fix))
 }

@@ -4,6 +4,7 @@ use hipwheel_formats::provided;
 use hipwheel_formats::rocm::Backend;
 use hipwheel_formats::rocm::suffix::rocm_digits;
 
+use super::missing_architecture::FIX_UNREAD;
 use crate::subject::{NativeFile, Subject};
 use crate::units::Source;
 use crate::wheel::{Body, Member};
@@ -29,12 +30,19 @@ pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
         let has_sibling = of_hip
             .iter()
             .any(|other| has_code(other) && other.recorded_target() == library.recorded_target());
+        let has_loader = of_hip.iter().any(|other| {
+            other.binary.loads_device_code() && other.recorded_target() == library.recorded_target()
+        });
         let is_hip = subject.backend_of(library) == Some(Backend::Hip);
         let calls_rocm = library.binary.linkage.needed.iter().any(|name| provided::is_rocm(name));
         let named = "it is named as a ROCm library, and holds no device code";
         findings.push(match rocm_digits(library.member.file_name()) {
             // Its kernels are the wheel's loose code objects, which `missing-architecture` checks.
             _ if has_code_files && calls_rocm => continue,
+            digits if library.binary.loads_device_code() && (digits.is_some() || (is_hip && !has_sibling)) => {
+                let message = "it compiles or loads kernels when it runs, and hipwheel cannot tell for which GPUs";
+                Finding::warning(Rule::NoDeviceCode, library.path(), message, FIX_UNREAD)
+            }
             digits if has_code_files && (digits.is_some() || (is_hip && !has_sibling)) => Finding::warning(
                 Rule::NoDeviceCode,
                 library.path(),
@@ -55,7 +63,7 @@ pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
                 FIX,
             ),
             Some(_) => Finding::error(Rule::NoDeviceCode, library.path(), named, FIX),
-            None if is_hip && !has_sibling => {
+            None if is_hip && !has_sibling && !has_loader => {
                 let message =
                     "it is a HIP target's library, and none of that target's libraries holds device code";
                 Finding::error(Rule::NoDeviceCode, library.path(), message, FIX)

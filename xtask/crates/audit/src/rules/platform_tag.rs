@@ -1,10 +1,11 @@
 //! The wheel loads on every system that its tag invites.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hipwheel_formats::binary::Format;
 use hipwheel_formats::provided::{Signs, links_pytorch, provider};
 use hipwheel_formats::python::PlatformTag;
+use hipwheel_formats::python::archive::base_name;
 use hipwheel_formats::python::platform::{Floor, first_policy_with};
 use hipwheel_support::text::join;
 
@@ -76,7 +77,8 @@ fn check_name(wheel: &Wheel, platforms: &[String]) -> Option<Finding> {
         let inside = if declared.is_empty() { "none".to_owned() } else { join(&declared, " ") };
         let message =
             format!("its name has the tag {}, and its WHEEL file has {inside}", platforms.join(" "));
-        let fix = "change a tag with `wheel tags`, not by renaming the file";
+        let fix =
+            "give the file the name that fits its WHEEL file, and then change the tag with `wheel tags`";
         // Installers go by the name. `pip check` and uv read the file later, and accept a tag that holds anywhere.
         let holds_anywhere = |tag: &&str| {
             let is_same_system = |named: &String| Promise::of(named).system == Promise::of(tag).system;
@@ -87,7 +89,12 @@ fn check_name(wheel: &Wheel, platforms: &[String]) -> Option<Finding> {
     }
     let bare = platforms.iter().find(|tag| tag.starts_with("linux_"))?;
     let message = format!("the tag {bare} promises no glibc version, and the public index refuses it");
-    Some(Finding::warning(RULE, name, message, "give it a manylinux tag before it is published"))
+    Some(Finding::warning(
+        RULE,
+        name,
+        message,
+        "give it a manylinux tag before it is published, as `hipwheel repair` does",
+    ))
 }
 
 fn check_promise(
@@ -130,7 +137,7 @@ fn check_needs(
     library: &NativeFile<'_>,
     bundled: &BTreeSet<&str>,
     has_pytorch: bool,
-) -> Option<Finding> {
+) -> Vec<Finding> {
     let linkage = &library.binary.linkage;
     let is_met = |name: &str| {
         let by_platform = match linkage.format {
@@ -159,29 +166,42 @@ fn check_needs(
             format!("it needs {name}, and only the name suggests that a required package brings it");
         let fix = "run `hipwheel repair` where the wheel was built; if the package holds it, list it in \
                    `audit.provided` or --provided";
-        return Some(Finding::warning(RULE, library.path(), message, fix));
+        return vec![Finding::warning(RULE, library.path(), message, fix)];
     }
-    let is_debug = |name: &&String| DEBUG_RUNTIMES.contains(&name.to_lowercase().as_str());
-    let names = join(&unmet, ", ");
-    let bundle = "put it in the wheel (`hipwheel repair` does) or link it statically; if users have it, list it in \
-                  `audit.provided` or --provided";
-    let (message, fix) = match linkage.format {
-        _ if unmet.is_empty() => return None,
-        Format::Pe if unmet.iter().any(is_debug) => {
-            (format!("it needs the debug runtime: {names}"), "build it with a release build type")
+    let mut by_cause: BTreeMap<(&str, &str), Vec<&String>> = BTreeMap::new();
+    for name in unmet {
+        by_cause.entry(cause_and_fix(name, linkage.format)).or_default().push(name);
+    }
+    let finding = |((cause, fix), names): ((&str, &str), Vec<&String>)| {
+        Finding::error(RULE, library.path(), format!("it needs {cause}: {}", join(names, ", ")), fix)
+    };
+    by_cause.into_iter().map(finding).collect()
+}
+
+/// `hipwheel repair` is named only for the libraries that it bundles.
+fn cause_and_fix(needed: &str, format: Format) -> (&'static str, &'static str) {
+    let lower = needed.to_lowercase();
+    match format {
+        Format::Pe if DEBUG_RUNTIMES.contains(&lower.as_str()) || lower.starts_with("python3") => {
+            ("the debug runtime", "build it with a release build type")
         }
         Format::Pe => (
-            format!(
-                "it needs a DLL that is not in the wheel, and is not part of Windows, Python or a GPU runtime: {names}"
-            ),
+            "a DLL that is not in the wheel, and is not part of Windows, Python or a GPU runtime",
             "put the DLL in the wheel or link it statically; if users have it, list it in `audit.provided` or --provided",
         ),
-        Format::Elf => (
-            format!(
-                "it needs a library that is not in the wheel, the manylinux policy, a GPU runtime or a required package: {names}"
-            ),
-            bundle,
+        Format::Elf if base_name(needed).starts_with("libpython3") => (
+            "Python's own library, which many Pythons lack and no wheel may carry",
+            "link it without libpython: with CMake use Python::Module and not Python::Python, or run \
+             `patchelf --remove-needed` on it",
         ),
-    };
-    Some(Finding::error(RULE, library.path(), message, fix))
+        Format::Elf if needed.contains('/') => (
+            "a library by its path on the build machine",
+            "link it with -L and -l, or put the file's name in place of the path with `patchelf --replace-needed`",
+        ),
+        Format::Elf => (
+            "a library that is not in the wheel, the manylinux policy, a GPU runtime or a required package",
+            "put it in the wheel (`hipwheel repair` does) or link it statically; if users have it, list it in \
+             `audit.provided` or --provided",
+        ),
+    }
 }

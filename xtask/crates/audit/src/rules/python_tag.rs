@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use hipwheel_formats::python::tags::{ModuleNeed, installable_pairs};
 use hipwheel_support::text::join;
 
+use crate::links::Links;
 use crate::subject::{NativeFile, Subject};
 use crate::{Finding, Rule};
 
@@ -16,11 +17,16 @@ pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
     let mut modules: BTreeMap<String, Vec<(&NativeFile, ModuleNeed)>> = BTreeMap::new();
     // A backend knows how its files use Python. Whoever overrules it with `wheel.python-tag` has less to go by.
     let is_requested = subject.expected.python_tag_is_requested;
+    let links = Links::new(&subject.libraries);
     // A program has its own interpreter, if any.
     for file in subject.libraries.iter().filter(|file| !file.binary.is_program) {
         let linkage = &file.binary.linkage;
-        let of_api =
-            (is_requested && linkage.python.uses_api).then_some(ModuleNeed::Unstated { one_version: false });
+        // A module may leave all its calls of Python to a library that it needs.
+        let uses_api = match linkage.is_extension_module(file.member.file_name()) {
+            true => links.closure(file).iter().any(|it| it.binary.linkage.python.uses_api),
+            false => is_requested && linkage.python.uses_api,
+        };
+        let of_api = uses_api.then_some(ModuleNeed::Unstated);
         if let Some(need) = ModuleNeed::of(file.member.file_name(), linkage).or(of_api) {
             findings.extend(check_link(file, &need));
             modules.entry(module_of(file, &need)).or_default().push((file, need));
@@ -38,23 +44,33 @@ pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
         let fix = match need.tags() {
             Some((python, abi)) if builds.len() == 1 => {
                 format!(
-                    "tag the wheel {python}-{abi} and make one for each Python, or build for the stable ABI"
+                    "tag the wheel {python}-{abi} and make one for each Python, or build for the stable ABI and tag it abi3"
                 )
             }
             _ => "tag the wheel for just the Pythons that its modules were built for".to_owned(),
         };
         let promise = format!("the wheel's tag {unserved} invites other Pythons");
         let linkage = &file.binary.linkage;
-        findings.push(if linkage.is_extension_module(file.member.file_name()) {
-            let message = format!("it is an extension module for {built_for}, and {promise}");
-            Finding::error(RULE, file.path(), message, fix)
-        } else if linkage.python.uses_api || ModuleNeed::of("", linkage).is_some() {
-            let message = format!("it uses the C API of {built_for}, and {promise}");
-            Finding::error(RULE, file.path(), message, fix)
-        } else {
-            let message = format!("it has no init function, but is named for {built_for}, and {promise}");
-            Finding::warning(RULE, file.path(), message, "give it a name without a Python's tag")
-        });
+        let is_module = linkage.is_extension_module(file.member.file_name());
+        findings.push(
+            if is_module
+                && !linkage.python.uses_api
+                && ModuleNeed::of("", linkage).is_none()
+                && *need != ModuleNeed::Unstated
+            {
+                let message = format!("its name hides it from every Python but {built_for}, and {promise}");
+                Finding::error(RULE, file.path(), message, "give it a name without a Python's tag")
+            } else if is_module {
+                let message = format!("it is an extension module for {built_for}, and {promise}");
+                Finding::error(RULE, file.path(), message, fix)
+            } else if linkage.python.uses_api || ModuleNeed::of("", linkage).is_some() {
+                let message = format!("it uses the C API of {built_for}, and {promise}");
+                Finding::error(RULE, file.path(), message, fix)
+            } else {
+                let message = format!("it has no init function, but is named for {built_for}, and {promise}");
+                Finding::warning(RULE, file.path(), message, "give it a name without a Python's tag")
+            },
+        );
     }
 }
 

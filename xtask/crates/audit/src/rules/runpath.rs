@@ -6,8 +6,8 @@ use hipwheel_formats::python::runpath::{Place, place_of};
 use crate::subject::Subject;
 use crate::{Finding, Rule};
 
-const FIX: &str =
-    "build with CMAKE_BUILD_WITH_INSTALL_RPATH=ON and CMAKE_INSTALL_RPATH=$ORIGIN, and without -rpath flags";
+const FIX: &str = "build with CMAKE_BUILD_WITH_INSTALL_RPATH=ON and CMAKE_INSTALL_RPATH=$ORIGIN and without -rpath flags, or \
+     remove the folder with patchelf";
 const FIX_INSTALLED: &str = "link without that -rpath flag, or remove the folder with patchelf";
 
 /// conda's compilers and PyTorch's builder add their Python environment to every extension. That hurts only where

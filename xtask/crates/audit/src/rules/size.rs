@@ -13,15 +13,15 @@ pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
             let message = format!("it takes {} ({size} bytes), and its budget is {budget}", ByteSize(size));
             let fix = format!(
                 "`hipwheel inspect --sizes` shows where the bytes go; build with --offload-compress or for fewer \
-                 architectures, or raise `{key}`"
+                 architectures, or raise `audit.{key}` or --{key}"
             );
             findings.push(Finding::error(Rule::Size, name, message, fix));
         }
     };
-    hold(&subject.wheel.file_name, subject.wheel.size, settings.max_wheel_size, "audit.max-wheel-size");
+    hold(&subject.wheel.file_name, subject.wheel.size, settings.max_wheel_size, "max-wheel-size");
     // An index limits only the wheel's size.
     let Some(budget) = settings.max_library_size else { return };
     for library in &subject.libraries {
-        hold(library.path(), library.member.size, budget, "audit.max-library-size");
+        hold(library.path(), library.member.size, budget, "max-library-size");
     }
 }

@@ -1,41 +1,67 @@
-//! The loader picks a library by its suffix, so the suffix is the HIP version that it was built with.
+//! The loader picks a library by its suffix, so the suffix is the HIP version that it was built with. The
+//! ROCm libraries that it needs are those of that version.
 
 use hipwheel_formats::binary::Linkage;
+use hipwheel_formats::rocm::sonames;
 use hipwheel_formats::rocm::suffix::{Version, rocm_digits};
 
-use crate::subject::Subject;
+use hipwheel_support::text::join;
+
+use crate::subject::{NativeFile, Subject};
 use crate::{Finding, Rule};
 
 /// The candidates for ROCm 7.0 called their HIP 6.5, while its libraries took their new major numbers.
 const IN_BETWEEN: Version = Version { major: 6, minor: 5 };
 const FIX: &str = "name it after the major and minor of `hipconfig --version`, never after the ROCm release";
 
+const FIX_SONAME: &str = "build it with AMD's SDK of that HIP version; waive the rule if it is only for the \
+                          distribution that built it";
+
 pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
     for library in &subject.libraries {
-        let Some(digits) = rocm_digits(library.member.file_name()).filter(|it| !it.is_empty()) else {
-            continue;
-        };
-        let recorded = library.record.as_ref().and_then(|record| record.hip);
-        let (linkage, named) = (&library.binary.linkage, Version::from_tag(&digits));
-        let claim = named.map_or(format!("its suffix is rocm{digits}"), |it| {
-            format!("its suffix rocm{digits} means HIP {it}")
-        });
-
-        if let Some(hip) = recorded.filter(|hip| hip.tag() != digits) {
-            let message =
-                format!("{claim}, and it was built with HIP {hip}, whose suffix is rocm{}", hip.tag());
-            findings.push(Finding::error(Rule::SuffixMismatch, library.path(), message, FIX));
-        } else if let Some(needed) = named.and_then(|named| other_runtime(linkage, named)) {
-            let message = format!("{claim}, and it needs {needed}");
-            findings.push(Finding::error(Rule::SuffixMismatch, library.path(), message, FIX));
-        } else if let Some(needed) =
-            named.filter(|_| recorded.is_none()).and_then(|it| other_hipblas(linkage, it))
-        {
-            let message =
-                format!("{claim}, and it needs {needed}, which AMD ships with another major version");
-            findings.push(Finding::warning(Rule::SuffixMismatch, library.path(), message, FIX));
-        }
+        findings.extend(check_suffix(library).or_else(|| check_sonames(subject, library)));
     }
+}
+
+fn check_suffix(library: &NativeFile<'_>) -> Option<Finding> {
+    let digits = rocm_digits(library.member.file_name()).filter(|it| !it.is_empty())?;
+    let recorded = library.record.as_ref().and_then(|record| record.hip);
+    let named = Version::from_tag(&digits);
+    let claim = named.map_or(format!("its suffix is rocm{digits}"), |it| {
+        format!("its suffix rocm{digits} means HIP {it}")
+    });
+    let message = match recorded.filter(|hip| hip.tag() != digits) {
+        Some(hip) => format!("{claim}, and it was built with HIP {hip}, whose suffix is rocm{}", hip.tag()),
+        None => format!("{claim}, and it needs {}", other_runtime(&library.binary.linkage, named?)?),
+    };
+    Some(Finding::error(Rule::SuffixMismatch, library.path(), message, FIX))
+}
+
+/// This is only a warning, since the library does load on the distribution that built it.
+fn check_sonames(subject: &Subject<'_>, library: &NativeFile<'_>) -> Option<Finding> {
+    // A target that is never released is built for its own toolchain alone.
+    if library.target.is_some_and(|target| !target.release) {
+        return None;
+    }
+    let needed = &library.binary.linkage.needed;
+    let recorded = library.record.as_ref().and_then(|record| record.hip).map(|hip| hip.tag());
+    let version =
+        recorded.or(rocm_digits(library.member.file_name())).and_then(|tag| Version::from_tag(&tag));
+    let (major, minor) = match version {
+        Some(IN_BETWEEN) => return None,
+        Some(Version { major, minor }) => (major, Some(minor)),
+        None => (needed.iter().find_map(|name| name.strip_prefix("libamdhip64.so.")?.parse().ok())?, None),
+    };
+    let outside = needed.iter().filter(|name| !subject.lowercase_names.contains(&name.to_lowercase()));
+    let (own, amds): (Vec<_>, Vec<_>) =
+        outside.filter_map(|name| Some((name, sonames::in_place_of(name, major, minor)?))).unzip();
+    let message = format!(
+        "it needs {}, and AMD's release of HIP {} has {}, so it does not load there",
+        join(&own, " and "),
+        version.map_or(major.to_string(), |version| version.to_string()),
+        join(amds, " and ")
+    );
+    (!own.is_empty()).then(|| Finding::warning(Rule::SuffixMismatch, library.path(), message, FIX_SONAME))
 }
 
 /// A runtime, or a symbol version of one, that HIP `named` does not have.
@@ -55,16 +81,6 @@ fn other_runtime(linkage: &Linkage, named: Version) -> Option<&str> {
     };
     let mut versions = linkage.versions.iter().map(|version| &version.name);
     linkage.needed.iter().find(disagrees).or_else(|| versions.find(too_new)).map(String::as_str)
-}
-
-/// Some libraries reach the runtime only through hipBLAS. Distributions mix versions, so this is a hint.
-fn other_hipblas(linkage: &Linkage, named: Version) -> Option<&str> {
-    let direct = linkage.needed.iter().any(|name| name.starts_with("libamdhip64"));
-    linkage.needed.iter().map(String::as_str).filter(|_| !direct).find(|name| match *name {
-        "libhipblas.so.2" => named.major != 6,
-        "libhipblas.so.3" => named < IN_BETWEEN,
-        _ => false,
-    })
 }
 
 #[cfg(test)]

@@ -10,8 +10,9 @@ use object::{LittleEndian as LE, elf};
 use super::isa::Isa;
 use super::kernel::{Kernel, check_kernels, read_kernels, read_target};
 use super::region::{Region, Tables, name_at};
-use super::stub::{self, Stub};
+use super::stub::Stub;
 use super::truncation::{self, Scan};
+use super::unoptimised::is_unoptimised;
 use super::{Depth, Reading, printable, processor};
 
 /// A 64-bit, little-endian ELF file for the HSA ABI.
@@ -46,6 +47,8 @@ pub struct Roster {
     /// Every kernel, sorted.
     pub ids: Vec<KernelId>,
     pub stubs: Vec<StubKernel>,
+    /// These are the symbols of the kernels that were compiled with `-O0`, cut as a stub's is.
+    pub unoptimised: Vec<Arc<str>>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -129,27 +132,27 @@ impl CodeObject {
         if reading.depth == Depth::Full {
             let (functions, ids) = symbols(&sections, tables)?;
             reading.keep(ids.len() * size_of::<KernelId>())?;
-            let stubs = self.decode(file, &functions, &ids, reading)?;
+            let roster = self.decode(file, &functions, ids, reading)?;
             // Version 2 has no symbols for its kernels' descriptors.
-            self.roster = (version > 2 && !sections.is_empty()).then_some(Roster { ids, stubs });
+            self.roster = (version > 2 && !sections.is_empty()).then_some(roster);
         }
         Ok(())
     }
 
-    /// Fills in `scan`, and gives the kernels that are stubs.
+    /// Fills in `scan`, and gives the roster of the kernels `ids`.
     fn decode(
         &mut self,
         file: Region<'_>,
         functions: &[Function<'_>],
-        kernels: &[KernelId],
+        ids: Vec<KernelId>,
         reading: &Reading,
-    ) -> Result<Vec<StubKernel>> {
+    ) -> Result<Roster> {
         let processor = self.architecture.split(':').next().unwrap_or_default();
-        let (mut stubs, mut end) = (Vec::new(), 0);
+        let (mut roster, mut end) = (Roster { ids, ..Roster::default() }, 0);
         let Some(isa) = Isa::of(processor) else {
             // gfx6 and gfx7 have no DPP.
             self.scan.incomplete = !["gfx6", "gfx7"].iter().any(|major| processor.starts_with(major));
-            return Ok(stubs);
+            return Ok(roster);
         };
         for function in functions {
             // An alias of the function before.
@@ -171,16 +174,21 @@ impl CodeObject {
                     *self.scan.truncations.entry(reading.name(function.name)?).or_default() += count;
                 }
             }
-            if code.len() <= stub::MAX_BYTES
-                && let Some(stub) = Stub::of(isa, &code)
-                && kernels.binary_search(&KernelId::of(function.name)).is_ok()
+            let (stub, is_unoptimised) = (Stub::of(isa, &code), is_unoptimised(isa, &code));
+            if (stub.is_some() || is_unoptimised)
+                && roster.ids.binary_search(&KernelId::of(function.name)).is_ok()
             {
                 reading.keep(48)?;
                 let symbol = reading.name(&function.name[..function.name.len().min(MAX_STUB_NAME)])?;
-                stubs.push(StubKernel { id: KernelId::of(function.name), symbol, kind: stub });
+                match stub {
+                    Some(kind) => {
+                        roster.stubs.push(StubKernel { id: KernelId::of(function.name), symbol, kind })
+                    }
+                    None => roster.unoptimised.push(symbol),
+                }
             }
         }
-        Ok(stubs)
+        Ok(roster)
     }
 }
 

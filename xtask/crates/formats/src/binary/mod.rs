@@ -25,6 +25,7 @@ mod segments;
 mod stub;
 mod symbols;
 mod truncation;
+mod unoptimised;
 
 use std::path::Path;
 
@@ -39,7 +40,7 @@ pub use kernel::{Kernel, demangle, plain_name, read_kernels, short_name};
 pub use kind::{Kind, LooseKind, Parsed};
 pub use linkage::{Format, Linkage, SymbolVersion};
 pub use name::{is_library_name, is_module_name, is_native_name};
-pub use python::PythonSymbols;
+pub use python::{PythonSymbols, is_python_symbol, stable_since};
 pub use reading::{Depth, Reading, workers};
 pub use region::{Region, Spool};
 pub use registration::MissingKernel;
@@ -65,6 +66,8 @@ pub struct Binary {
     pub load_faults: Vec<LoadFault>,
     /// It is started, and not loaded into Python.
     pub is_program: bool,
+    /// It has libstdc++ linked in, and needs no shared one. This is known only at [`Depth::Full`].
+    pub holds_cxx_runtime: bool,
     /// The linker's hash of the file, which stays when a repair tool renames or strips it.
     pub build_id: Option<Vec<u8>>,
 }
@@ -90,6 +93,7 @@ impl Binary {
             embedded::search(section.contents, reading, &mut code)?;
         }
         Ok(Self {
+            holds_cxx_runtime: reading.depth == Depth::Full && holds_cxx_runtime(&layout),
             missing_kernels: registration::missing_kernels(&layout, &code, reading)?,
             kpack_name: layout.kpack_reference.and_then(|section| kpack::read_reference(section).ok()),
             linkage: layout.linkage,
@@ -112,10 +116,25 @@ impl Binary {
         read.with_context(|| format!("cannot read {}", path.display()))
     }
 
+    /// Tells whether it hands device code to the runtime itself, which it may have compiled or unpacked just before.
+    pub fn loads_device_code(&self) -> bool {
+        ["hipModuleLoad", "hipLibraryLoad", "hiprtc"].iter().any(|start| self.symbols.imports_any(start))
+    }
+
     /// The target ids of all its code for AMD GPUs, oldest GPU first.
     pub fn architectures(&self) -> Vec<String> {
         self.code.architectures()
     }
+}
+
+/// A hidden copy of libstdc++ leaves no symbol, but every copy has the message of its `terminate` handler.
+fn holds_cxx_runtime(layout: &Layout<'_>) -> bool {
+    const MESSAGE: &[u8] = b"terminate called without an active exception";
+    let Linkage { format, needed, .. } = &layout.linkage;
+    let mut data = layout.sections.iter().filter(|section| !section.is_code);
+    *format == Format::Elf
+        && !needed.iter().any(|name| name.starts_with("libstdc++"))
+        && data.any(|section| section.contents.find(&[MESSAGE], 64).is_ok_and(|places| !places.is_empty()))
 }
 
 /// The target ids of the AMD device code in any file: a library, a program, a code object or an archive.

@@ -1,21 +1,32 @@
 //! What a native file's symbols say of Python.
 
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
 use super::printable;
 
 /// The functions that an import calls. Python 3.15 adds the second kind.
 const INIT_PREFIXES: [&str; 2] = ["PyInit_", "PyModExport_"];
 /// The same for a module whose name is not ASCII. The name follows in Punycode.
 const ENCODED_PREFIXES: [&str; 2] = ["PyInitU_", "PyModExportU_"];
-/// The stable ABI's few symbols that start with `_Py`, or the start that several of them share.
-const STABLE: &str = "_PyArg_Parse_SizeT _PyArg_ParseTuple_SizeT _PyArg_ParseTupleAndKeywords_SizeT _PyArg_VaParse \
-    _PyErr_BadInternalCall _PyObject_CallFunction_SizeT _PyObject_CallMethod_SizeT _PyObject_GC_New \
-    _PyObject_GC_Resize _PyObject_New _PyState_AddModule _PyThreadState_Init _PyThreadState_Prealloc _PyTrash_ \
-    _PyWeakref_CallableProxyType _PyWeakref_ProxyType _PyWeakref_RefType _Py_BuildValue_SizeT \
-    _Py_CheckRecursiveCall _Py_Dealloc _Py_DecRef _Py_EllipsisObject _Py_FalseStruct _Py_IncRef \
-    _Py_NegativeRefcount _Py_NoneStruct _Py_NotImplementedStruct _Py_RefTotal _Py_SetRefcnt _Py_SwappedOp \
-    _Py_TrueStruct _Py_VaBuildValue_SizeT";
+const STABLE_ABI: &str = include_str!("../../assets/stable_abi.txt");
 const MAX_MODULES: usize = 4096;
 const MAX_NAME: usize = 255;
+
+/// Gives the minor version of Python 3 from which `symbol` is in the stable ABI.
+pub fn stable_since(symbol: &str) -> Option<u8> {
+    static ADDED: LazyLock<HashMap<&str, u8>> = LazyLock::new(|| {
+        let rows = STABLE_ABI.lines().filter_map(|line| line.split_once(' '));
+        rows.filter_map(|(name, minor)| Some((name, minor.parse().ok()?))).collect()
+    });
+    ADDED.get(symbol).copied()
+}
+
+/// Tells whether a name has the shape of those in Python's C API, which `Pyramid` has not.
+pub fn is_python_symbol(name: &[u8]) -> bool {
+    let rest = name.strip_prefix(b"_").unwrap_or(name).strip_prefix(b"Py");
+    rest.and_then(<[u8]>::first).is_some_and(|next| !next.is_ascii_lowercase())
+}
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct PythonSymbols {
@@ -25,9 +36,8 @@ pub struct PythonSymbols {
     pub encoded_module: bool,
     /// It needs some symbol of Python's C API.
     pub uses_api: bool,
-    /// One symbol that it needs and that the stable ABI lacks. Only names that mark themselves as private or
-    /// unstable are known, so `None` does not prove that the file keeps to that ABI.
-    pub private_symbol: Option<String>,
+    /// It needs a symbol that marks itself as private or unstable, and that the stable ABI lacks.
+    pub uses_private_api: bool,
 }
 
 impl PythonSymbols {
@@ -44,14 +54,10 @@ impl PythonSymbols {
     }
 
     pub(super) fn imported(&mut self, name: &[u8]) {
-        if !Self::may_matter(name) {
-            return;
-        }
-        self.uses_api |= name.get(2).is_some_and(|next| !next.is_ascii_lowercase());
-        let marked = name.starts_with(b"_Py") || name.starts_with(b"PyUnstable_");
-        let is_stable = || STABLE.split(' ').any(|stable| name.starts_with(stable.as_bytes()));
-        if self.private_symbol.is_none() && marked && !is_stable() {
-            self.private_symbol = Some(printable(name));
+        if is_python_symbol(name) {
+            self.uses_api = true;
+            let is_marked = name.starts_with(b"_Py") || name.starts_with(b"PyUnstable_");
+            self.uses_private_api |= is_marked && stable_since(&printable(name)).is_none();
         }
     }
 

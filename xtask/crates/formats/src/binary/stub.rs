@@ -3,7 +3,7 @@
 use super::isa::{Flow, Isa};
 
 /// No stub is larger. Most of this is for the header that preloads a kernel's arguments.
-pub const MAX_BYTES: usize = 512;
+const MAX_BYTES: usize = 512;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stub {

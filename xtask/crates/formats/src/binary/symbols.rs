@@ -49,6 +49,13 @@ impl Symbols {
         self.imports.get(first).is_some_and(|name| name.starts_with(start))
     }
 
+    /// Gives all that `files` export, as if they were one file with no imports.
+    pub fn exported_by<'a>(files: impl Iterator<Item = &'a Self>) -> Self {
+        let mut exports = Vec::from_iter(files.flat_map(|file| &file.exports).copied());
+        exports.sort_unstable();
+        Self { imports: Vec::new(), exports }
+    }
+
     pub fn exports(&self, name: &str) -> bool {
         self.exports.binary_search(&hash(name.as_bytes())).is_ok()
     }

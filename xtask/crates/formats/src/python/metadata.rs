@@ -17,6 +17,7 @@ pub fn is_requirement(text: &str) -> bool {
 pub struct Requirement<'a> {
     pub text: &'a str,
     pub name: &'a str,
+    extras: &'a str,
     /// This is `None` where a URL stands in place of the versions.
     versions: Option<VersionSpecifiers>,
     pub marker: &'a str,
@@ -26,11 +27,30 @@ impl<'a> Requirement<'a> {
     pub fn parse(text: &'a str) -> Option<Self> {
         let (specifier, marker) = text.split_once(';').unwrap_or((text, ""));
         let (name, rest) = split_name(specifier.trim());
-        let after_extras = rest.trim_start().strip_prefix('[').and_then(|it| Some(it.split_once(']')?.1));
-        let versions = after_extras.unwrap_or(rest).trim().trim_start_matches('(').trim_end_matches(')');
+        let (extras, rest) =
+            rest.trim_start().strip_prefix('[').and_then(|it| it.split_once(']')).unwrap_or(("", rest));
+        let versions = rest.trim().trim_start_matches('(').trim_end_matches(')');
         let versions = if versions.starts_with('@') { None } else { Some(versions.parse().ok()?) };
         let is_valid = is_name(name) && !text.contains(char::is_control);
-        is_valid.then_some(Self { text, name, versions, marker: marker.trim() })
+        is_valid.then_some(Self { text, name, extras, versions, marker: marker.trim() })
+    }
+
+    /// Gives the same text for every spelling: `Torch (<3, >=2)` is `torch>=2,<3`.
+    pub fn normalized(&self) -> String {
+        let Some(versions) = &self.versions else { return self.text.to_owned() };
+        let extras = join(std::collections::BTreeSet::from_iter(self.extras.split(',').map(str::trim)), ",");
+        let extras = if extras.is_empty() { extras } else { format!("[{extras}]") };
+        let marker = join(self.marker.replace('\'', "\"").replace("==", " == ").split_whitespace(), " ");
+        let name = escaped(self.name).replace('_', "-");
+        format!(
+            "{name}{extras}{}{}{marker}",
+            join(versions.iter(), ","),
+            if marker.is_empty() { "" } else { "; " }
+        )
+    }
+
+    pub fn has_url(&self) -> bool {
+        self.versions.is_none()
     }
 
     pub fn names_versions(&self) -> bool {
@@ -94,11 +114,15 @@ impl Metadata {
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.headers.iter().find_map(|header| Self::value(header, key))
+        self.all(key).next()
+    }
+
+    pub fn all(&self, key: &str) -> impl Iterator<Item = &str> {
+        self.headers.iter().filter_map(move |header| Self::value(header, key))
     }
 
     pub fn requirements(&self) -> Vec<String> {
-        self.headers.iter().filter_map(|it| Self::value(it, "Requires-Dist")).map(str::to_owned).collect()
+        self.all("Requires-Dist").map(str::to_owned).collect()
     }
 
     /// An extra may require another extra of the same distribution, so such requirements are renamed too.

@@ -15,10 +15,7 @@ pub enum ModuleNeed {
     /// version on. `abi3t` also serves free-threaded Pythons.
     Stable { free_threaded: bool },
     /// A bare `_core.so`. It suits the Python that built it, and the file does not say which that was.
-    Unstated {
-        /// It calls a function that is outside the stable ABI.
-        one_version: bool,
-    },
+    Unstated,
     /// Another implementation, by the tag in the file's name: `pypy311-pp73-x86_64-linux-gnu`.
     Other(String),
 }
@@ -31,16 +28,20 @@ impl ModuleNeed {
     pub fn of(file_name: &str, linkage: &Linkage) -> Option<Self> {
         let named = Self::named(file_name);
         // However such a file is loaded, it works in only one version of Python.
-        let is_bound = linkage.python.private_symbol.is_some()
+        let is_bound = linkage.python.uses_private_api
             || Self::linked(linkage).is_some()
             || linkage.needed.iter().any(|name| name.contains("torch_python."));
         if !is_bound && !linkage.is_extension_module(file_name) {
             return named;
         }
+        // A module that looks up Python's functions when it runs, as Mojo's do, is tied only by its name.
+        if !is_bound && !linkage.python.uses_api {
+            return named.filter(|need| !matches!(need, Self::Stable { .. }));
+        }
         Some(match (named, Self::linked(linkage)) {
             (None | Some(Self::Stable { .. }), Some(linked)) => linked,
             (Some(named), _) => named,
-            (None, None) => Self::Unstated { one_version: linkage.python.private_symbol.is_some() },
+            (None, None) => Self::Unstated,
         })
     }
 
@@ -85,12 +86,11 @@ impl ModuleNeed {
         let cpython = |tag: &str| tag.strip_prefix("cp").and_then(Self::cpython);
         let Some(Self::CPython { minor: wanted, .. }) = cpython(python) else {
             // `py3` and `py312` invite every implementation and every later version.
-            return !python.starts_with("py") && matches!(self, Self::Other(_) | Self::Unstated { .. });
+            return !python.starts_with("py") && matches!(self, Self::Other(_) | Self::Unstated);
         };
         match (self, abi) {
             (Self::Other(_), _) | (Self::CPython { .. }, "abi3" | "abi3t") => false,
-            (Self::Unstated { one_version }, "abi3" | "abi3t") => !one_version,
-            (Self::Unstated { .. }, _) => true,
+            (Self::Unstated, _) => true,
             (Self::CPython { minor, .. }, "none") => *minor == wanted,
             (Self::CPython { .. }, _) => cpython(abi).as_ref() == Some(self),
             (Self::Stable { free_threaded }, _) => *free_threaded || !abi.ends_with('t'),
@@ -183,7 +183,7 @@ impl fmt::Display for ModuleNeed {
             Self::CPython { minor, free_threaded: true } => write!(f, "free-threaded CPython 3.{minor}"),
             Self::Stable { free_threaded: false } => f.write_str("CPython's stable ABI (abi3)"),
             Self::Stable { free_threaded: true } => f.write_str("CPython's stable ABI (abi3t)"),
-            Self::Unstated { .. } => f.write_str("the Python that built it"),
+            Self::Unstated => f.write_str("the Python that built it"),
             Self::Other(tag) => f.write_str(tag),
         }
     }
@@ -197,6 +197,7 @@ mod tests {
     fn need(file: &str, init: &str, needed: &str) -> Option<ModuleNeed> {
         let mut linkage = Linkage::empty(Format::Elf, "x86_64");
         linkage.python.modules.push(init.to_owned());
+        linkage.python.uses_api = true;
         linkage.needed.push(needed.to_owned());
         ModuleNeed::of(file, &linkage)
     }

@@ -9,6 +9,7 @@ mod hip;
 mod platform;
 mod release;
 pub mod selection;
+pub mod sonames;
 pub mod suffix;
 
 pub use architecture::{Architecture, Coverage, GpuTarget, unique_architectures};

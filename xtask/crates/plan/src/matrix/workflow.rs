@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Runners;
+use super::archive::parse_url;
 use super::values::{Name, Words};
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -74,6 +75,15 @@ impl Default for WorkflowSettings {
             env: BTreeMap::new(),
             secrets: Words::default(),
         }
+    }
+}
+
+impl WorkflowSettings {
+    /// Tells whether the index is PyPI or TestPyPI, which refuse some wheels that a private index takes.
+    pub fn index_is_public(&self) -> bool {
+        let is_pypi = |host: &str| host == "pypi.org" || host.ends_with(".pypi.org");
+        let leads_there = |url: &Literal| parse_url(url).is_ok_and(|it| it.host_str().is_some_and(is_pypi));
+        self.repository_url.as_ref().is_none_or(leads_there)
     }
 }
 
