@@ -30,6 +30,8 @@ def python(tmp_path):
         (tmp_path / "torch.py").write_text(torch)
         env = {name: value for name, value in os.environ.items() if not name.startswith("BNB_")}
         env.update(variables, PYTHONPATH=str(tmp_path), PYTHONDONTWRITEBYTECODE="1")
+        # Without PyTorch the loader asks HIP for a GPU, and these tests expect none.
+        env["HIP_VISIBLE_DEVICES"] = "-1"
         command = [sys.executable, *arguments]
         done = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == status, done.stderr

@@ -15,7 +15,7 @@ use crate::github;
 use crate::testing::{Gpus, Report, Tester};
 
 /// Gives the delivered wheels. `dist/` changes only once every wheel has passed.
-pub fn run(call: &Invocation, gpus: &Gpus) -> Result<(Vec<PathBuf>, Report)> {
+pub fn run(call: &Invocation, gpus: &Gpus, report: &mut Report) -> Result<Vec<PathBuf>> {
     let Invocation { plan, options, .. } = *call;
     gpus.check_plan(plan)?;
     build::check_call(plan, options, None)?;
@@ -26,21 +26,26 @@ pub fn run(call: &Invocation, gpus: &Gpus) -> Result<(Vec<PathBuf>, Report)> {
     for wheel in &candidates {
         gate(wheel, plan).with_context(|| call.of_audit(wheel))?;
     }
-    let report = test(call, &snapshot, gpus, &candidates)?;
+    test(call, &snapshot, gpus, &candidates, report)?;
     let delivered = candidates.iter().map(|candidate| wheel::deliver(plan, candidate, &plan.places.dist()));
-    Ok((delivered.collect::<Result<_>>()?, report))
+    delivered.collect()
 }
 
-/// The summary gets its grid whether the tests pass or not.
-pub fn test(call: &Invocation, snapshot: &Snapshot, gpus: &Gpus, wheels: &[PathBuf]) -> Result<Report> {
+/// `report` is filled, and the summary gets its grid, whether the tests pass or not.
+pub fn test(
+    call: &Invocation,
+    snapshot: &Snapshot,
+    gpus: &Gpus,
+    wheels: &[PathBuf],
+    report: &mut Report,
+) -> Result<()> {
     let tester = Tester { plan: call.plan, snapshot, options: call.options, gpus, repeat: call };
-    let mut report = Report::default();
-    let tested = tester.test(wheels, &mut report);
-    github::summary::tested(&report);
+    let tested = tester.test(wheels, report);
+    github::summary::tested(report);
     if !gpus.list.is_empty() {
         report.to_string().lines().for_each(ui::note);
     }
-    tested.map(|()| report)
+    tested
 }
 
 fn gate(wheel: &Path, plan: &Plan) -> Result<()> {

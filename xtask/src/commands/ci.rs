@@ -26,6 +26,5 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
     let gpus = Gpus::new(plan, &args.gpus)?;
     let call =
         build::Invocation { plan, selection, options: &args.build, builds: true, gpus: &args.gpus.gpu };
-    let (wheels, report) = pipeline::run(&call, &gpus)?;
-    super::test::print(global, &wheels, &gpus, &report)
+    super::test::print(global, &gpus, |report| pipeline::run(&call, &gpus, report))
 }

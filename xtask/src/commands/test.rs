@@ -45,17 +45,26 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
     let options = build::Options { backend, toolchain: args.toolchain.clone(), ..Default::default() };
     let call =
         build::Invocation { plan: &plan, selection, options: &options, builds: false, gpus: &args.gpus.gpu };
-    let report = pipeline::test(&call, &Snapshot::take(&plan)?, &gpus, &wheels)?;
-    print(global, &wheels, &gpus, &report)
+    let snapshot = Snapshot::take(&plan)?;
+    print(global, &gpus, |report| {
+        pipeline::test(&call, &snapshot, &gpus, &wheels, report).map(|()| wheels.clone())
+    })
 }
 
-/// Where GPUs were asked for, the JSON has their verdicts too.
-pub(super) fn print(global: &Global, wheels: &[PathBuf], gpus: &Gpus, report: &Report) -> Result<ExitCode> {
-    if !global.json || gpus.list.is_empty() {
-        return super::print_paths(global, "wheels", wheels);
+/// Prints the wheels that `test` has passed. Where GPUs were asked for, the JSON has their results, even after a
+/// failure.
+pub(super) fn print(
+    global: &Global,
+    gpus: &Gpus,
+    test: impl FnOnce(&mut Report) -> Result<Vec<PathBuf>>,
+) -> Result<ExitCode> {
+    let mut report = Report::default();
+    let passed = test(&mut report);
+    if !global.json || gpus.list.is_empty() || report.wheels.is_empty() {
+        return super::print_paths(global, "wheels", &passed?);
     }
-    let paths: Vec<String> = wheels.iter().map(|path| path.display().to_string()).collect();
+    let paths = Vec::from_iter(passed.iter().flatten().map(|path| path.display().to_string()));
     actions::output("wheels", paths.clone().into());
     ui::json(&serde_json::json!({"wheels": paths, "tests": report.cells()}))?;
-    Ok(ExitCode::SUCCESS)
+    passed.map(|_| ExitCode::SUCCESS)
 }

@@ -16,6 +16,7 @@ use crate::testing;
 
 const MAX_FILES_ACROSS: usize = 6;
 const MAX_LIBRARIES: usize = 30;
+const MAX_KERNELS: usize = 100;
 
 /// Text that stays text, on one line. An underscore inside a word means nothing, and is left readable.
 fn text(value: impl Display) -> String {
@@ -155,7 +156,14 @@ pub fn tested(report: &testing::Report) {
             Vec::from_iter([gpu.to_string()].into_iter().chain(cells))
         };
         let grid = table(&columns, report.gpus().into_iter().map(row));
-        if grid.is_empty() { grid } else { heading("Tests") + &grid }
+        let details = report.cells().into_iter().map(|cell| {
+            let rows =
+                cell.outcome.details(MAX_KERNELS).into_iter().map(|(label, text)| [label.to_owned(), text]);
+            table(&[&cell.gpu.to_string(), cell.wheel], rows)
+        });
+        let details = details.collect::<String>();
+        let details = if details.is_empty() { details } else { heading("Kernels") + &details };
+        if grid.is_empty() { grid } else { heading("Tests") + &grid + &details }
     });
 }
 

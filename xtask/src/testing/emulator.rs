@@ -15,6 +15,10 @@ use serde_json::Value;
 pub const VARIABLE: &str = "HIPWHEEL_EMULATOR";
 const LIBRARY: &str = "librocjitsu.so";
 const CONFIGS: &str = "share/rocjitsu/configs";
+const GPU_NUMBER: &str = "/vm/gpu/device/gfx_target_version";
+/// AMD's own launcher sets these too, unless the user has.
+const DEFAULTS: [(&str, &str); 3] =
+    [("ROCPROFILER_REGISTER_ENABLED", "0"), ("HSA_ENABLE_SDMA", "1"), ("HSA_NO_SCRATCH_RECLAIM", "1")];
 
 pub fn how_to_get() -> String {
     format!(
@@ -50,6 +54,19 @@ impl Named {
     }
 }
 
+/// One of an emulator's configurations, chosen for a GPU.
+pub struct Config {
+    path: String,
+    /// It is for this other GPU with the same instruction set, and this copy of it has the wanted GPU's number.
+    derived: Option<(String, Value)>,
+}
+
+impl Config {
+    pub fn derived_from(&self) -> Option<&str> {
+        self.derived.as_ref().map(|(sibling, _)| sibling.as_str())
+    }
+}
+
 /// Its paths are those that the toolchain sees.
 pub struct Emulator {
     /// Where it comes from, for messages.
@@ -76,34 +93,51 @@ impl Emulator {
         own.into_iter().chain(named).collect()
     }
 
-    /// The path of its configuration for `gpu`. The error says which GPUs it does have.
-    pub fn config_for(&self, environment: &Environment, gpu: &GpuTarget) -> Result<String, String> {
+    /// Gives its configuration for `gpu`, or else one derived from a sibling's. The error says which GPUs it does have.
+    pub fn config_for(&self, environment: &Environment, gpu: &GpuTarget) -> Result<Config, String> {
         let mut names = environment.list(&self.configs);
         // Where a GPU has two, the one marked `kmd` is for standing in for the kernel driver.
         names.sort_by_key(|name| (!name.contains("kmd"), name.len()));
-        let mut known = Vec::new();
+        let (mut known, mut derived, wanted) = (Vec::new(), None, number_of(gpu.processor()));
         for name in names.iter().filter(|name| name.ends_with(".json") && !name.starts_with("guest_")) {
             let path = format!("{}/{name}", self.configs);
-            match environment.read(&path).and_then(|text| single_gpu_of(name, &text)) {
-                Some(processor) if processor == gpu.processor() => return Ok(path),
-                other => known.extend(other),
+            let Some((processor, mut config)) =
+                environment.read(&path).and_then(|text| single_gpu_of(name, &text))
+            else {
+                continue;
+            };
+            if processor == gpu.processor() {
+                return Ok(Config { path, derived: None });
             }
+            if derived.is_none() && are_siblings(&processor, gpu.processor()) {
+                config.pointer_mut(GPU_NUMBER).into_iter().for_each(|number| *number = wanted.into());
+                derived = Some(Config { path, derived: Some((processor.clone(), config)) });
+            }
+            known.push(processor);
         }
         known.sort();
         known.dedup();
         let known = if known.is_empty() { "none".to_owned() } else { join(known, ", ") };
-        Err(format!("{} has no configuration for it (it has {known})", self.origin))
+        derived.ok_or_else(|| format!("{} has no configuration for it (it has {known})", self.origin))
     }
 
     /// Makes `job` run under the emulator. `private` is an empty folder that the toolchain can write to.
     pub fn hand_over(
         &self,
         environment: &Environment,
-        config: &str,
+        config: &Config,
         private: &Path,
         job: &mut Job,
     ) -> Result<()> {
-        fs_err::write(private.join("config_path"), format!("{config}\n"))?;
+        let mut path = config.path.clone();
+        if let Some((_, copy)) = &config.derived {
+            fs_err::write(private.join("derived.json"), format!("{copy:#}"))?;
+            path = environment.path(&private.join("derived.json"));
+        }
+        fs_err::write(private.join("config_path"), format!("{path}\n"))?;
+        for (name, value) in DEFAULTS {
+            job.variables.entry(name.to_owned()).or_insert_with(|| value.to_owned());
+        }
         for name in ["ROCJITSU_RUNTIME_DIR", "ROCJITSU_INVOCATION_DIR"] {
             job.variables.insert(name.to_owned(), environment.path(private));
         }
@@ -121,15 +155,29 @@ impl Emulator {
     }
 }
 
-/// The processor that a configuration describes, unless it is for several GPUs. File names change between
+/// Gives the kernel driver's number for a processor: 90010 for gfx90a.
+fn number_of(processor: &str) -> Option<u64> {
+    let digits = processor.strip_prefix("gfx")?;
+    let (major, rest) = digits.split_at_checked(digits.len().checked_sub(2)?)?;
+    let rest = u64::from_str_radix(rest, 16).ok()?;
+    Some(major.parse::<u64>().ok()? * 10_000 + rest / 16 * 100 + rest % 16)
+}
+
+/// From RDNA 2 to RDNA 4, GPUs that differ only in their last digit have one instruction set. gfx908 and gfx90a do not.
+fn are_siblings(one: &str, other: &str) -> bool {
+    let [one, other] = [one, other].map(|processor| number_of(processor).map(|number| number / 100));
+    one == other && matches!(one, Some(1003 | 1100 | 1105 | 1200))
+}
+
+/// Gives a configuration with the processor that it describes, unless it is for several GPUs. File names change between
 /// releases, so the content decides.
-fn single_gpu_of(name: &str, text: &str) -> Option<String> {
+fn single_gpu_of(name: &str, text: &str) -> Option<(String, Value)> {
     let config: Value = serde_json::from_str(&hipwheel_support::text::decode(text.as_bytes())).ok()?;
     let counts = ["/vm/gpu/num_gpus", "/vm/num_gpus", "/num_gpus"].map(|path| config.pointer(path)?.as_u64());
     let named_counts = name.split(['_', '-', '.']).map(|word| word.strip_suffix("gpu")?.parse().ok());
     let is_single = counts.into_iter().chain(named_counts).flatten().all(|count| count == 1);
-    let number = config.pointer("/vm/gpu/device/gfx_target_version")?.as_u64().filter(|_| is_single)?;
-    Some(format!("gfx{}{:x}{:x}", number / 10_000, number / 100 % 100, number % 100))
+    let number = config.pointer(GPU_NUMBER)?.as_u64().filter(|_| is_single)?;
+    Some((format!("gfx{}{:x}{:x}", number / 10_000, number / 100 % 100, number % 100), config))
 }
 
 #[cfg(test)]
@@ -141,12 +189,23 @@ mod tests {
         let of = |name, number: u32, more| {
             let text =
                 format!(r#"{{"vm": {{"gpu": {{{more} "device": {{"gfx_target_version": {number}}}}}}}}}"#);
-            single_gpu_of(name, &text)
+            single_gpu_of(name, &text).map(|(processor, _)| processor)
         };
         assert_eq!(of("gfx942.json", 110_000, "").as_deref(), Some("gfx1100"));
         assert_eq!(of("a.json", 90_010, r#""num_gpus": 1,"#).as_deref(), Some("gfx90a"));
         assert_eq!(of("a.json", 90_402, r#""num_gpus": 2,"#), None);
         assert_eq!(of("a_kmd_4gpu.json", 90_402, ""), None);
         assert_eq!(single_gpu_of("a.json", "{"), None);
+    }
+
+    #[test]
+    fn the_emulators_gpus_stand_for_all_the_default_ones_but_gfx90a() {
+        let has = ["gfx942", "gfx950", "gfx1100", "gfx1151", "gfx1201", "gfx1250"];
+        let covered = |gpu: &&str| has.iter().any(|own| own == gpu || are_siblings(own, gpu));
+        let derived = "gfx1101 gfx1102 gfx1103 gfx1150 gfx1152 gfx1153 gfx1200";
+        assert!(derived.split(' ').all(|gpu| covered(&gpu)));
+        assert!(!["gfx90a", "gfx908", "gfx1030", "gfx1170", "gfx1251"].iter().any(covered));
+        assert!(!are_siblings("gfx908", "gfx90a") && !are_siblings("gfx1100", "gfx1150"));
+        assert_eq!([number_of("gfx90a"), number_of("gfx1153")], [Some(90_010), Some(110_503)]);
     }
 }

@@ -19,7 +19,7 @@ use super::{Tester, default, install};
 pub struct Installed<'a> {
     pub tester: Tester<'a>,
     pub trial: &'a Trial,
-    wheel: &'a Candidate,
+    pub wheel: &'a Candidate,
     ready: &'a PreparedToolchain,
     access: Access,
     /// The toolchain as the installation left it, until a test takes it.

@@ -7,6 +7,8 @@ pub mod emulator;
 mod gpus;
 mod install;
 mod installed;
+mod kernels;
+mod launches;
 mod on_gpu;
 mod report;
 mod runtime;
@@ -14,13 +16,14 @@ mod runtime;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use choose::{Candidate, Trial};
 pub use choose::{find_wheels, toolchain_for};
 pub use gpus::{GpuOption, Gpus, has_code_for};
 use installed::Installed;
-pub use report::{Report, Verdict};
+pub use report::Report;
+use report::{Outcome, Verdict};
 
 use hipwheel_build::build::{Invocation, Options};
 use hipwheel_build::source::Snapshot;
@@ -45,7 +48,8 @@ pub struct Tester<'a> {
 /// One run of the test. Without a GPU, it is the ordinary one.
 struct Run<'a> {
     gpu: Option<&'a GpuTarget>,
-    outcome: Result<Verdict>,
+    outcome: Outcome,
+    fault: Option<anyhow::Error>,
 }
 
 impl Tester<'_> {
@@ -58,7 +62,7 @@ impl Tester<'_> {
         for ((wheel, code), asked) in wheels.iter().zip(&code).zip(&asked) {
             let own =
                 code.iter().flat_map(GpuTarget::members).filter(|own| !has_code_for(asked.to_vec(), own));
-            let row = own.chain(asked.iter().copied().cloned()).map(|gpu| (gpu, Verdict::NotTested));
+            let row = own.chain(asked.iter().copied().cloned()).map(|gpu| (gpu, Verdict::NotTested.into()));
             report.wheels.push((wheel.name.to_string(), row.collect()));
         }
         let served: Vec<&GpuTarget> = code.iter().flatten().chain(asked.concat()).collect();
@@ -71,7 +75,7 @@ impl Tester<'_> {
         for ((wheel, asked), (_, row)) in wheels.iter().zip(&asked).zip(&mut report.wheels) {
             let runs = self.runs(wheel, asked, &mut log)?;
             enter_verdicts(&runs, row);
-            let mut failures = runs.into_iter().filter_map(|run| run.outcome.err());
+            let mut failures = runs.into_iter().filter_map(|run| run.fault);
             if let Some(first) = failures.next() {
                 failures.for_each(|further| ui::error(explain(&further)));
                 return Err(first);
@@ -116,24 +120,26 @@ impl Tester<'_> {
             let mut installed =
                 Installed::new(*self, wheel, trial, &ready, log).map_err(|error| placed(error, gpus[0]))?;
             for &gpu in gpus {
-                let outcome = match gpu {
+                let mut outcome = Outcome::from(Verdict::Failed);
+                let tested = match gpu {
                     Some(gpu) => {
-                        installed.test_on(gpu, log).map_err(|error| error.context(format!("on {gpu}")))
+                        installed.test_on(gpu, &mut outcome, log).with_context(|| format!("on {gpu}"))
                     }
-                    None => installed.test(log).map(|()| Verdict::OnlyLoaded),
+                    None => installed.test(log).map(|()| outcome.verdict = Verdict::OnlyLoaded),
                 };
                 interrupt::check()?;
-                runs.push(Run { gpu, outcome: outcome.map_err(|error| placed(error, gpu)) });
+                runs.push(Run { gpu, outcome, fault: tested.err().map(|error| placed(error, gpu)) });
             }
         }
         Ok(runs)
     }
 }
 
-/// A GPU that was tested on several Pythons gets the least of their verdicts.
-fn enter_verdicts(runs: &[Run], row: &mut BTreeMap<GpuTarget, Verdict>) {
-    for (gpu, verdict) in row {
+fn enter_verdicts(runs: &[Run], row: &mut BTreeMap<GpuTarget, Outcome>) {
+    for (gpu, outcome) in row {
         let own = runs.iter().filter(|run| run.gpu.is_none_or(|it| it == gpu));
-        *verdict = own.map(|run| *run.outcome.as_ref().unwrap_or(&Verdict::Failed)).min().unwrap_or(*verdict);
+        if let Some(all) = own.map(|run| run.outcome.clone()).reduce(Outcome::merge) {
+            *outcome = all;
+        }
     }
 }

@@ -1,22 +1,12 @@
-//! What the HIP runtime can tell: which GPUs it sees, and which kernels it has launched.
-
-use std::io::{BufRead, BufReader};
-use std::path::Path;
+//! Asks the HIP runtime which GPUs it sees.
 
 use anyhow::{Context, Result};
 use hipwheel_formats::rocm::{GpuTarget, HipVersion};
 use hipwheel_plan::matrix::Variables;
 use hipwheel_support::text::join;
-use hipwheel_toolchain::engine::{Environment, Job};
 use serde::Deserialize;
 
 const ASK: &str = include_str!("../../assets/ask_hip.py");
-/// Everything but the API calls, which are most of a log. The bit for launches differs between releases.
-const LOG_MASK: u32 = 0x7fff_fffe;
-/// What comes before a kernel's name, when it is launched alone and as part of a graph.
-const LAUNCH_MARKS: [&str; 2] = ["ShaderName : ", "Graph shader name : "];
-/// The runtime copies and fills memory with kernels of its own.
-const BUILT_IN: &str = "__amd_rocclr_";
 
 /// The arguments for Python that make it print what [`Seen::parse`] reads.
 pub fn question(hip: Option<HipVersion>, torch: bool, launch: bool) -> [String; 3] {
@@ -67,39 +57,6 @@ impl Seen {
 impl std::fmt::Display for Seen {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&if self.gpus.is_empty() { "no GPU".to_owned() } else { join(&self.gpus, ", ") })
-    }
-}
-
-/// Makes each process of `job` log its launches into `folder`.
-pub fn log_launches(environment: &Environment, job: Job, folder: &Path) -> Job {
-    let settings = [
-        ("AMD_LOG_LEVEL", "3".to_owned()),
-        ("AMD_LOG_MASK", LOG_MASK.to_string()),
-        ("AMD_LOG_LEVEL_FILE", environment.path(&folder.join("hip"))),
-    ];
-    job.with(&settings.map(|(name, value)| (name.to_owned(), value)).into())
-}
-
-#[derive(Debug, Default, PartialEq)]
-pub struct Launches {
-    pub built_in: usize,
-    pub others: usize,
-}
-
-impl Launches {
-    pub fn logged_in(folder: &Path) -> Result<Self> {
-        let mut launches = Self::default();
-        for file in fs_err::read_dir(folder)? {
-            for line in BufReader::new(fs_err::File::open(file?.path())?).split(b'\n') {
-                let line = String::from_utf8_lossy(&line?).into_owned();
-                match LAUNCH_MARKS.iter().find_map(|mark| line.split_once(mark)) {
-                    Some((_, name)) if name.starts_with(BUILT_IN) => launches.built_in += 1,
-                    Some(_) => launches.others += 1,
-                    None => {}
-                }
-            }
-        }
-        Ok(launches)
     }
 }
 

@@ -1,14 +1,19 @@
-//! Each kernel's resources: the data behind `inspect --kernels`, and its text.
+//! Each kernel's resources: the data behind `inspect --kernels`, and its text. A test gets its list of kernels here.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
-use hipwheel_formats::binary::{DeviceCode, demangle, in_gpu_order};
+use hipwheel_formats::binary::{Depth, DeviceCode, demangle, in_gpu_order};
+use hipwheel_formats::provided;
 use hipwheel_formats::rocm::GpuTarget;
 use hipwheel_support::error::Hint;
 use serde::{Serialize, Serializer};
+
+use crate::units::{Source, Unit};
+use crate::wheel::{Body, Wheel};
 
 /// For the names in one listing. One name can take kilobytes, and is listed for each GPU.
 const MAX_TEXT: usize = 512 << 20;
@@ -108,6 +113,37 @@ impl Lister {
             return Err(error.hint("choose some with --filter or --arch"));
         }
         Ok(name.clone())
+    }
+}
+
+/// The kernels that a wheel has for one GPU, without those of the ROCm libraries that it carries.
+pub struct OwnKernels {
+    pub symbols: BTreeSet<Arc<str>>,
+    /// The wheel may compile or unpack others when it runs.
+    pub may_have_more: bool,
+}
+
+impl OwnKernels {
+    /// Only the members whose path is `wanted` count.
+    pub fn of_wheel(path: &Path, gpu: &GpuTarget, wanted: &(dyn Fn(&str) -> bool + Sync)) -> Result<Self> {
+        // What cannot be read is the audit's to report.
+        let wheel = Wheel::read_some(path, Depth::Kernels, wanted)?;
+        let units = Unit::all_of(&wheel);
+        let own = units.iter().filter(|unit| !matches!(unit.source, Source::KernelFiles(_)));
+        let files =
+            own.flat_map(|unit| &unit.files).filter(|file| !provided::is_copy_of_rocm(file.file_name()));
+        let objects = files.filter_map(|file| file.code()).flat_map(DeviceCode::code_objects);
+        let for_gpu =
+            objects.filter(|it| it.architecture.parse().is_ok_and(|it: GpuTarget| it.may_run_on(gpu)));
+        let symbols = BTreeSet::from_iter(for_gpu.flat_map(|it| &it.kernels).map(|it| it.symbol.clone()));
+
+        let has_loose_code = units.iter().any(|unit| unit.source == Source::Loose);
+        let makes_more = wheel.libraries().any(|(member, binary)| {
+            !provided::is_copy_of_rocm(member.file_name())
+                && (binary.symbols.imports_any("hiprtc") || (binary.loads_device_code() && !has_loose_code))
+        });
+        let is_unread = wheel.members.iter().any(|member| matches!(member.body, Body::Unreadable(_)));
+        Ok(Self { may_have_more: symbols.is_empty() || makes_more || is_unread, symbols })
     }
 }
 
