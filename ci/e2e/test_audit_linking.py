@@ -39,6 +39,15 @@ def test_a_symbol_that_the_wheel_defines_in_pytorchs_namespace_is_its_own(audit)
     assert audit(files, requires=["torch>=2.9"]) == []
 
 
+def test_a_wheel_may_hold_one_build_for_each_pytorch(audit):
+    def holding(*versions):
+        files = {f"demo/torch-2.{n}/libops.so": calling(CHECK_FAIL, defines=f"go{n}") for n in versions}
+        return audit(files, requires=["torch>=2.9,<2.11"])
+
+    assert holding(9, 10) == []
+    only(holding(9), "torch-abi")
+
+
 def test_pytorchs_unstable_symbols_on_windows(audit):
     def findings(symbol):
         source = f'void f(void) __asm__("{symbol}"); void go(void) {{ f(); }}'
@@ -170,3 +179,12 @@ def test_a_cxx_runtime_that_others_can_meet(audit, tmp_path):
     assert static("-Wl,--exclude-libs,ALL") == []
     for name in ("libstdc++.so.6", "libstdc++-0a1b2c3d.so.6"):
         only(audit({f"demo.libs/{name}": stand_in(name)}), "second-runtime", "warning")
+
+
+def test_the_fix_for_a_library_that_is_needed_by_its_path_works(audit, tmp_path):
+    path, library = "/opt/rocm/lib/libamdhip64.so.7", tmp_path / "libk.so"
+    library.write_bytes(calling("hipMalloc", needs=[path]))
+    fix = only(audit({"libk.so": library.read_bytes()}), "platform-tag")["fix"]
+    assert "patchelf --replace-needed" in fix and "repair" not in fix
+    run(["patchelf", "--replace-needed", path, "libamdhip64.so.7", library])
+    assert audit({"libk.so": library.read_bytes()}) == []

@@ -64,3 +64,13 @@ def test_only_a_wheel_for_pypi_is_held_to_pypis_rules(hipwheel, audit, tmp_path)
     wheel = wheels.pack(tmp_path / "local", {}, metadata=local.encode())
     wheel = wheel.rename(wheel.with_name(wheel.name.replace("1.0", "1.0+rocm7")))
     assert "metadata" not in {it["rule"] for it in wheels.audit(hipwheel, "--no-matrix", wheel)}
+
+
+def test_the_fix_for_a_wheel_that_was_renamed_to_another_tag_works(hipwheel, tmp_path):
+    built = wheels.pack(tmp_path, {})
+    renamed = built.rename(built.with_name(built.name.replace("2_28", "2_34")))
+    fix = only(wheels.audit(hipwheel, "--no-matrix", renamed), "platform-tag")["fix"]
+    assert fix.index("name that fits") < fix.index("`wheel tags`")
+    retag = [sys.executable, "-m", "wheel", "tags", "--platform-tag=manylinux_2_34_x86_64"]
+    run([*retag, renamed.rename(built)])
+    assert wheels.audit(hipwheel, "--no-matrix", renamed) == []

@@ -162,7 +162,7 @@ impl fmt::Display for Report {
             }
             for verdict in BTreeSet::from_iter(row.values().map(|it| it.verdict)).into_iter().rev() {
                 let gpus = outcomes.iter().filter(|(_, it)| it.verdict == verdict).map(|(gpu, _)| gpu);
-                writeln!(f, "  {verdict:<16} {}", join(gpus, " "))?;
+                writeln!(f, "  {verdict:<23} {}", join(gpus, " "))?;
             }
         }
         Ok(())

@@ -25,7 +25,7 @@ const STATEFUL_TYPES: [&str; 7] = [
     "RSo",
     "RSi",
 ];
-const FIX_OPENMP: &str = "link every file to one shared OpenMP runtime, under one name. Beside PyTorch that is \
+const FIX_OPENMP: &str = "link every file to one shared OpenMP runtime, under one name. Beside PyTorch that is GCC's \
                           libgomp.so.1, which `hipwheel repair` does not rename and auditwheel leaves out with --exclude";
 const FIX_CXX: &str = "link every file to the system's libstdc++.so.6: drop -static-libstdc++, and leave any copy out \
                        of the wheel. For an older system, set `glibc` in the matrix";

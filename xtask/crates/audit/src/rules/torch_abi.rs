@@ -1,5 +1,7 @@
 //! A wheel that promises several minor versions of PyTorch calls only its stable ABI, which is made of C functions.
 
+use std::collections::HashMap;
+
 use hipwheel_formats::binary::{Format, demangle};
 use hipwheel_formats::provided::links_pytorch;
 use hipwheel_formats::python::metadata::{Requirement, escaped};
@@ -24,7 +26,14 @@ pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
     // Whoever picks a wheel by the PyTorch in its name, or asks for no extra, was promised nothing.
     let is_named = subject.wheel.name().is_some_and(|name| name.version.contains("torch"));
     let finding = if is_optional || is_named { Finding::warning } else { Finding::error };
-    for file in &subject.libraries {
+    // A package may hold one build for each PyTorch, as torch-2.9/libx.so and torch-2.10/libx.so, and choose among them.
+    let mut builds: HashMap<String, usize> = HashMap::new();
+    for path in subject.libraries.iter().filter_map(|file| without_pytorchs_version(file.path())) {
+        *builds.entry(path).or_default() += 1;
+    }
+    let is_one_of_several =
+        |file: &NativeFile| without_pytorchs_version(file.path()).is_some_and(|it| builds[&it] > 1);
+    for file in subject.libraries.iter().filter(|file| !is_one_of_several(file)) {
         let symbols = unstable_symbols(subject, file);
         if !symbols.is_empty() {
             let message = format!(
@@ -49,6 +58,18 @@ fn promises_several(all: &[Requirement<'_>]) -> bool {
         series.filter(admitted).nth(1).is_some()
     };
     all.iter().any(Requirement::names_versions) && all.iter().take(16).all(admits_several)
+}
+
+/// Gives `None` for a path that names no version of PyTorch.
+fn without_pytorchs_version(path: &str) -> Option<String> {
+    ["torch", "pt"].iter().flat_map(|name| path.match_indices(name)).find_map(|(at, name)| {
+        let (before, rest) = path.split_at(at + name.len());
+        let version = rest.trim_start_matches(['-', '_', '/']).strip_prefix(['1', '2', '3'])?;
+        Some(format!(
+            "{before}{}",
+            version.trim_start_matches(|c: char| c.is_ascii_digit() || "._".contains(c))
+        ))
+    })
 }
 
 fn unstable_symbols<'a>(subject: &Subject<'_>, file: &NativeFile<'a>) -> Vec<&'a str> {
