@@ -44,7 +44,8 @@ def test_openmp_is_bundled_and_the_wheel_can_be_made_again_with_no_toolchain(pro
     wheel = project.wheel()
     (built,) = project.output.rglob("*_rocm*.so")
     assert bundled(wheel) == ["libgomp"]
-    assert set(runpaths(wheel, tmp_path)) - {"$ORIGIN"} == {"$ORIGIN/../tiny.libs"}
+    own = [it for it in runpaths(wheel, tmp_path) if not re.search("rocm|torch/lib", it)]
+    assert set(own) - {"$ORIGIN"} == {"$ORIGIN/../tiny.libs"}
     assert wheels.device_section(hip_library(wheel)) == wheels.device_section(built.read_bytes())
     assert_auditwheel_agrees(wheel)
 

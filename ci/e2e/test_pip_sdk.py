@@ -66,12 +66,28 @@ def without_compiler(project, way, server):
     return project
 
 
+def test_a_nightly_sdk_is_named_by_its_version(project, home, env):
+    night, files = "7.15.0a20261230", {}
+    for version in (RELEASE, night, "7.15.0a20261231"):
+        files |= sdk_wheels.packages(version)
+    with FileServer(files) as nightlies:
+        without_compiler(project, "index", nightlies)
+        project.matrix["targets"][0]["pip"]["packages"] = [f"rocm[devel]=={night}"]
+        project("build", env=env)
+    installed = {
+        path.name.split("-", 1)[1] for path in home.glob("sdks/*/lib/*/site-packages/rocm*.dist-info")
+    }
+    assert installed == {f"{night}.dist-info"}
+
+
 @pytest.mark.parametrize("way", ["index", pytest.param("files", marks=pytest.mark.full)])
 def test_the_real_compiler_inside_wheels_gives_a_tested_wheel(way, sid, project, home, public, env):
     sdk = sdk_wheels.DebianSdk(sid.root)
     # What another SDK's installer leaves behind.
     stale = ["ROCM_PATH", "HIP_PATH", "HIPCXX", "HIP_CLANG_PATH", "HIP_DEVICE_LIB_PATH"]
     env |= dict.fromkeys(stale, "/opt/other")
+    # Runpaths take patchelf from conda-forge, which these indices cannot stand in for.
+    project.matrix["audit"] = {"waive": [{"rule": "runpath", "reason": "there is no patchelf"}]}
 
     def hipwheel(*arguments, code=0):
         project.save()

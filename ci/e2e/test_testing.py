@@ -79,6 +79,14 @@ def test_without_a_command_the_libraries_are_loaded_in_the_named_toolchain(proje
     assert " in cpu " in failed and "undefined symbol" in failed
 
 
+def test_the_default_test_says_where_a_missing_module_belongs(project, tmp_path):
+    libs = shared_library(tmp_path / "libs/libtiny_rocm64.so").parent
+    for module, is_advised in [("absent.part", True), ("tiny.forgotten", False)]:
+        project.write("src/tiny/__init__.py", f"import {module}")
+        project("wheel", "--no-isolation", "--libs", libs)
+        assert ("`test.requires`" in project("test", code=1).stderr) == is_advised
+
+
 def test_libraries_that_cannot_share_a_process_pass_and_one_that_crashes_is_named(project, tmp_path):
     """The package loads one of two libraries that register the same thing."""
     registers = 'extern "C" void abort(); int count; int once = count++ ? (abort(), 0) : 0;'
@@ -98,7 +106,8 @@ def test_libraries_that_cannot_share_a_process_pass_and_one_that_crashes_is_name
 
 def test_the_host_engine_copes_with_an_awkward_path(sid, tmp_path):
     project = Project(tmp_path / "a b,c:d é'")
-    project.matrix["project"]["test"] = {"run": "test -f {source}/answer.cpp && python -c 'import tiny'"}
+    quoted = " && ".join(f"test -f {it}{{source}}/answer.cpp{it}" for it in ("", "'", '"'))
+    project.matrix["project"]["test"] = {"run": f"{quoted} && python -c 'import tiny'"}
     project("wheel", "--no-isolation", "--libs", shared_library(tmp_path / "libs/libtiny_rocm72.so").parent)
     sid.run([BINARY, "test", "--engine=host", "--offline"], cwd=project.path)
     project("test", "--engine=docker")

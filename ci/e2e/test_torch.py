@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import sys
 import sysconfig
 import zipfile
@@ -62,6 +63,24 @@ def test_each_pytorch_gets_a_wheel_that_is_tested_with_it(module):
         assert version in members(wheel)["scaler/built.py"].decode()
     kept = [*module.path.glob(".hipwheel/logs/*"), *module.path.glob("output/**/*.json")]
     assert "s3cret" not in planned + printed + "".join(path.read_text() for path in kept)
+
+
+def test_one_wheel_for_the_stable_abi_is_tested_with_each_pytorch(module):
+    show = "import sys, torch, scaler.built as b; print('pair', b.torch, torch.__version__)"
+    module.settings |= {
+        "torch": ["2.13", "2.12"],
+        "torch-abi": "stable",
+        "test": {"run": f'python -c "{show}"'},
+    }
+
+    def pairs(*arguments):
+        return re.findall(r"pair (2\S+)\+rocm6.4 (\S+)\+", module(*arguments).stderr)
+
+    assert pairs("ci") == [("2.12.1", "2.12.1"), ("2.12.1", "2.13.0")]
+    assert "Requires-Dist: torch>=2.12" in metadata_of(module.wheel())
+    assert pairs("test", "--torch", "2.13") == [("2.12.1", "2.13.0")]
+    module.settings["test"]["run"] = f'python -c "{show}; sys.exit(b.torch != torch.__version__)"'
+    assert "with PyTorch 2.13: the test failed" in module("test", code=1).stderr
 
 
 def test_without_isolation_the_test_sees_the_pythons_own_packages(project, sid, tmp_path):
@@ -149,6 +168,36 @@ def test_an_extension_links_to_the_official_libraries_under_an_old_glibc(tmp_pat
     assert "c10::cuda::getCurrentCUDAStream" in used
     # glibc 2.28's libstdc++ lacks this function. PyTorch exports it without a version.
     assert "std::ios_base_library_init()\n" in used
+
+
+STABLE_MODULE = """\
+#include <Python.h>
+#include <torch/csrc/stable/library.h>
+#include <torch/csrc/stable/tensor.h>
+
+static int64_t count(torch::stable::Tensor values) { return values.numel(); }
+STABLE_TORCH_LIBRARY(scaler, library) { library.def("count(Tensor values) -> int"); }
+STABLE_TORCH_LIBRARY_IMPL(scaler, CPU, library) { library.impl("count", TORCH_BOX(&count)); }
+
+static PyModuleDef module = {PyModuleDef_HEAD_INIT, "_core"};
+PyMODINIT_FUNC PyInit__core() { return PyModuleDef_Init(&module); }
+"""
+
+
+@pytest.mark.full
+def test_a_stable_extension_runs_under_two_real_versions_and_an_unstable_one_is_named(tmp_path):
+    project, older = with_stand_in(Example("torch", tmp_path / "project")), "2.12"
+    torch_stand_in.index(older)
+    call = "import torch, scaler; print('counted', torch.ops.scaler.count(torch.ones(6)), torch.__version__)"
+    project.settings |= {"torch-abi": "stable", "test": {"run": f'python -c "{call}"'}}
+    project.settings["torch"].append(older)
+    refused = project("ci", code=1).stderr
+    assert "error[torch-abi]" in refused and "c10::" in refused and not project.dist.exists()
+
+    project.write("csrc/core.cpp", STABLE_MODULE)
+    project.write("src/scaler/__init__.py", "import torch\nfrom . import _core\n")
+    assert re.findall(r"counted 6 (\d\.\d+)", project("ci").stderr) == [older, torch_stand_in.TORCH]
+    assert f"Requires-Dist: torch>={older}" in metadata_of(project.wheel())
 
 
 FINDS_TORCH = """\

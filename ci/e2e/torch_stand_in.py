@@ -7,7 +7,6 @@ are stubs that define the real ones' symbols, so an extension compiles, links an
 
 import fcntl
 import re
-import shutil
 import sys
 import tempfile
 import zipfile
@@ -17,7 +16,6 @@ from pathlib import Path
 from support import REPO, run, sha256
 
 PYTHON, TORCH, HIP = "3.12", "2.13", "6.4.43484"
-VERSION = f"{TORCH}.0+rocm6.4"
 PLATFORM = "manylinux_2_28_x86_64"
 LEFT_OUT = re.compile(r"torch/bin/protoc|torch/lib/lib(torch_cuda_linalg|caffe2_nvrtc)")
 NVIDIA = re.compile(r"lib(cu|nccl)")
@@ -48,31 +46,39 @@ STUB_DATA = """
 """
 
 
-def index():
-    """Gives a folder that can be read as an index. It is kept in target/ci until this file changes."""
+def index(*others):
+    """Gives a folder that can be read as an index, with the usual series of PyTorch and any others.
+
+    Each wheel is kept in target/ci until this file changes.
+    """
     folder = REPO / "target/ci/torch-index"
-    wheel = folder / f"torch/torch-{VERSION}-cp312-cp312-{PLATFORM}.whl"
-    stamp = folder / f"made-{sha256(__file__)}"
-    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "torch").mkdir(parents=True, exist_ok=True)
     with open(folder.with_suffix(".lock"), "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not stamp.exists():
-            shutil.rmtree(folder)
-            wheel.parent.mkdir(parents=True)
-            with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                tree = unpack_official(Path(scratch))
-                translate_headers(tree / "torch/include")
-                replace_gpu_libraries(tree / "torch/lib")
-                translate_cmake(tree / "torch/share/cmake")
-                pack(tree, wheel)
-            link = f"{wheel.name}#sha256={sha256(wheel)}"
-            (wheel.parent / "index.html").write_text(f'<a href="{link}">{wheel.name}</a>')
-            stamp.touch()
+        for series in (TORCH, *others):
+            stamp = folder / f"made-{series}-{sha256(__file__)}"
+            if not stamp.exists():
+                make(series, folder)
+                wheels = sorted(folder.glob("torch/*.whl"))
+                links = (f'<a href="{it.name}#sha256={sha256(it)}">{it.name}</a>' for it in wheels)
+                (folder / "torch/index.html").write_text("".join(links))
+                stamp.touch()
     return folder.resolve()
 
 
-def unpack_official(scratch):
-    which = ["--python-version", PYTHON, "--platform", PLATFORM, f"torch=={TORCH}.0"]
+def make(series, folder):
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        tree = unpack_official(series, Path(scratch))
+        translate_headers(tree / "torch/include")
+        replace_gpu_libraries(tree / "torch/lib")
+        # The other series are used only with setuptools.
+        if series == TORCH:
+            translate_cmake(tree / "torch/share/cmake")
+        pack(series, tree, folder / "torch")
+
+
+def unpack_official(series, scratch):
+    which = ["--python-version", PYTHON, "--platform", PLATFORM, f"torch=={series}.0"]
     run([sys.executable, "-m", "pip", "download", "--no-deps", "--no-cache-dir", *which], cwd=scratch)
     (official,) = scratch.glob("*.whl")
     with zipfile.ZipFile(official) as archive:
@@ -197,22 +203,23 @@ def stub(path, defined, *flags, result=SCRATCH):
     run(["gcc", "-x", "assembler", "-", "-o", path, *link], input="\n".join([*lines, ""]))
 
 
-def pack(tree, wheel):
+def pack(series, tree, folder):
+    version = f"{series}.0+rocm6.4"
     edit(
         tree / "torch/version.py",
-        (r"(__version__ =) .*", rf"\1 {VERSION!r}"),
+        (r"(__version__ =) .*", rf"\1 {version!r}"),
         (r"(cuda: .* =) .*", r"\1 None"),
         (r"((hip|rocm): .* =) .*", rf"\1 {HIP!r}"),
     )
-    info = (tree / f"torch-{TORCH}.0.dist-info").rename(tree / f"torch-{VERSION}.dist-info")
+    info = (tree / f"torch-{series}.0.dist-info").rename(tree / f"torch-{version}.dist-info")
     edit(
         info / "METADATA",
-        (r"\nVersion: .*", f"\nVersion: {VERSION}"),
+        (r"\nVersion: .*", f"\nVersion: {version}"),
         (r"Requires-Dist: (cuda|nvidia|triton).*\n", ""),
     )
     names = sorted(str(path.relative_to(tree)) for path in tree.rglob("*") if path.is_file())
     (info / "RECORD").write_text("".join(f"{name},,\n" for name in names))
-    with zipfile.ZipFile(wheel, "w") as archive:
+    with zipfile.ZipFile(folder / f"torch-{version}-cp312-cp312-{PLATFORM}.whl", "w") as archive:
         for name in names:
             archive.write(tree / name, name)
 

@@ -9,6 +9,7 @@ import json
 import os
 import re
 import sys
+import sysconfig
 from typing import Any
 
 request = json.loads(sys.argv[1])
@@ -22,7 +23,9 @@ def load() -> Any:
     if sys.platform == "win32" and os.path.isabs(programs) and os.path.isdir(programs):
         os.add_dll_directory(programs)
     errors = []
-    for name in request["libraries"]:
+    # A test has no variable that leads to the SDK. It finds that where pip would have put it.
+    of_pip = os.path.join(sysconfig.get_path("platlib"), "_rocm_sdk_core", "lib")
+    for name in (os.path.join(folder, it) for it in request["libraries"] for folder in ("", of_pip)):
         try:
             library = ctypes.CDLL(name, ctypes.RTLD_GLOBAL)
         except OSError as error:

@@ -101,6 +101,9 @@ pub struct Select {
     /// Use these PyTorch versions instead of the matrix's, such as 2.12,2.13
     #[arg(long, value_name = "LIST")]
     torch: Vec<String>,
+    /// Leave out a `wheel.version` that gives a development version, as a release must
+    #[arg(long)]
+    no_dev_version: bool,
 }
 
 impl Select {
@@ -123,6 +126,7 @@ impl Select {
             architectures: list(&self.arch, "--arch"),
             python: list(&self.python, "--python"),
             torch: list(&self.torch, "--torch"),
+            no_dev_version: self.no_dev_version,
             optional: false,
         }
     }

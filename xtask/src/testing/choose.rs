@@ -9,7 +9,8 @@ use hipwheel_audit::inventory::Inventory;
 use hipwheel_build::artifact::identify::series_of;
 use hipwheel_build::artifact::record::Record;
 use hipwheel_formats::python::archive::Archive;
-use hipwheel_formats::python::{PythonVersion, WheelName};
+use hipwheel_formats::python::metadata::Metadata;
+use hipwheel_formats::python::{PythonVersion, TorchVersion, WheelName};
 use hipwheel_formats::rocm::{Architecture, Backend, GpuTarget, Os};
 use hipwheel_plan::plan::{Plan, Target, WheelPlan};
 use hipwheel_support::error::Hint;
@@ -27,6 +28,7 @@ pub struct Candidate {
     pub name: WheelName,
     pub members: Vec<String>,
     pub records: Vec<Record>,
+    pub requirements: Vec<String>,
 }
 
 /// One environment that a wheel is installed into.
@@ -34,8 +36,10 @@ pub struct Trial {
     pub target: Target,
     /// `None` is the toolchain's own.
     pub python: Option<PythonVersion>,
-    /// Exactly the one that the wheel was built with.
+    /// Exactly the one that the wheel was built with, unless there is a `later_torch`.
     pub torch: Option<TorchSource>,
+    /// Under `torch-abi: stable`, this is the other entry of `torch` that is tried.
+    pub later_torch: Option<TorchVersion>,
 }
 
 /// The toolchain for a test of wheels that hold `targets`. For a GPU it is the newest ROCm that `has_the_gpu`,
@@ -57,7 +61,8 @@ impl Candidate {
         let name = WheelName::of(path).map_err(|error| usage!("{error}"))?;
         let archive = Archive::open(path)?;
         let records = Record::all_in(&archive).with_context(|| format!("cannot read {}", path.display()))?;
-        Ok(Self { path: path.to_owned(), name, members: archive.members, records })
+        let requirements = Metadata::parse(&archive.metadata("METADATA")?).requirements();
+        Ok(Self { path: path.to_owned(), name, members: archive.members, records, requirements })
     }
 
     /// The GPUs that it has code for: by its records, or by its files if something else built them.
@@ -100,17 +105,28 @@ impl Candidate {
         let built_with = self.records.iter().find_map(|record| record.torch_version.as_ref());
         // A test that asks for no GPU may still use those of this machine.
         let gpus = if gpus.is_empty() { doctor::gpus::find() } else { gpus.to_vec() };
-        let torch = built_with.map(|version| TorchSource::for_test(source, version, &gpus));
+        let mut torches = Vec::new();
+        for listed in series.iter().take(1).flat_map(|wheel| &wheel.tested_torch) {
+            let exact = built_with.filter(|version| listed.version.includes(version));
+            let torch =
+                TorchSource::for_test(Some(listed), exact.unwrap_or(&listed.version.pattern()), &gpus);
+            torches.push((Some(torch), exact.is_none().then(|| listed.version.clone())));
+        }
+        if torches.is_empty() {
+            torches.push((built_with.map(|version| TorchSource::for_test(source, version, &gpus)), None));
+        }
         let planned =
             series.iter().filter_map(|wheel| wheel.variant.python).filter(|python| name.installs_on(*python));
         let mut pythons: Vec<Option<PythonVersion>> = planned.map(Some).collect();
         if pythons.is_empty() {
             pythons.push(name.only_python().or(self.records.iter().find_map(|record| record.python)));
         }
-        Ok(pythons
-            .into_iter()
-            .map(|python| Trial { target: target.clone(), python, torch: torch.clone() })
-            .collect())
+        let mut trials = Vec::new();
+        for python in pythons {
+            let trial = |(torch, later_torch)| Trial { target: target.clone(), python, torch, later_torch };
+            trials.extend(torches.iter().cloned().map(trial));
+        }
+        Ok(trials)
     }
 }
 

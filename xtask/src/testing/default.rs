@@ -5,9 +5,11 @@ use std::path::Path;
 use anyhow::Result;
 use hipwheel_build::build::LoadRequest;
 use hipwheel_formats::binary::{is_module_name, is_native_name};
-use hipwheel_formats::python::archive::installed_path;
+use hipwheel_formats::python::archive::{installed_path, top_level_name};
 use hipwheel_formats::rocm::Backend;
+use hipwheel_plan::matrix::TestSettings;
 use hipwheel_plan::plan::{Plan, Target};
+use hipwheel_support::error::Hint;
 use hipwheel_support::files::file_name;
 use hipwheel_support::text::join;
 use hipwheel_support::ui;
@@ -44,6 +46,21 @@ pub fn job(
         torch: trial.torch.is_some(),
     };
     Ok(Job::new([python]).args(request.arguments(environment, folder)?))
+}
+
+/// Adds the way out to a failure for want of a Python module that the wheel does not hold itself.
+pub fn explain(error: anyhow::Error, settings: &TestSettings, wheel: &Candidate) -> anyhow::Error {
+    let printed = format!("{error:#}");
+    let named = printed.rsplit_once("No module named '").and_then(|(_, rest)| rest.split(['\'', '.']).next());
+    let is_own = |name: &&str| wheel.members.iter().any(|path| top_level_name(path) == Some(name));
+    match named.filter(|name| !is_own(name)) {
+        Some(name) if settings.no_deps => error.hint(format!("list the package that has `{name}` under `test.requires`")),
+        Some(name) => error.hint(format!(
+            "add the package that has `{name}` to the project's dependencies or, if users install it themselves, \
+             to `test.requires`"
+        )),
+        None => error,
+    }
 }
 
 /// Whether `target`'s toolchain has the runtime that a file needs: it is the target's own, or the CPU's.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
-use hipwheel_plan::plan::{Values, expand};
+use hipwheel_plan::plan::Values;
 use hipwheel_support::error::Hint;
 use hipwheel_support::process::{Log, Orphans, TimedOut};
 use hipwheel_support::{files, ui};
@@ -14,7 +14,7 @@ use hipwheel_toolchain::toolchain::{self, OpenToolchain, PreparedToolchain};
 use tempfile::TempDir;
 
 use super::choose::{Candidate, Trial};
-use super::{Tester, default, install};
+use super::{Tester, as_user, default, install};
 
 pub struct Installed<'a> {
     pub tester: Tester<'a>,
@@ -24,6 +24,8 @@ pub struct Installed<'a> {
     access: Access,
     /// The toolchain as the installation left it, until a test takes it.
     entered: Option<OpenToolchain>,
+    /// This is the root of the HIP SDK.
+    sdk: Option<String>,
     pub venv: PythonEnvironment,
     work: TempDir,
 }
@@ -38,7 +40,8 @@ impl<'a> Installed<'a> {
     ) -> Result<Self> {
         let (Tester { plan, options, gpus, .. }, target) = (tester, &trial.target);
         // A build without isolation used the toolchain's own PyTorch, which no index need have.
-        let as_installed = options.backend.no_isolation && trial.torch.is_some();
+        let as_installed =
+            options.backend.no_isolation && trial.torch.is_some() && trial.later_torch.is_none();
         let wanted = Wanted { version: trial.python, headers: false, as_installed };
         let python =
             Interpreter::choose(ready, wanted, plan.places.log("python.toolchain"), &options.toolchain)?;
@@ -61,20 +64,21 @@ impl<'a> Installed<'a> {
         mounts.extend(python.mounts().into_iter().chain(PythonEnvironment::store_mount()));
         mounts.extend(gpus.emulator.iter().flat_map(|emulator| emulator.mounts()));
         let access = Access { mounts, gpu: true, ..Access::default() };
-        let mut entered = toolchain::enter(ready, target, access.clone())?;
+        let entered = toolchain::enter(ready, target, access.clone())?;
         let gpu = match (gpus.list.is_empty(), gpu_devices().is_empty()) {
             (true, true) => " (no AMD GPU)",
             (true, false) => " (with this machine's AMD GPU)",
             (false, _) => "",
         };
+        let torch = trial.later_torch.as_ref().map(|it| format!(" with PyTorch {it}")).unwrap_or_default();
         ui::status(
             "Testing",
-            format_args!("{} in {} on Python {}{gpu}", wheel.name, target.name, python.version),
+            format_args!("{} in {} on Python {}{torch}{gpu}", wheel.name, target.name, python.version),
         );
-        let (environment, settings) = (&mut entered.environment, &plan.project().test);
-        let wanted = install::requirements(&file, settings, trial.torch.as_ref(), as_installed)?;
+        let (environment, settings) = (&entered.environment, &plan.project().test);
+        let wanted =
+            install::requirements(&file, &wheel.requirements, settings, trial.torch.as_ref(), as_installed);
         venv.install(&wanted, &Job::default().with(&environment.variables), log)?;
-        activate(environment, &venv);
         if settings.run.is_some() {
             install::prefer_installed(
                 &venv.site_packages,
@@ -82,15 +86,18 @@ impl<'a> Installed<'a> {
                 &environment.path(&work.path().join("src")),
             )?;
         }
-        Ok(Self { tester, trial, wheel, ready, access, entered: Some(entered), venv, work })
+        as_user::provide_rocm(&entered, &venv, trial)?;
+        let sdk = entered.sdk.hip.as_ref().map(|hip| hip.root.clone());
+        Ok(Self { tester, trial, wheel, ready, access, entered: Some(entered), sdk, venv, work })
     }
 
     /// Each run has a container of its own, so that nothing of one is still running during the next.
     pub fn enter(&mut self) -> Result<OpenToolchain> {
-        if let Some(entered) = self.entered.take() {
-            return Ok(entered);
-        }
-        let mut entered = toolchain::enter(self.ready, &self.trial.target, self.access.clone())?;
+        let mut entered = match self.entered.take() {
+            Some(entered) => entered,
+            None => toolchain::enter(self.ready, &self.trial.target, self.access.clone())?,
+        };
+        as_user::forget_build_variables(&mut entered, self.wheel, self.trial);
         activate(&mut entered.environment, &self.venv);
         Ok(entered)
     }
@@ -109,7 +116,7 @@ impl<'a> Installed<'a> {
     pub fn like_a_test(&self, environment: &Environment, job: Job) -> Result<Job> {
         let project = self.tester.plan.project();
         let folder = environment.path(&self.fresh_folder("run")?);
-        let own = Values::new([("source", Some(self.source(environment)))]).fill_all(&project.test.env);
+        let own = self.values(environment).fill_all(&project.test.env);
         let mut job = job.within(folder).passing(project.pass_env.iter()).with(&own);
         // comgr 7.0's cache can answer with another library's device code, and so pass a broken one.
         job.variables.insert("AMD_COMGR_CACHE".to_owned(), "0".to_owned());
@@ -124,12 +131,13 @@ impl<'a> Installed<'a> {
             return default::job(plan, self.wheel, self.trial, environment, &python, &folder);
         };
         snapshot.copy_to(&self.fresh_folder("src")?)?;
-        Ok(Job::shell(&expand(command, &[("source", quote(&self.source(environment)))])))
+        Ok(Job::shell(&self.values(environment).expand_in_command(command)))
     }
 
-    /// The copy of the source that the project's command gets.
-    fn source(&self, environment: &Environment) -> String {
-        environment.path(&self.tester.snapshot.within(&self.folder("src")))
+    /// Gives the placeholders of `test.run` and `test.env`.
+    fn values(&self, environment: &Environment) -> Values {
+        let source = environment.path(&self.tester.snapshot.within(&self.folder("src")));
+        Values::new([("source", Some(source)), ("sdk", self.sdk.clone())])
     }
 
     /// Runs the test within `test.timeout`, and then ends whatever it has left running.
@@ -142,6 +150,9 @@ impl<'a> Installed<'a> {
             (Err(error), Some(limit)) if error.is::<TimedOut>() => {
                 Err(anyhow!("the test was stopped after {limit}\nfull log: {}", log.path().display())
                     .hint("if it needs longer, raise `test.timeout`"))
+            }
+            (Err(error), _) if self.tester.plan.project().test.run.is_none() => {
+                Err(default::explain(error, &self.tester.plan.project().test, self.wheel))
             }
             (ran, _) => ran.map(drop),
         }
@@ -159,8 +170,4 @@ fn activate(environment: &mut Environment, venv: &PythonEnvironment) {
     let mut job = Job::default();
     venv.activate(environment, &mut job);
     environment.variables.extend(job.variables);
-}
-
-fn quote(path: &str) -> String {
-    if cfg!(windows) { format!("\"{path}\"") } else { shell_words::quote(path).into_owned() }
 }

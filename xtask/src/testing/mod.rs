@@ -1,6 +1,7 @@
 //! Installs wheels in a clean environment inside a toolchain, and runs the project's test there, on each GPU that
 //! was asked for. docs/testing.md describes it.
 
+mod as_user;
 mod choose;
 mod default;
 pub mod emulator;
@@ -91,7 +92,7 @@ impl Tester<'_> {
         self.gpus.list.iter().filter(runs_on).collect()
     }
 
-    /// On each planned Python that the wheel installs on. One GPU's failure does not stop the others.
+    /// On each planned Python and PyTorch that the wheel is for. One GPU's failure does not stop the others.
     fn runs<'g>(&self, wheel: &Candidate, gpus: &[&'g GpuTarget], log: &mut Log) -> Result<Vec<Run<'g>>> {
         let asked = Vec::from_iter(gpus.iter().copied().cloned());
         let gpus: Vec<_> =
@@ -99,10 +100,8 @@ impl Tester<'_> {
         let mut trials: Vec<(Trial, Vec<Option<&GpuTarget>>)> = Vec::new();
         for gpu in gpus {
             for trial in wheel.trials(self.plan, gpu, &asked)? {
-                match trials
-                    .iter_mut()
-                    .find(|(it, _)| (&it.target.name, it.python) == (&trial.target.name, trial.python))
-                {
+                let place = |it: &Trial| (it.target.name.clone(), it.python, it.later_torch.clone());
+                match trials.iter_mut().find(|(it, _)| place(it) == place(&trial)) {
                     Some((_, gpus)) => gpus.push(gpu),
                     None => trials.push((trial, vec![gpu])),
                 }
@@ -112,6 +111,9 @@ impl Tester<'_> {
         for (trial, gpus) in &trials {
             let ready = toolchain::prepare(&trial.target, &self.plan.places, &self.options.toolchain)?;
             let placed = |mut error: anyhow::Error, gpu: Option<&GpuTarget>| {
+                if let Some(torch) = &trial.later_torch {
+                    error = error.context(format!("with PyTorch {torch}"));
+                }
                 if let Some(python) = trial.python {
                     error = error.context(format!("on Python {python}"));
                 }

@@ -16,6 +16,8 @@ emulator: ">=10.0"
 # Below each lie `cpu` and one folder for each release, such as `rocm7.2`.
 torch-index: https://download.pytorch.org/whl
 torch-nightly-index: https://download.pytorch.org/whl/nightly
+# For these releases PyTorch carries no HIP runtime of its own, and uses that of pip's ROCm packages.
+torch-uses-pip-sdk: ">=7.14"
 # The least room that one ROCm build of PyTorch takes, unpacked and without kernels for a GPU.
 torch-disk: 5 GB
 

@@ -17,7 +17,7 @@ pub fn series_of<'a>(wheels: &'a [WheelPlan], os: Option<Os>, records: &[Record]
     let is_own = |wheel: &&WheelPlan| {
         let is_of = |record: &Record, owner: &str| {
             record.target.as_ref().is_some_and(|built| built.eq_ignore_ascii_case(owner))
-                && record.torch.as_ref() == wheel.variant.torch_version()
+                && (record.torch.as_ref() == wheel.variant.torch_version() || !wheel.tested_torch.is_empty())
         };
         wheel.owner().is_some_and(|owner| records.iter().any(|record| is_of(record, &owner.name)))
     };

@@ -103,6 +103,7 @@ impl Invocation<'_> {
         let mut words = if builds { vec!["ci"] } else { vec!["test", &shown] };
         words.extend(selection.names.iter().flat_map(|name| ["--target", name]));
         words.extend(selection.all.then_some("--all"));
+        words.extend(selection.no_dev_version.then_some("--no-dev-version"));
         words.extend(flags.iter().filter_map(|(flag, value)| Some([*flag, value.as_deref()?])).flatten());
         words.extend(options.backend.no_isolation.then_some("--no-isolation"));
         let mut command = format!("{} {}", program(), join(words.into_iter().map(quote), " "));

@@ -21,6 +21,8 @@ pub struct Edit {
     /// Each needed library that gets another name.
     pub renames: Vec<(String, String)>,
     pub runpaths: Option<Vec<String>>,
+    /// They become a `DT_RUNPATH`, which `LD_LIBRARY_PATH` beats, although the file had none.
+    pub yields_to_variable: bool,
 }
 
 impl Edit {
@@ -56,7 +58,8 @@ impl<'a> Editor<'a> {
     fn patch(&self, edit: &Edit, shape: &Shape, input: &Path, output: &Path) -> Result<()> {
         let program = {
             let _fetching = self.fetching.lock();
-            patchelf::program(self.log.clone(), self.options)?
+            patchelf::program(self.log.clone(), self.options)
+                .context("cannot get patchelf, which sets its runpaths")?
         };
         let mut command = Command::new(program);
         command.args(edit.soname.iter().flat_map(|soname| ["--set-soname", soname]));
@@ -65,7 +68,10 @@ impl<'a> Editor<'a> {
             Some([]) => command.arg("--remove-rpath"),
             // A `DT_RUNPATH` would end the search in the `DT_RPATH` of the files that load this one.
             Some(paths) => command
-                .args((!Linkage::of_file(input)?.has_runpath).then_some("--force-rpath"))
+                .args(
+                    (!Linkage::of_file(input)?.has_runpath && !edit.yields_to_variable)
+                        .then_some("--force-rpath"),
+                )
                 .args(["--set-rpath", &paths.join(":")]),
             None => &mut command,
         };

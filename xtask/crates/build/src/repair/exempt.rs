@@ -50,6 +50,21 @@ impl Exempt {
     }
 
     pub(crate) fn requires_pytorch(&self) -> bool {
-        self.requires.iter().any(|requirement| escaped(split_name(requirement).0) == "torch")
+        self.requires.iter().any(|requirement| is_pytorch(requirement))
     }
+
+    /// Tells whether every user of the wheel has PyTorch. One that only an extra requires may be absent.
+    pub(crate) fn uses_pytorch(&self) -> bool {
+        self.has_pytorch || always_requires_pytorch(&self.requires)
+    }
+}
+
+pub fn always_requires_pytorch(requirements: &[String]) -> bool {
+    requirements
+        .iter()
+        .any(|it| is_pytorch(it) && !it.split_once(';').is_some_and(|(_, it)| it.contains("extra")))
+}
+
+fn is_pytorch(requirement: &str) -> bool {
+    escaped(split_name(requirement).0) == "torch"
 }

@@ -9,14 +9,16 @@ mod exempt;
 mod find;
 mod origin;
 mod plugins;
+mod rocm;
 mod runpaths;
 
 pub(crate) use dependency::hashed_name;
 pub use dependency::{Dependency, Need, Origin};
 pub use edit::{Edit, Editor};
 pub use elf::Shape;
-pub use exempt::Exempt;
+pub use exempt::{Exempt, always_requires_pytorch};
 pub use find::{Finder, Skip};
+pub(crate) use rocm::rocm_folders;
 pub(crate) use runpaths::{Answer, Sibling, Siblings, clean_runpaths};
 
 /// The name of `{prefix}` in the build tree.

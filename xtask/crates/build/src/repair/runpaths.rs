@@ -80,7 +80,7 @@ impl<'a> Siblings<'a> {
         }
         let (before, mut renames, mut choices) = (file.searched(&runpaths), Vec::new(), Vec::new());
         // A new runpath changes no choice between the wheel's folders, and comes before an installed SDK.
-        let mut at = runpaths.iter().rposition(|it| it.starts_with('$')).map_or(0, |last| last + 1);
+        let mut at = after_own(&runpaths);
         for needed in &file.linkage.needed {
             let is_alias = self.aliases.keys().any(|path| base_name(path) == needed);
             let (folder, name) = match answer(needed) {
@@ -114,7 +114,28 @@ impl<'a> Siblings<'a> {
                 return Err(self.ambiguity(file, needed));
             }
         }
-        Ok(Edit { soname: None, renames, runpaths: (runpaths != file.linkage.runpaths).then_some(runpaths) })
+        let runpaths = (runpaths != file.linkage.runpaths).then_some(runpaths);
+        Ok(Edit { renames, runpaths, ..Edit::default() })
+    }
+
+    /// Makes `edit` also search `folders`: after the wheel's own, and before any SDK that the file names itself.
+    pub(crate) fn search_too(&self, file: &Sibling, folders: &[&str], edit: &mut Edit) {
+        let before = edit.runpaths.as_ref().unwrap_or(&file.linkage.runpaths);
+        let mut runpaths = before.clone();
+        for &folder in folders {
+            if folder.starts_with('/') {
+                runpaths.extend((!before.iter().any(|it| it == folder)).then(|| folder.to_owned()));
+            } else if let Some(own) =
+                file.folder().filter(|_| !file.searched(before).iter().any(|it| it == folder))
+            {
+                runpaths.insert(after_own(&runpaths), from_origin(own, folder));
+            }
+        }
+        if runpaths != *before {
+            // A user who chooses a ROCm with the variable must still get that one.
+            edit.yields_to_variable = file.linkage.runpaths.is_empty() && self.inherited(file).is_empty();
+            edit.runpaths = Some(runpaths);
+        }
     }
 
     /// Gives the runpath to the wheel's folder that a folder of the build became, as `/build/lib/pkg` does `pkg`.
@@ -189,6 +210,11 @@ impl<'a> Siblings<'a> {
         anyhow!("{} needs {needed}, and its new runpaths could not keep whether that is {paths}", file.path)
             .hint("link it with a runpath from $ORIGIN to the right folder")
     }
+}
+
+/// Gives the place that follows the last runpath from `$ORIGIN`.
+fn after_own(runpaths: &[String]) -> usize {
+    runpaths.iter().rposition(|it| it.starts_with('$')).map_or(0, |last| last + 1)
 }
 
 fn first_in<'s, 'a>(folders: &[String], files: &[&'s Sibling<'a>]) -> Option<&'s Sibling<'a>> {

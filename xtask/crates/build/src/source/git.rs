@@ -145,7 +145,7 @@ pub(crate) fn absent_submodules(folder: &Path) -> Vec<PathBuf> {
 pub struct Repository {
     /// The path of the source folder from the repository's top.
     pub prefix: PathBuf,
-    commit: String,
+    pub commit: String,
     /// Such as `refs/heads/main`; none where HEAD is detached.
     branch: Option<String>,
     /// In the format of `packed-refs`.
@@ -156,7 +156,7 @@ pub struct Repository {
     stores: Vec<PathBuf>,
     index: String,
     /// The tracked files that differ from the commit, anywhere in the repository.
-    changed: BTreeSet<String>,
+    pub changed: BTreeSet<String>,
     /// Those in the source folder, by their path from the top.
     submodules: Vec<(String, Self)>,
 }
@@ -194,6 +194,12 @@ impl Repository {
         let Self { prefix, commit, branch, tags, shallow, index, changed, .. } = self;
         let submodules: Vec<_> = self.submodules.iter().map(|(path, it)| (path, it.identity())).collect();
         fingerprint(&(prefix, commit, branch, tags, shallow, index, changed, submodules))
+    }
+
+    /// Gives when the commit was made, in seconds since 1970.
+    pub(crate) fn commit_time(&self, folder: &Path) -> Result<i64> {
+        let printed = Git::at(folder)?.ask(&["rev-list", "--max-count=1", "--timestamp", &self.commit])?;
+        Ok(printed.split(' ').next().unwrap_or_default().parse()?)
     }
 
     /// Whether a shallow clone has cut the commit off from every tag.

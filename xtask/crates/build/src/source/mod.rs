@@ -3,6 +3,7 @@
 //! The digest, every build, the wheel and the test all come from that snapshot, so an edit during a run
 //! changes none of them. The folder itself is only read.
 
+mod commit;
 mod entry;
 mod git;
 mod include;
@@ -19,6 +20,7 @@ use anyhow::{Context, Result};
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
+pub use commit::Commit;
 use entry::Entry;
 pub(crate) use git::LOCATING as GIT_LOCATING;
 use git::Repository;
@@ -47,6 +49,8 @@ pub struct Snapshot {
     entries: BTreeMap<String, Entry>,
     /// Only for a project that reads git.
     repository: Option<Repository>,
+    /// Only where a wheel is named after it.
+    pub(crate) commit: Option<Commit>,
     identity: String,
     digest: String,
 }
@@ -85,7 +89,9 @@ impl Snapshot {
             files::write(&matrix.1.join(hash), "")?;
         }
         let (identity, digest) = rayon::join(|| identity(&entries), || digest(&entries, None));
-        let mut snapshot = Self { folder, matrix, store, entries, repository: None, identity, digest };
+        let commit = Commit::of(plan, &folder)?;
+        let mut snapshot =
+            Self { folder, matrix, store, entries, repository: None, commit, identity, digest };
         let reads_git = uses_git(plan, snapshot.pyproject(plan).ok().as_ref());
         snapshot.repository = versioning::repository(plan, &snapshot.folder, reads_git)?;
         snapshot.identity.extend(snapshot.repository.as_ref().map(Repository::identity));

@@ -17,6 +17,7 @@ mod write;
 
 pub use contents::Contents;
 pub use deliver::{deliver, move_into};
+pub use identity::expected_name;
 pub use package::package;
 pub use repair::Repair;
 pub use write::Packer;

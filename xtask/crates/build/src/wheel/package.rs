@@ -9,8 +9,8 @@ use hipwheel_formats::python::archive::{Archive, installed_path, top_level_name}
 use hipwheel_formats::rocm::Backend;
 use hipwheel_plan::plan::{Plan, WheelPlan};
 use hipwheel_support::error::Hint;
-use hipwheel_support::files;
 use hipwheel_support::text::{did_you_mean, join};
+use hipwheel_support::{files, ui};
 
 use super::contents::{BuiltFile, Contents};
 use super::deliver::{TELL_APART, replaces};
@@ -32,6 +32,9 @@ pub fn package(
 ) -> Result<Vec<PathBuf>> {
     snapshot.pyproject(plan).map_or(Ok(()), |pyproject| plan.check_pythons(&pyproject))?;
     let all = parts::gather(plan, snapshot, libs)?;
+    if snapshot.commit.as_ref().is_some_and(|commit| commit.has_changes) {
+        ui::warn("the wheel is named after the last commit, and the checkout has changes that are not in it");
+    }
     let folder = files::fresh_folder(plan.places.state().join("wheels"))?;
     let mut made: Vec<(&WheelPlan, WheelName, PathBuf)> = Vec::new();
     for parts in &all {
@@ -109,7 +112,7 @@ fn make(
         editor: &Editor::new(plan.places.log("patchelf.toolchain"), &options.toolchain),
     };
     let mut contents = Contents::from_artifacts(backend, built, parts.wheel.os, &scratch.folder)?;
-    contents.rename(settings, values)?;
+    contents.rename(settings, &snapshot.commit.iter().fold(values.clone(), |all, it| it.add_to(all)))?;
     contents
         .repair(&repair, None)
         .with_context(|| format!("cannot repair the wheel of {}", parts.wheel.id))?;

@@ -17,7 +17,7 @@ use rayon::prelude::*;
 
 use super::bundle::{Closure, Names};
 use super::contents::{Contents, Native};
-use crate::repair::{Answer, Edit, Editor, Exempt, Finder, Sibling, Siblings};
+use crate::repair::{Answer, Edit, Editor, Exempt, Finder, Shape, Sibling, Siblings, rocm_folders};
 
 pub struct Repair<'a> {
     pub audit: &'a AuditSettings,
@@ -104,12 +104,32 @@ impl Contents {
                     }
                 })
             };
+            let search_rocm = |file: &Native, edit: &mut Edit| {
+                let release = native.record.as_ref().and_then(|record| record.rocm);
+                let mut outside = file.linkage.clone();
+                outside.needed.retain(|name| !siblings.has(name));
+                let folders = rocm_folders(&outside, release, exempt.uses_pytorch());
+                if folders.is_empty() || audit.waiver(Rule::Runpath, file.name()).is_some() {
+                    return anyhow::Ok(());
+                }
+                // A wheel that needs no other edit can still be made where this one cannot.
+                if edit.is_empty() && (cfg!(windows) || Shape::of(&file.file)?.appended.is_some()) {
+                    ui::warn(format_args!(
+                        "{} cannot be edited here, so it gets no runpath to ROCm",
+                        file.path
+                    ));
+                } else {
+                    siblings.search_too(&file.as_sibling(), &folders, edit);
+                }
+                Ok(())
+            };
             // Our builds take their own folders out. Another that is left may hold what users have, so it is the
             // audit's to report.
             let mut own = edit(native, &|_| false)?;
             if (finder.is_some() || !own.is_empty()) && audit.waiver(Rule::Runpath, native.name()).is_none() {
                 own = edit(native, &|runpath| place_of(runpath) == Place::Build)?;
             }
+            search_rocm(native, &mut own)?;
             edits.entry(native.path.clone()).or_insert(own);
 
             for (needed, (dependency, _)) in &closure.0 {
@@ -132,7 +152,9 @@ impl Contents {
                 let copy = Native::read(path.clone(), dependency.file.clone())?;
                 // Its own runpaths were for where it was installed.
                 let soname = (!names.is_kept(needed)).then(|| name.clone());
-                edits.insert(path.clone(), Edit { soname, ..edit(&copy, &|_| true)? });
+                let mut own = Edit { soname, ..edit(&copy, &|_| true)? };
+                search_rocm(&copy, &mut own)?;
+                edits.insert(path.clone(), own);
                 added.insert(path, Native { bundled: Some(dependency.clone()), ..copy });
             }
         }

@@ -2,6 +2,7 @@
 
 pub mod archive;
 mod audit;
+mod cron;
 mod download;
 mod glibc;
 mod json_schema;
@@ -23,6 +24,7 @@ use anyhow::Result;
 use serde::Deserialize;
 
 pub use audit::{AuditSettings, Waiver};
+pub use cron::Cron;
 pub use download::{Download, Sha256};
 pub use glibc::Glibc;
 pub use json_schema::json_schema;
@@ -33,7 +35,7 @@ pub use runner::{Runner, Runners};
 pub use schema::*;
 pub use test::{Gpu, TimeLimit};
 pub use values::{List, Name, Pattern, Size, Subfolder, Words};
-pub use wheel::{Driver, Families, Per, WheelSettings};
+pub use wheel::{Driver, Families, IndexHost, Per, TorchAbi, WheelSettings};
 pub use workflow::{Literal, WorkflowSettings};
 use yaml::Position;
 

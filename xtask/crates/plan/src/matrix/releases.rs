@@ -21,6 +21,8 @@ pub struct Releases {
     pub known: Vec<Release>,
     /// The releases whose SDK for Linux has AMD's emulator.
     pub emulator: ReleaseRange,
+    /// The releases whose PyTorch takes its HIP runtime from pip's ROCm packages.
+    pub torch_uses_pip_sdk: ReleaseRange,
     pub(crate) torch_index: String,
     pub(crate) torch_nightly_index: String,
     pub(crate) torch_disk: Size,
@@ -41,6 +43,13 @@ pub struct Release {
 }
 
 impl Releases {
+    /// Gives PyTorch's own index for `rocm`, if it is known to have the series of `torch`.
+    pub fn torch_index_with(&self, os: Os, rocm: RocmRelease, torch: &TorchVersion) -> Option<String> {
+        let known = self.known.iter().find(|it| it.os == os && rocm.series().includes(it.rocm))?;
+        let has_it = !torch.is_nightly() && known.torch.contains(&torch.series());
+        has_it.then(|| format!("{}/rocm{}", self.torch_index, rocm.series()))
+    }
+
     /// Warns of a PyTorch that its own index lacks for `rocm`. What came after the table was written gets no warning.
     pub(crate) fn doubt_torch(&self, os: Os, rocm: RocmRelease, wanted: &TorchVersion) -> Option<String> {
         if os == Os::Windows {

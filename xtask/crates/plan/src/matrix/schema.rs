@@ -81,6 +81,9 @@ pub struct Project {
     /// The PyTorch versions to build and test with.
     #[serde(default)]
     pub torch: Words<TorchVersion>,
+    /// With `stable`, one wheel is built against the oldest PyTorch, and tested with each.
+    #[serde(default)]
+    pub torch_abi: super::TorchAbi,
     /// The index that PyTorch comes from, in place of PyTorch's own for the target's ROCm release.
     pub torch_index: Option<String>,
     /// Link against this glibc, whatever a Linux toolchain's own is.
@@ -262,7 +265,7 @@ pub struct TargetEntry {
     pub wheel: WheelSettings,
     /// The runner that builds it in the workflow.
     pub runs_on: Option<super::Runner>,
-    /// How many runners share its device compiles in the workflow.
+    /// How many runners share its compiles in the workflow.
     pub shards: Option<std::num::NonZeroUsize>,
     /// Selected when the call selects nothing.
     #[serde(default)]

@@ -57,6 +57,24 @@ pub enum Per {
 
 words!(Per, "`platform` or `target`", Platform => "platform", Target => "target");
 
+/// How many versions of PyTorch one wheel serves.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum TorchAbi {
+    #[default]
+    Unstable,
+    Stable,
+}
+
+words!(TorchAbi, "`stable` or `unstable`", Unstable => "unstable", Stable => "stable");
+
+/// Where the workflow publishes a pip index.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum IndexHost {
+    Pages,
+}
+
+words!(IndexHost, "`pages`", Pages => "pages");
+
 /// The patterns of GPUs, by the family's name.
 pub type Families = BTreeMap<String, Words<Pattern>>;
 
@@ -79,6 +97,8 @@ pub struct WheelSettings {
     pub per: Option<Per>,
     /// A template for the distribution's name, such as "{name}-rocm{hip}".
     pub name: Option<String>,
+    /// A template for the version, such as "{version}.dev{date}". A tag's run leaves out a development version.
+    pub version: Option<String>,
     /// A template for a local version, such as "rocm{hip}".
     pub local: Option<String>,
     /// Requirements that are added to the wheel's own, such as "torch=={torch}.*".
@@ -90,6 +110,18 @@ pub struct WheelSettings {
 }
 
 impl WheelSettings {
+    /// Gives each template for the wheel's name and metadata, with its key.
+    pub fn templates(&self) -> impl Iterator<Item = (&'static str, &String)> {
+        let single = [("name", &self.name), ("version", &self.version), ("local", &self.local)];
+        let requires = self.requires.iter().flat_map(|list| list.iter()).map(|text| ("requires", text));
+        single.into_iter().filter_map(|(key, text)| Some((key, text.as_ref()?))).chain(requires)
+    }
+
+    pub fn has_dev_version(&self) -> bool {
+        let public = self.version.as_ref().and_then(|template| template.split('+').next());
+        public.is_some_and(|template| template.to_lowercase().contains("dev"))
+    }
+
     /// These settings, with a target's own on top.
     pub fn with(&self, own: &Self) -> Self {
         let merged =
@@ -105,6 +137,7 @@ impl WheelSettings {
             strip: own.strip.or(self.strip),
             per: own.per.or(self.per),
             name: own.name.clone().or(self.name.clone()),
+            version: own.version.clone().or(self.version.clone()),
             local: own.local.clone().or(self.local.clone()),
             requires: own.requires.clone().or(self.requires.clone()),
         }

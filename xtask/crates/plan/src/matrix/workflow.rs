@@ -9,9 +9,9 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Runners;
 use super::archive::parse_url;
 use super::values::{Name, Words};
+use super::{Cron, IndexHost, Runners};
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default, rename_all = "kebab-case", expecting = "the keys of `workflow`")]
@@ -39,6 +39,12 @@ pub struct WorkflowSettings {
     /// Whether wheels with a local version are attached to the tag's GitHub release. Unset: where the matrix
     /// gives a wheel one.
     pub github_release: Option<bool>,
+    /// When to build and publish a nightly, as a cron line in UTC.
+    pub nightly: Option<Cron>,
+    /// How many nightlies are kept.
+    pub keep_nightlies: NonZeroU32,
+    /// Publish a pip index of the tags' and the nightlies' wheels there.
+    pub index: Option<IndexHost>,
     /// Whether a source distribution is built, and published with the wheels.
     pub sdist: bool,
     /// Whether a tag's run may read the remote cache, and the cache on its runner's disk.
@@ -47,6 +53,10 @@ pub struct WorkflowSettings {
     pub environment: Literal,
     /// The upload address, where it is not PyPI's.
     pub repository_url: Option<Literal>,
+    /// The repository secret with that index's password, where it has no trusted publishing.
+    pub password_secret: Option<String>,
+    /// The user that the password belongs to, in place of `__token__`.
+    pub username: Option<Literal>,
     /// Variables set for every job.
     pub env: BTreeMap<String, Literal>,
     /// Repository secrets that `setup` and the build, wheel and test commands get as variables.
@@ -68,10 +78,15 @@ impl Default for WorkflowSettings {
             pull_requests: true,
             publish: true,
             github_release: None,
+            nightly: None,
+            keep_nightlies: NonZeroU32::new(14).expect("it is not zero"),
+            index: None,
             sdist: false,
             release_cache: false,
             environment: literal("pypi"),
             repository_url: None,
+            password_secret: None,
+            username: None,
             env: BTreeMap::new(),
             secrets: Words::default(),
         }

@@ -1,6 +1,7 @@
 //! Checks of the matrix's names and placeholders.
 
 use anyhow::Result;
+use hipwheel_formats::python::pyproject::package_of;
 use hipwheel_formats::python::{TorchVersion, metadata};
 use hipwheel_support::error::{Fault, Hint};
 use hipwheel_support::secrets::redact;
@@ -8,12 +9,19 @@ use hipwheel_support::text::{did_you_mean, nearest};
 
 use super::{WheelPlan, expand, families, placeholders};
 use crate::matrix::archive::parse_url;
-use crate::matrix::{Driver, MatrixFile, Per, Project, Subfolder, TargetEntry, Variables, WheelSettings};
+use crate::matrix::{
+    Driver, MatrixFile, Per, Project, Subfolder, TargetEntry, TorchAbi, Variables, WheelSettings,
+};
 
 const BUILD_PLACEHOLDERS: [&str; 10] =
     ["backend", "rocm", "hip", "architectures", "gpus", "source", "sdk", "python", "torch", "prefix"];
-const WHEEL_PLACEHOLDERS: [&str; 8] =
-    ["name", "target", "backend", "rocm", "hip", "python", "torch", "family"];
+const WHEEL_PLACEHOLDERS: [&str; 11] =
+    ["name", "version", "date", "commit", "target", "backend", "rocm", "hip", "python", "torch", "family"];
+
+/// Gives values with which a template can be tried. A commit's hash may hold letters.
+fn samples() -> [(&'static str, String); 11] {
+    WHEEL_PLACEHOLDERS.map(|name| (name, if name == "commit" { "1f2e3d4" } else { "1" }.to_owned()))
+}
 
 pub(crate) fn check_project(file: &MatrixFile) -> Result<()> {
     let project = &file.matrix.project;
@@ -40,6 +48,11 @@ pub(crate) fn check_project(file: &MatrixFile) -> Result<()> {
     }
     check_wheel(file, "project", &project.wheel)?;
     check_torch(file, "project", &project.torch, &project.torch_index)?;
+    let lists = file.matrix.targets.iter().filter_map(|entry| entry.torch.as_ref()).chain([&project.torch]);
+    if project.torch_abi == TorchAbi::Stable && lists.into_iter().all(|list| list.is_empty()) {
+        let fault = Fault::new("`torch-abi: stable` needs to know the versions of PyTorch");
+        return Err(file.error_at("project/torch-abi", fault.hint("list them under `project.torch`")));
+    }
     let for_cmake = [
         ("cmake-source", project.cmake_source != Subfolder::default()),
         ("cmake-targets", !project.cmake_targets.is_empty()),
@@ -52,6 +65,7 @@ pub(crate) fn check_project(file: &MatrixFile) -> Result<()> {
     check_names(file, "project/test/env", project.test.env.keys())?;
     check_names(file, "workflow/env", file.matrix.workflow.env.keys())?;
     check_names(file, "workflow/secrets", file.matrix.workflow.secrets.iter())?;
+    check_names(file, "workflow/password-secret", file.matrix.workflow.password_secret.iter())?;
     check_names(file, "project/pass-env", project.pass_env.iter())
 }
 
@@ -108,16 +122,17 @@ fn check_wheel(file: &MatrixFile, at: &str, wheel: &WheelSettings) -> Result<()>
             return refuse("toolchain", Fault::new(why).hint("remove this key"));
         }
     }
-    let requires = wheel.requires.iter().flat_map(|list| list.iter()).map(|text| ("requires", text));
-    let names = [("name", &wheel.name), ("local", &wheel.local)];
-    for (key, text) in names.into_iter().filter_map(|(key, text)| Some((key, text.as_ref()?))).chain(requires)
-    {
+    for (key, text) in wheel.templates() {
         placeholders::check(text, &WHEEL_PLACEHOLDERS).or_else(|fault| refuse(key, fault))?;
-        let sample = expand(text, &WHEEL_PLACEHOLDERS.map(|name| (name, "1".to_owned())));
+        let sample = expand(text, &samples());
         let (is_valid, what) = match key {
             "name" => (
                 metadata::is_name(&sample),
                 "distribution name: use letters and digits, with `-`, `_` or `.` between them",
+            ),
+            "version" => (
+                sample.parse::<pep440_rs::Version>().is_ok(),
+                "version such as `{version}.dev{date}`; `{commit}` fits only in `wheel.local` or after a plus",
             ),
             "local" => {
                 (metadata::is_name(&sample), "local version: use letters and digits, with `.` between them")
@@ -127,14 +142,21 @@ fn check_wheel(file: &MatrixFile, at: &str, wheel: &WheelSettings) -> Result<()>
         if !is_valid {
             return refuse(key, Fault::new(format!("`{}` is no {what}", text.escape_debug())));
         }
+        let is_pin = ["=={torch}", "~={torch}"].iter().any(|pin| text.replace(' ', "").contains(pin));
+        if is_pin && package_of(text) == "torch" && matrix.project.torch_abi == TorchAbi::Stable {
+            let why = format!("`{text}` ties the wheel to one PyTorch, and `torch-abi` is `stable`");
+            return refuse(
+                key,
+                Fault::new(why).hint("remove it; hipwheel requires the oldest version or later"),
+            );
+        }
     }
     Ok(())
 }
 
 /// A template that names an axis which the wheel lacks would give every build the same name.
 pub(crate) fn check_axes(wheel: &WheelPlan) -> Result<(), Fault> {
-    let WheelSettings { name, local, requires, .. } = &wheel.settings;
-    let templates = || name.iter().chain(local).chain(requires.iter().flat_map(|it| it.iter()));
+    let templates = || wheel.settings.templates().map(|(_, text)| text);
     let absent = [("python", wheel.variant.python.is_none()), ("torch", wheel.variant.torch.is_none())];
     for (axis, _) in absent.into_iter().filter(|(_, is_absent)| *is_absent) {
         if let Some(text) = templates().find(|text| placeholders::mentions(text, axis)) {
@@ -144,8 +166,8 @@ pub(crate) fn check_axes(wheel: &WheelPlan) -> Result<(), Fault> {
     }
     // The templates were checked with plain numbers, and a nightly PyTorch's version fits in fewer places.
     let torch = wheel.variant.torch_version().map(|version| ("torch", version.to_string()));
-    let values = Vec::from_iter(torch.into_iter().chain(WHEEL_PLACEHOLDERS.map(|it| (it, "1".to_owned()))));
-    for text in requires.iter().flat_map(|it| it.iter()) {
+    let values = Vec::from_iter(torch.into_iter().chain(samples()));
+    for text in wheel.settings.requires.iter().flat_map(|it| it.iter()) {
         if !metadata::is_requirement(&expand(text, &values)) {
             return Err(Fault::new(format!("`{text}` is no requirement for {}", wheel.id))
                 .hint("write `torch=={torch}.*`, which suits every version"));

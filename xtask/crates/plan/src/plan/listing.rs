@@ -7,13 +7,16 @@ use hipwheel_formats::rocm::Backend;
 
 use super::resolve::name_of;
 use super::{Device, Target, Torch};
-use crate::matrix::{Driver, Families, Matrix, Per, RELEASES, Runner, WheelSettings};
+use crate::matrix::{Driver, Families, Matrix, Per, RELEASES, Runner, TorchAbi, WheelSettings};
 
 #[derive(Debug, Clone)]
 pub struct Listing<'a> {
     /// The oldest comes first.
     pub python: Vec<PythonVersion>,
+    /// Each of these has builds and wheels of its own.
     pub torch: Vec<Torch>,
+    /// Under `torch-abi: stable`, the oldest one's wheels are tested with each of these. Otherwise it is empty.
+    pub tested_torch: Vec<Torch>,
     /// The project's settings, with the target's own on top.
     pub wheel: WheelSettings,
     pub runs_on: Option<&'a Runner>,
@@ -33,9 +36,17 @@ impl Matrix {
         let named = named.and_then(|url| target.values().fill(url));
         let versions: Vec<TorchVersion> =
             sorted(entry.and_then(|it| it.torch.as_ref()).unwrap_or(&project.torch));
+        let torch_of = |version: &TorchVersion| Torch::new(version.clone(), target, named.as_ref());
+        let (mut torch, mut tested_torch) = (Vec::from_iter(versions.iter().map(torch_of)), Vec::new());
+        if project.torch_abi == TorchAbi::Stable && !torch.is_empty() {
+            tested_torch.clone_from(&torch);
+            torch.truncate(1);
+            wheel.requires.get_or_insert_default().0.push("torch>={torch}".to_owned());
+        }
         Listing {
             python: sorted(entry.and_then(|it| it.python.as_ref()).unwrap_or(&project.python)),
-            torch: versions.into_iter().map(|version| Torch::new(version, target, named.as_ref())).collect(),
+            torch,
+            tested_torch,
             wheel,
             runs_on: entry.and_then(|it| it.runs_on.as_ref()),
             shards: entry.and_then(|it| it.shards).map_or(1, std::num::NonZeroUsize::get),

@@ -154,13 +154,6 @@ fn resolve(matrix: &Matrix, entry: &TargetEntry) -> Result<Target, Misfit> {
     if shards > 1 && (os, backend) != (Os::Linux, Backend::Hip) {
         return Err(("shards", "only a HIP target for Linux can be sharded".into()));
     }
-    if shards > architectures.len().max(1) {
-        let most = architectures.len();
-        return Err((
-            "shards",
-            Fault::new(format!("each shard needs an architecture, and {name} has {most}")),
-        ));
-    }
 
     let project = &matrix.project;
     let has_own_wheel =

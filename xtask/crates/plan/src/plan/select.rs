@@ -39,6 +39,8 @@ pub struct Selection {
     pub architectures: Option<Given>,
     pub python: Option<Given>,
     pub torch: Option<Given>,
+    /// A `wheel.version` that gives a development version is left out.
+    pub no_dev_version: bool,
     /// The command needs no target, so a matrix without defaults is fine.
     pub optional: bool,
 }
@@ -57,6 +59,12 @@ pub fn plan(mut file: MatrixFile, selection: &Selection) -> Result<Plan> {
     let os = selection.os()?;
     let listed = resolve::listed_targets(&file)?;
     replace_axes(&mut file, selection)?;
+    let own = file.matrix.targets.iter_mut().map(|entry| &mut entry.wheel);
+    for wheel in own.chain([&mut file.matrix.project.wheel]) {
+        if selection.no_dev_version && wheel.has_dev_version() {
+            wheel.version = None;
+        }
+    }
     let mut warnings = check::warnings(&file.matrix.project);
     let of_os = |wanted: fn(&Target) -> bool| -> Vec<Target> {
         listed.iter().filter(|target| target.os == os && wanted(target)).cloned().collect()
@@ -82,9 +90,10 @@ pub fn plan(mut file: MatrixFile, selection: &Selection) -> Result<Plan> {
     }
     let too_new = targets.iter().filter_map(|target| file.matrix.preset?.warning(target.rocm()?));
     let of_gpus = targets.iter().flat_map(Target::gpus).filter_map(|gpu| gpu.warning());
-    let of_torch = targets
-        .iter()
-        .flat_map(|target| file.matrix.listing(target).torch.into_iter().filter_map(|it| it.warning(target)));
+    let of_torch = targets.iter().flat_map(|target| {
+        let listing = file.matrix.listing(target);
+        listing.torch.into_iter().chain(listing.tested_torch).filter_map(|it| it.warning(target))
+    });
     for warning in of_gpus.chain(too_new).chain(of_torch) {
         if !warnings.contains(&warning) {
             warnings.push(warning);

@@ -99,6 +99,25 @@ fn a_nightly_pytorch_has_its_own_index_and_fits_the_templates() {
 }
 
 #[test]
+fn under_the_stable_abi_only_the_oldest_pytorch_is_built() {
+    let plan =
+        all("driver: pep517, torch: [2.14, 2.9, 2.12], torch-abi: Stable, wheel: {local: 'rocm{hip}'}")
+            .unwrap();
+    assert_eq!(wheels_of(&plan), ["a+torch2.9: a", "b+torch2.9: b", "cpu+torch2.9: cpu"]);
+    assert!(plan.wheels[0].tested_torch.iter().map(|it| it.version.to_string()).eq(["2.9", "2.12", "2.14"]));
+    assert!(plan.warnings.concat().contains("ROCm 7.14 has no PyTorch 2.12"));
+}
+
+#[test]
+fn a_release_leaves_out_only_a_development_version() {
+    for (template, is_kept) in [("{version}.DEV{date}", false), ("{version}.post1", true), ("2+dev", true)] {
+        let release = Selection { no_dev_version: true, ..Selection::default() };
+        let plan = planned(&format!("wheel: {{version: '{template}'}}"), TWO_RELEASES, release).unwrap();
+        assert_eq!(plan.wheels[0].settings.version.is_some(), is_kept, "{template}");
+    }
+}
+
+#[test]
 fn a_target_replaces_the_projects_axes_and_a_flag_replaces_both() {
     let targets = "targets:\n- {name: a, os: Linux, rocm: 7.2, architectures: gfx90a, python: &v 3.10}";
     let pythons = |python: Option<&str>| {
@@ -145,6 +164,12 @@ fn keys_that_cannot_work_are_refused_with_the_way_out() {
         ("wheel: {per: target, name: '{name}/x'}", "is no distribution name"),
         ("wheel: {per: target, local: '{hpi}'}", "did you mean `hip`"),
         ("wheel: {per: target, local: '{hip}.{torch}'}", "no `torch`"),
+        ("wheel: {version: '{version}.{commit}'}", "fits only in `wheel.local`"),
+        ("driver: pep517, torch-abi: stable", "needs to know the versions"),
+        (
+            "driver: pep517, torch-abi: stable, torch: 2.12, wheel: {requires: 'torch=={torch}.*'}",
+            "ties the wheel",
+        ),
         ("wheel: {requires: [\"a\\nName: b\"]}", "is no requirement"),
     ] {
         let refusal = all(keys).unwrap_err();
@@ -216,6 +241,7 @@ fn every_key_of_the_project_is_in_a_builds_spec_or_is_known_not_to_shape_a_build
         ("pep517", "python: 3.12"),
         ("pep517", "torch: 2.12"),
         ("pep517, torch: 2.12", "torch-index: 'https://example.org'"),
+        ("pep517, torch: 2.12", "torch-abi: stable"),
         ("pep517", "wheel: {source: x}"),
         ("pep517", "wheel: {env: {X: 1}}"),
         ("pep517", "wheel: {config-settings: {x: 1}}"),

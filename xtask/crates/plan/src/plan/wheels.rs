@@ -9,7 +9,7 @@ use hipwheel_support::error::{Fault, Hint};
 use hipwheel_support::text::join;
 
 use super::placeholders::{Values, mentions};
-use super::{BaseWheel, BuildSpec, Plan, Target, Variant, families};
+use super::{BaseWheel, BuildSpec, Plan, Target, Torch, Variant, families};
 use crate::matrix::{Driver, Per, Project, WheelSettings};
 
 #[derive(Debug, Clone)]
@@ -21,6 +21,8 @@ pub struct WheelPlan {
     pub targets: Vec<Target>,
     pub per: Per,
     pub variant: Variant,
+    /// Under `torch-abi: stable`, these are the versions of PyTorch that it is tested with.
+    pub tested_torch: Vec<Torch>,
     /// The project's, with those of the wheel's own target on top.
     pub settings: WheelSettings,
     /// The build in which the project's backend makes the wheel.
@@ -42,6 +44,11 @@ impl WheelPlan {
     /// The GPUs of all its targets, each once.
     pub fn architectures(&self) -> Vec<Architecture> {
         gpus_of(&self.targets)
+    }
+
+    /// Tells whether a template of its name or its metadata has this placeholder.
+    pub fn mentions(&self, placeholder: &str) -> bool {
+        self.settings.templates().any(|(_, text)| mentions(text, placeholder))
     }
 
     /// Whether the two differ at most in their Python.
@@ -82,7 +89,7 @@ impl WheelPlan {
     /// All that can make its file name differ from another's, as far as a plan can know. One toolchain has one
     /// HIP version, so it stands in for `{hip}`.
     fn likeness(&self) -> impl PartialEq + use<> {
-        let WheelSettings { name, local, env, config_settings, .. } = &self.settings;
+        let WheelSettings { name, version, local, env, config_settings, .. } = &self.settings;
         let toolchain = self.owner().filter(|it| it.backend() == Backend::Hip).map(|it| &it.toolchain);
         let values = self.values(None).with("hip", toolchain.map(hipwheel_support::files::fingerprint));
         let filled = |text: &String| values.fill(text);
@@ -90,7 +97,7 @@ impl WheelPlan {
         let values = values.clone().with("architectures", None);
         let (env, settings) = (values.fill_all(env), values.fill_all(config_settings));
         let name = name.as_ref().and_then(filled).filter(|name| name != "{name}");
-        (self.os, name, local.as_ref().and_then(filled), env, settings)
+        (self.os, name, version.as_ref().and_then(filled), local.as_ref().and_then(filled), env, settings)
     }
 }
 
@@ -170,7 +177,9 @@ impl Plan {
                 BuildSpec::of_base_wheel(&self.file.matrix, &id, &maker, &settings, variant, base)
             }
         };
-        WheelPlan { id, os, targets: targets.to_vec(), per, variant: variant.clone(), settings, base, adds }
+        let tested_torch = targets.first().map(|it| self.listing(it).tested_torch).unwrap_or_default();
+        let (targets, variant) = (targets.to_vec(), variant.clone());
+        WheelPlan { id, os, targets, per, variant, tested_torch, settings, base, adds }
     }
 
     /// Gives the target in whose toolchain the base wheel of `targets` is made. A HIP target that only lends its
@@ -220,11 +229,10 @@ pub(crate) fn check_distinct(wheels: &[WheelPlan]) -> Result<(), Fault> {
 
 /// Refuses a shared wheel whose templates ask for a value that differs between its targets.
 pub(crate) fn check_templates(wheel: &WheelPlan) -> Result<(), Fault> {
-    let WheelSettings { name, local, requires, env, config_settings, .. } = &wheel.settings;
+    let WheelSettings { env, config_settings, .. } = &wheel.settings;
     // In a toolchain, the backend gets the values of that toolchain's target.
     let for_backend = env.values().chain(config_settings.values()).filter(|_| wheel.base.runs_as_caller());
-    let mut templates =
-        name.iter().chain(local).chain(requires.iter().flat_map(|it| it.iter())).chain(for_backend);
+    let mut templates = wheel.settings.templates().map(|(_, text)| text).chain(for_backend);
     let of_hip: Vec<_> =
         wheel.targets.iter().filter(|it| it.backend() == Backend::Hip).map(|it| &it.name).collect();
     let differs = |text: &&String| ["hip", "rocm", "target"].iter().any(|name| mentions(text, name));

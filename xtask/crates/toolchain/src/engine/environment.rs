@@ -16,6 +16,8 @@ pub struct Environment {
     mounts: Vec<Mount>,
     /// Set for every job that does not set them itself.
     pub variables: Variables,
+    /// These are the variables as the engine alone gave them.
+    own_variables: Variables,
 }
 
 impl Environment {
@@ -37,14 +39,26 @@ impl Environment {
             // The caller has no entry in the toolchain's /etc/passwd, and importing PyTorch may ask for a name.
             variables.extend(["USER", "LOGNAME"].map(|name| (name.to_owned(), "hipwheel".to_owned())));
         }
-        let mut environment = Self { engine, kind: base.kind(), mounts: access.mounts, variables };
+        let mut environment = Self {
+            engine,
+            kind: base.kind(),
+            mounts: access.mounts,
+            variables,
+            own_variables: Variables::new(),
+        };
         if !bridge.is_empty() {
             environment.variables.insert("HSA_ENABLE_DXG_DETECTION".to_owned(), "1".to_owned());
             if !environment.is_host() {
                 environment.prepend("LD_LIBRARY_PATH", &[format!("{INSIDE}/{}", gpus::BRIDGE_MOUNT)]);
             }
         }
+        environment.own_variables = environment.variables.clone();
         Ok(environment)
+    }
+
+    /// Takes away the variables of the SDK and the target, and whatever else was set since it was opened.
+    pub fn reset_variables(&mut self) {
+        self.variables = self.own_variables.clone();
     }
 
     pub fn is_host(&self) -> bool {

@@ -349,7 +349,7 @@ impl Requirements<'_> {
 }
 
 /// On Windows a symbolic link needs a privilege.
-pub(super) fn link(target: &Path, link: &Path) -> std::io::Result<()> {
+pub fn link(target: &Path, link: &Path) -> std::io::Result<()> {
     #[cfg(unix)]
     return fs_err::os::unix::fs::symlink(target, link);
     #[cfg(not(unix))]
