@@ -10,7 +10,7 @@ from pathlib import Path
 from compiling import CASES, Bench
 
 # Each runs by itself as `python NAME.py HIPWHEEL`, and prints a table of its own.
-SCRIPTS = ["extensions", "scale", "packaging", "audit", "repair"]
+SCRIPTS = ["extensions", "scale", "packaging", "audit", "repair", "publishing"]
 
 
 def main() -> int:

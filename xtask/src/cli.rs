@@ -75,6 +75,8 @@ pub enum Command {
     Workflow(commands::workflow::Args),
     /// Check that a release's tag names the version of its wheels
     CheckTag(commands::check_tag::Args),
+    /// Add wheels to a static pip index, which any web server or bucket can serve
+    Index(commands::index::Args),
 }
 
 #[derive(Debug, Clone, Args)]

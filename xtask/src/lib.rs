@@ -6,6 +6,7 @@ pub mod cli;
 mod commands;
 mod doctor;
 mod github;
+mod index;
 mod init;
 mod pipeline;
 mod testing;

@@ -10,6 +10,7 @@ pub mod collect;
 pub mod completions;
 pub mod diff;
 pub mod doctor;
+pub mod index;
 pub mod init;
 pub mod inspect;
 pub mod plan;
@@ -43,6 +44,7 @@ pub fn run(Cli { command, global }: Cli) -> Result<ExitCode> {
         Command::Cache(args) => cache::run(&global, &args),
         Command::Workflow(args) => workflow::run(&global, &args),
         Command::CheckTag(args) => check_tag::run(&global, &args),
+        Command::Index(args) => index::run(&global, &args),
         Command::Collect(args) => collect::run(&global, &args),
         Command::Wheel(args) => wheel::run(&global, &args),
         Command::Repair(args) => repair::run(&global, &args),
