@@ -33,12 +33,16 @@ class Example(Project):
     def build(self, *arguments, **options):
         return json.loads(self("build", "--json", *arguments, **options).stdout)["targets"]
 
-    def run_inside(self, root, *arguments):
-        """Runs hipwheel on a machine that is `root`, with this machine's index settings and certificates."""
+    def index_settings(self):
+        """Gives a root this machine's index settings and certificates."""
         own = {name: value for name, value in os.environ.items() if name.startswith("PIP_")}
         trusted = os.environ.get("SSL_CERT_FILE", "/etc/ssl/certs/ca-certificates.crt")
         own["PIP_CERT"] = own["SSL_CERT_FILE"] = shutil.copy(trusted, self.path.parent)
-        return root.run([BINARY, *arguments], cwd=self.path, env=own)
+        return own
+
+    def run_inside(self, root, *arguments):
+        """Runs hipwheel on a machine that is `root`."""
+        return root.run([BINARY, *arguments], cwd=self.path, env=self.index_settings())
 
     def wheels(self):
         return sorted(self.dist.glob("*.whl"))

@@ -185,13 +185,13 @@ class Project:
 
 
 class Root:
-    """One of the Debian roots that hipwheel makes for the repository's targets."""
+    """One of the Debian roots that hipwheel makes for the repository's targets, or else `root`."""
 
-    def __init__(self, target, temporary):
+    def __init__(self, target, temporary, root=None):
         self.temporary = temporary
         project = Project(temporary / f"make-{target}-{os.getpid()}")
         project.matrix["targets"] = [
-            {"os": "Linux", "backend": "cpu", "debian": debian(target), "default": True}
+            {"os": "Linux", "backend": "cpu", "debian": root or debian(target), "default": True}
         ]
         built = project("build", "--with-deps", "--json")
         digest = json.loads(built.stdout)["targets"][0]["libraries"][0]["toolchain"]["digest"]

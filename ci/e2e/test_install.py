@@ -1,13 +1,16 @@
 """Each way to install hipwheel gives one that does the main job outside this checkout.
 
-They install the dev profile from a copy of its built dependencies, so each compiles only hipwheel itself.
+cargo installs the dev profile from a copy of its built dependencies. The wheel is the one that a release has.
 """
 
 import shutil
-import sys
 
 import pytest
-from support import BINARY, FIXTURES, REPO, members, run
+from example_projects import Example, gpus_in
+from static_site import served
+from support import BINARY, FIXTURES, REPO, Root, members, run, sha256
+from test_install_action import use_action
+from uv import find_uv_bin
 
 pytestmark = pytest.mark.full
 
@@ -49,14 +52,29 @@ def test_cargo_install_from_git(repository, cargo, sid, tmp_path):
     does_the_main_job(tmp_path / "bin/hipwheel", tmp_path)
 
 
-def test_pip_and_uv_install_the_tools_own_wheel(repository, cargo, sid, tmp_path):
-    python = [sys.executable, "-m"]
-    build = [*python, "maturin", "build", "--locked", "--profile", "dev", "--out", tmp_path]
-    run(build, cwd=repository / "xtask", env=cargo)
-    (wheel,) = tmp_path.glob("hipwheel-*-py3-none-manylinux_*.whl")
-    run([*python, "pip", "install", "--no-index", "--target", tmp_path / "pip", wheel])
-    does_the_main_job(tmp_path / "pip/bin/hipwheel", tmp_path)
+def test_the_tools_own_wheel_installs_on_debian_11_and_builds_an_example_there(sid, run_folder, tmp_path):
+    run([REPO / "ci/tool-wheel", tmp_path / "wheels"])
+    (wheel,) = tmp_path.glob("wheels/hipwheel-*-py3-none-manylinux_2_28_x86_64.whl")
+    version = wheel.name.split("-")[1]
+    old = Root("bullseye", run_folder, {"suite": "bullseye", "packages": ["bubblewrap", "python3-pip"]})
+    assert "2.31" in old.run(["ldd", "--version"]).stdout
+    old.run(["sh", "-c", "! command -v cargo rustc"])
 
-    tools = {"UV_TOOL_DIR": tmp_path / "tools", "UV_TOOL_BIN_DIR": tmp_path / "uv", "UV_NO_CACHE": "1"}
-    run([*python, "uv", "tool", "install", "--offline", "--python", sys.executable, wheel], env=tools)
-    assert run([tmp_path / "uv/hipwheel", "--version"]).stdout == f"hipwheel {wheel.name.split('-')[1]}\n"
+    old.run(["python3", "-m", "pip", "install", "--no-index", "--target", tmp_path / "pip", wheel])
+    uv = shutil.copy(find_uv_bin(), tmp_path / "uv")
+    tools = {"UV_TOOL_DIR": tmp_path / "tools", "UV_TOOL_BIN_DIR": tmp_path / "bin"}
+    old.run([uv, "tool", "install", "--offline", wheel], env=tools)
+    with served(tmp_path) as server:
+        inputs = {"version": version, "sha256": sha256(wheel), "url": f"{server.url}wheels/"}
+        _, (of_action,) = use_action(tmp_path, server, inputs)
+    for folder in (tmp_path / "pip/bin", tmp_path / "bin", of_action):
+        assert old.run([f"{folder}/hipwheel", "--version"]).stdout == f"hipwheel {version}\n"
+
+    # It finds the sid root where this machine's hipwheel has made it, and enters that from Debian 11.
+    project = Example("setuptools", tmp_path / "project")
+    project.save()
+    env = project.index_settings() | {"HIPWHEEL_HOME": sid.home}
+    command = old.command([tmp_path / "pip/bin/hipwheel", "ci"], cwd=project.path, env=env)
+    at = command.index("--clearenv")
+    assert "imported scaler" in run([*command[:at], "--bind", sid.home, sid.home, *command[at:]]).stderr
+    assert gpus_in(project.wheel()) == ["gfx90a"]
