@@ -1,6 +1,6 @@
 # What hipwheel builds. docs/matrix.md describes every key.
 version: 1
-preset: amd # the GPUs and the toolchain of each release; `cargo xtask plan` shows its rules
+preset: amd # the GPUs and the toolchain of each release; `cargo xtask plan --preset` shows its rules
 
 project:
   source: kernels

@@ -10,12 +10,22 @@ on:
     - v*
   pull_request: {}
   workflow_dispatch: {}
+  workflow_call:
+    inputs:
+      build-only:
+        description: Build and test the wheels, and publish nothing
+        type: boolean
+        default: true
+    outputs:
+      wheels:
+        description: The artifacts with the tested wheels, as a `pattern` for download-artifact
+        value: wheel-{linux,windows}
 
 permissions: {}
 
 concurrency:
-  group: ${{ github.workflow }}-${{ github.ref_type == 'tag' && github.run_id || github.ref }}
-  cancel-in-progress: ${{ github.ref_type != 'tag' }}
+  group: hipwheel-wheels-${{ github.workflow }}-${{ github.ref_type == 'tag' && github.run_id || github.event_name == 'schedule' && 'nightly' || github.ref }}
+  cancel-in-progress: ${{ github.ref_type != 'tag' && github.event_name != 'schedule' }}
 
 defaults:
   run:
@@ -143,12 +153,22 @@ jobs:
       if: github.ref_type != 'tag'
       uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
-        path: ${{ runner.temp }}/hipwheel/cache.tar.gz
+        path: ${{ runner.temp }}/hipwheel/units.tar.gz
         key: hipwheel/wheels/linux-rocm-6.4.4/${{ github.run_id }}-${{ github.run_attempt }}
         restore-keys: hipwheel/wheels/linux-rocm-6.4.4/
     - name: Import the compile cache
       if: steps.cache.outputs.cache-matched-key != ''
-      run: hipwheel cache import "$RUNNER_TEMP/hipwheel/cache.tar.gz" --keep-going
+      run: hipwheel cache import "$RUNNER_TEMP/hipwheel/units.tar.gz" --keep-going
+    - name: Download the finished units
+      if: github.run_attempt != '1'
+      continue-on-error: true
+      uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+      with:
+        pattern: units-*-*@linux-rocm-6.4.4
+        path: ${{ runner.temp }}/hipwheel/units
+    - name: Import the finished units
+      if: github.run_attempt != '1'
+      run: hipwheel cache import "$RUNNER_TEMP/hipwheel/units" --keep-going
     - name: Build
       run: hipwheel build --target linux-rocm-6.4.4 --with-deps
     - name: Upload the libraries
@@ -160,13 +180,34 @@ jobs:
         overwrite: true
     - name: Export the compile cache
       if: github.ref_type != 'tag'
-      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/cache.tar.gz" --last-build
+      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz" --last-build
+    - name: Export the finished units
+      if: failure() || cancelled()
+      continue-on-error: true
+      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz"
+    - name: Upload the finished units
+      if: failure() || cancelled()
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: units-build-${{ github.run_attempt }}@linux-rocm-6.4.4
+        path: ${{ runner.temp }}/hipwheel/units.tar.gz
+        if-no-files-found: ignore
+        overwrite: true
     - name: Save the compile cache
-      if: github.ref_type != 'tag'
+      if: github.ref_type != 'tag' && !cancelled()
       uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
-        path: ${{ runner.temp }}/hipwheel/cache.tar.gz
+        path: ${{ runner.temp }}/hipwheel/units.tar.gz
         key: hipwheel/wheels/linux-rocm-6.4.4/${{ github.run_id }}-${{ github.run_attempt }}
+    - name: Upload the logs
+      if: failure() || cancelled()
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: logs-build-linux-rocm-6_4_4-${{ github.run_attempt }}
+        path: .hipwheel/logs
+        if-no-files-found: ignore
+        overwrite: true
+        include-hidden-files: true
 
   build-linux-rocm-7_0_2:
     name: build linux-rocm-7.0.2
@@ -207,12 +248,22 @@ jobs:
       if: github.ref_type != 'tag'
       uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
-        path: ${{ runner.temp }}/hipwheel/cache.tar.gz
+        path: ${{ runner.temp }}/hipwheel/units.tar.gz
         key: hipwheel/wheels/linux-rocm-7.0.2/${{ github.run_id }}-${{ github.run_attempt }}
         restore-keys: hipwheel/wheels/linux-rocm-7.0.2/
     - name: Import the compile cache
       if: steps.cache.outputs.cache-matched-key != ''
-      run: hipwheel cache import "$RUNNER_TEMP/hipwheel/cache.tar.gz" --keep-going
+      run: hipwheel cache import "$RUNNER_TEMP/hipwheel/units.tar.gz" --keep-going
+    - name: Download the finished units
+      if: github.run_attempt != '1'
+      continue-on-error: true
+      uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+      with:
+        pattern: units-*-*@linux-rocm-7.0.2
+        path: ${{ runner.temp }}/hipwheel/units
+    - name: Import the finished units
+      if: github.run_attempt != '1'
+      run: hipwheel cache import "$RUNNER_TEMP/hipwheel/units" --keep-going
     - name: Build
       run: hipwheel build --target linux-rocm-7.0.2 --with-deps
     - name: Upload the libraries
@@ -224,13 +275,34 @@ jobs:
         overwrite: true
     - name: Export the compile cache
       if: github.ref_type != 'tag'
-      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/cache.tar.gz" --last-build
+      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz" --last-build
+    - name: Export the finished units
+      if: failure() || cancelled()
+      continue-on-error: true
+      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz"
+    - name: Upload the finished units
+      if: failure() || cancelled()
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: units-build-${{ github.run_attempt }}@linux-rocm-7.0.2
+        path: ${{ runner.temp }}/hipwheel/units.tar.gz
+        if-no-files-found: ignore
+        overwrite: true
     - name: Save the compile cache
-      if: github.ref_type != 'tag'
+      if: github.ref_type != 'tag' && !cancelled()
       uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
-        path: ${{ runner.temp }}/hipwheel/cache.tar.gz
+        path: ${{ runner.temp }}/hipwheel/units.tar.gz
         key: hipwheel/wheels/linux-rocm-7.0.2/${{ github.run_id }}-${{ github.run_attempt }}
+    - name: Upload the logs
+      if: failure() || cancelled()
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: logs-build-linux-rocm-7_0_2-${{ github.run_attempt }}
+        path: .hipwheel/logs
+        if-no-files-found: ignore
+        overwrite: true
+        include-hidden-files: true
 
   build-linux-rocm-7_1_1:
     name: build linux-rocm-7.1.1
@@ -271,12 +343,22 @@ jobs:
       if: github.ref_type != 'tag'
       uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
-        path: ${{ runner.temp }}/hipwheel/cache.tar.gz
+        path: ${{ runner.temp }}/hipwheel/units.tar.gz
         key: hipwheel/wheels/linux-rocm-7.1.1/${{ github.run_id }}-${{ github.run_attempt }}
         restore-keys: hipwheel/wheels/linux-rocm-7.1.1/
     - name: Import the compile cache
       if: steps.cache.outputs.cache-matched-key != ''
-      run: hipwheel cache import "$RUNNER_TEMP/hipwheel/cache.tar.gz" --keep-going
+      run: hipwheel cache import "$RUNNER_TEMP/hipwheel/units.tar.gz" --keep-going
+    - name: Download the finished units
+      if: github.run_attempt != '1'
+      continue-on-error: true
+      uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+      with:
+        pattern: units-*-*@linux-rocm-7.1.1
+        path: ${{ runner.temp }}/hipwheel/units
+    - name: Import the finished units
+      if: github.run_attempt != '1'
+      run: hipwheel cache import "$RUNNER_TEMP/hipwheel/units" --keep-going
     - name: Build
       run: hipwheel build --target linux-rocm-7.1.1 --with-deps
     - name: Upload the libraries
@@ -288,13 +370,34 @@ jobs:
         overwrite: true
     - name: Export the compile cache
       if: github.ref_type != 'tag'
-      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/cache.tar.gz" --last-build
+      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz" --last-build
+    - name: Export the finished units
+      if: failure() || cancelled()
+      continue-on-error: true
+      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz"
+    - name: Upload the finished units
+      if: failure() || cancelled()
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: units-build-${{ github.run_attempt }}@linux-rocm-7.1.1
+        path: ${{ runner.temp }}/hipwheel/units.tar.gz
+        if-no-files-found: ignore
+        overwrite: true
     - name: Save the compile cache
-      if: github.ref_type != 'tag'
+      if: github.ref_type != 'tag' && !cancelled()
       uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
-        path: ${{ runner.temp }}/hipwheel/cache.tar.gz
+        path: ${{ runner.temp }}/hipwheel/units.tar.gz
         key: hipwheel/wheels/linux-rocm-7.1.1/${{ github.run_id }}-${{ github.run_attempt }}
+    - name: Upload the logs
+      if: failure() || cancelled()
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: logs-build-linux-rocm-7_1_1-${{ github.run_attempt }}
+        path: .hipwheel/logs
+        if-no-files-found: ignore
+        overwrite: true
+        include-hidden-files: true
 
   build-linux-rocm-7_2_4:
     name: build linux-rocm-7.2.4
@@ -335,12 +438,22 @@ jobs:
       if: github.ref_type != 'tag'
       uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
-        path: ${{ runner.temp }}/hipwheel/cache.tar.gz
+        path: ${{ runner.temp }}/hipwheel/units.tar.gz
         key: hipwheel/wheels/linux-rocm-7.2.4/${{ github.run_id }}-${{ github.run_attempt }}
         restore-keys: hipwheel/wheels/linux-rocm-7.2.4/
     - name: Import the compile cache
       if: steps.cache.outputs.cache-matched-key != ''
-      run: hipwheel cache import "$RUNNER_TEMP/hipwheel/cache.tar.gz" --keep-going
+      run: hipwheel cache import "$RUNNER_TEMP/hipwheel/units.tar.gz" --keep-going
+    - name: Download the finished units
+      if: github.run_attempt != '1'
+      continue-on-error: true
+      uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+      with:
+        pattern: units-*-*@linux-rocm-7.2.4
+        path: ${{ runner.temp }}/hipwheel/units
+    - name: Import the finished units
+      if: github.run_attempt != '1'
+      run: hipwheel cache import "$RUNNER_TEMP/hipwheel/units" --keep-going
     - name: Build
       run: hipwheel build --target linux-rocm-7.2.4 --with-deps
     - name: Upload the libraries
@@ -352,13 +465,34 @@ jobs:
         overwrite: true
     - name: Export the compile cache
       if: github.ref_type != 'tag'
-      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/cache.tar.gz" --last-build
+      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz" --last-build
+    - name: Export the finished units
+      if: failure() || cancelled()
+      continue-on-error: true
+      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz"
+    - name: Upload the finished units
+      if: failure() || cancelled()
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: units-build-${{ github.run_attempt }}@linux-rocm-7.2.4
+        path: ${{ runner.temp }}/hipwheel/units.tar.gz
+        if-no-files-found: ignore
+        overwrite: true
     - name: Save the compile cache
-      if: github.ref_type != 'tag'
+      if: github.ref_type != 'tag' && !cancelled()
       uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
-        path: ${{ runner.temp }}/hipwheel/cache.tar.gz
+        path: ${{ runner.temp }}/hipwheel/units.tar.gz
         key: hipwheel/wheels/linux-rocm-7.2.4/${{ github.run_id }}-${{ github.run_attempt }}
+    - name: Upload the logs
+      if: failure() || cancelled()
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: logs-build-linux-rocm-7_2_4-${{ github.run_attempt }}
+        path: .hipwheel/logs
+        if-no-files-found: ignore
+        overwrite: true
+        include-hidden-files: true
 
   build-linux-rocm-7_14_0:
     name: build linux-rocm-7.14.0
@@ -399,12 +533,22 @@ jobs:
       if: github.ref_type != 'tag'
       uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
-        path: ${{ runner.temp }}/hipwheel/cache.tar.gz
+        path: ${{ runner.temp }}/hipwheel/units.tar.gz
         key: hipwheel/wheels/linux-rocm-7.14.0/${{ github.run_id }}-${{ github.run_attempt }}
         restore-keys: hipwheel/wheels/linux-rocm-7.14.0/
     - name: Import the compile cache
       if: steps.cache.outputs.cache-matched-key != ''
-      run: hipwheel cache import "$RUNNER_TEMP/hipwheel/cache.tar.gz" --keep-going
+      run: hipwheel cache import "$RUNNER_TEMP/hipwheel/units.tar.gz" --keep-going
+    - name: Download the finished units
+      if: github.run_attempt != '1'
+      continue-on-error: true
+      uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+      with:
+        pattern: units-*-*@linux-rocm-7.14.0
+        path: ${{ runner.temp }}/hipwheel/units
+    - name: Import the finished units
+      if: github.run_attempt != '1'
+      run: hipwheel cache import "$RUNNER_TEMP/hipwheel/units" --keep-going
     - name: Build
       run: hipwheel build --target linux-rocm-7.14.0 --with-deps
     - name: Upload the libraries
@@ -416,13 +560,34 @@ jobs:
         overwrite: true
     - name: Export the compile cache
       if: github.ref_type != 'tag'
-      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/cache.tar.gz" --last-build
+      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz" --last-build
+    - name: Export the finished units
+      if: failure() || cancelled()
+      continue-on-error: true
+      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz"
+    - name: Upload the finished units
+      if: failure() || cancelled()
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: units-build-${{ github.run_attempt }}@linux-rocm-7.14.0
+        path: ${{ runner.temp }}/hipwheel/units.tar.gz
+        if-no-files-found: ignore
+        overwrite: true
     - name: Save the compile cache
-      if: github.ref_type != 'tag'
+      if: github.ref_type != 'tag' && !cancelled()
       uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
-        path: ${{ runner.temp }}/hipwheel/cache.tar.gz
+        path: ${{ runner.temp }}/hipwheel/units.tar.gz
         key: hipwheel/wheels/linux-rocm-7.14.0/${{ github.run_id }}-${{ github.run_attempt }}
+    - name: Upload the logs
+      if: failure() || cancelled()
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: logs-build-linux-rocm-7_14_0-${{ github.run_attempt }}
+        path: .hipwheel/logs
+        if-no-files-found: ignore
+        overwrite: true
+        include-hidden-files: true
 
   build-linux-rocm-10_0_0:
     name: build linux-rocm-10.0.0
@@ -463,12 +628,22 @@ jobs:
       if: github.ref_type != 'tag'
       uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
-        path: ${{ runner.temp }}/hipwheel/cache.tar.gz
+        path: ${{ runner.temp }}/hipwheel/units.tar.gz
         key: hipwheel/wheels/linux-rocm-10.0.0/${{ github.run_id }}-${{ github.run_attempt }}
         restore-keys: hipwheel/wheels/linux-rocm-10.0.0/
     - name: Import the compile cache
       if: steps.cache.outputs.cache-matched-key != ''
-      run: hipwheel cache import "$RUNNER_TEMP/hipwheel/cache.tar.gz" --keep-going
+      run: hipwheel cache import "$RUNNER_TEMP/hipwheel/units.tar.gz" --keep-going
+    - name: Download the finished units
+      if: github.run_attempt != '1'
+      continue-on-error: true
+      uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+      with:
+        pattern: units-*-*@linux-rocm-10.0.0
+        path: ${{ runner.temp }}/hipwheel/units
+    - name: Import the finished units
+      if: github.run_attempt != '1'
+      run: hipwheel cache import "$RUNNER_TEMP/hipwheel/units" --keep-going
     - name: Build
       run: hipwheel build --target linux-rocm-10.0.0 --with-deps
     - name: Upload the libraries
@@ -480,13 +655,34 @@ jobs:
         overwrite: true
     - name: Export the compile cache
       if: github.ref_type != 'tag'
-      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/cache.tar.gz" --last-build
+      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz" --last-build
+    - name: Export the finished units
+      if: failure() || cancelled()
+      continue-on-error: true
+      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz"
+    - name: Upload the finished units
+      if: failure() || cancelled()
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: units-build-${{ github.run_attempt }}@linux-rocm-10.0.0
+        path: ${{ runner.temp }}/hipwheel/units.tar.gz
+        if-no-files-found: ignore
+        overwrite: true
     - name: Save the compile cache
-      if: github.ref_type != 'tag'
+      if: github.ref_type != 'tag' && !cancelled()
       uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
-        path: ${{ runner.temp }}/hipwheel/cache.tar.gz
+        path: ${{ runner.temp }}/hipwheel/units.tar.gz
         key: hipwheel/wheels/linux-rocm-10.0.0/${{ github.run_id }}-${{ github.run_attempt }}
+    - name: Upload the logs
+      if: failure() || cancelled()
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: logs-build-linux-rocm-10_0_0-${{ github.run_attempt }}
+        path: .hipwheel/logs
+        if-no-files-found: ignore
+        overwrite: true
+        include-hidden-files: true
 
   build-linux-cpu:
     name: build linux-cpu
@@ -521,12 +717,22 @@ jobs:
       if: github.ref_type != 'tag'
       uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
-        path: ${{ runner.temp }}/hipwheel/cache.tar.gz
+        path: ${{ runner.temp }}/hipwheel/units.tar.gz
         key: hipwheel/wheels/linux-cpu/${{ github.run_id }}-${{ github.run_attempt }}
         restore-keys: hipwheel/wheels/linux-cpu/
     - name: Import the compile cache
       if: steps.cache.outputs.cache-matched-key != ''
-      run: hipwheel cache import "$RUNNER_TEMP/hipwheel/cache.tar.gz" --keep-going
+      run: hipwheel cache import "$RUNNER_TEMP/hipwheel/units.tar.gz" --keep-going
+    - name: Download the finished units
+      if: github.run_attempt != '1'
+      continue-on-error: true
+      uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+      with:
+        pattern: units-*-*@linux-cpu
+        path: ${{ runner.temp }}/hipwheel/units
+    - name: Import the finished units
+      if: github.run_attempt != '1'
+      run: hipwheel cache import "$RUNNER_TEMP/hipwheel/units" --keep-going
     - name: Build
       run: hipwheel build --target linux-cpu --with-deps
     - name: Upload the libraries
@@ -538,13 +744,34 @@ jobs:
         overwrite: true
     - name: Export the compile cache
       if: github.ref_type != 'tag'
-      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/cache.tar.gz" --last-build
+      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz" --last-build
+    - name: Export the finished units
+      if: failure() || cancelled()
+      continue-on-error: true
+      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz"
+    - name: Upload the finished units
+      if: failure() || cancelled()
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: units-build-${{ github.run_attempt }}@linux-cpu
+        path: ${{ runner.temp }}/hipwheel/units.tar.gz
+        if-no-files-found: ignore
+        overwrite: true
     - name: Save the compile cache
-      if: github.ref_type != 'tag'
+      if: github.ref_type != 'tag' && !cancelled()
       uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
-        path: ${{ runner.temp }}/hipwheel/cache.tar.gz
+        path: ${{ runner.temp }}/hipwheel/units.tar.gz
         key: hipwheel/wheels/linux-cpu/${{ github.run_id }}-${{ github.run_attempt }}
+    - name: Upload the logs
+      if: failure() || cancelled()
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: logs-build-linux-cpu-${{ github.run_attempt }}
+        path: .hipwheel/logs
+        if-no-files-found: ignore
+        overwrite: true
+        include-hidden-files: true
 
   wheel-linux:
     name: wheel Linux
@@ -581,19 +808,28 @@ jobs:
         pattern: libraries-linux@*
         path: ${{ runner.temp }}/hipwheel/libraries
     - name: Package
-      run: hipwheel wheel --all --os Linux --libs "$RUNNER_TEMP/hipwheel/libraries" --with-deps
+      run: hipwheel wheel --all --os Linux --libs "$RUNNER_TEMP/hipwheel/libraries" --out "$RUNNER_TEMP/hipwheel/wheels" --with-deps
     - name: Audit
-      run: hipwheel audit dist/*.whl --all --os Linux
+      run: hipwheel audit "$RUNNER_TEMP/hipwheel/wheels"/*.whl --all --os Linux
     - name: Check the tag
       if: github.ref_type == 'tag'
-      run: hipwheel check-tag "$GITHUB_REF_NAME" dist/*.whl
+      run: hipwheel check-tag "$GITHUB_REF_NAME" "$RUNNER_TEMP/hipwheel/wheels"/*.whl
     - name: Upload the wheel
       uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
       with:
         name: wheel-linux
-        path: dist
+        path: ${{ runner.temp }}/hipwheel/wheels
         if-no-files-found: error
         overwrite: true
+    - name: Upload the logs
+      if: failure() || cancelled()
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: logs-wheel-linux-${{ github.run_attempt }}
+        path: .hipwheel/logs
+        if-no-files-found: ignore
+        overwrite: true
+        include-hidden-files: true
 
   test-linux:
     name: test Linux
@@ -630,6 +866,15 @@ jobs:
         path: dist
     - name: Test
       run: hipwheel test --all --os Linux --with-deps
+    - name: Upload the logs
+      if: failure() || cancelled()
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: logs-test-linux-${{ github.run_attempt }}
+        path: .hipwheel/logs
+        if-no-files-found: ignore
+        overwrite: true
+        include-hidden-files: true
 
   build-windows-rocm-7_2_1:
     name: build windows-rocm-7.2.1
@@ -663,6 +908,15 @@ jobs:
         path: output/Windows/X64
         if-no-files-found: error
         overwrite: true
+    - name: Upload the logs
+      if: failure() || cancelled()
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: logs-build-windows-rocm-7_2_1-${{ github.run_attempt }}
+        path: .hipwheel/logs
+        if-no-files-found: ignore
+        overwrite: true
+        include-hidden-files: true
 
   build-windows-rocm-7_14_0:
     name: build windows-rocm-7.14.0
@@ -696,6 +950,15 @@ jobs:
         path: output/Windows/X64
         if-no-files-found: error
         overwrite: true
+    - name: Upload the logs
+      if: failure() || cancelled()
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: logs-build-windows-rocm-7_14_0-${{ github.run_attempt }}
+        path: .hipwheel/logs
+        if-no-files-found: ignore
+        overwrite: true
+        include-hidden-files: true
 
   build-windows-rocm-10_0_0:
     name: build windows-rocm-10.0.0
@@ -729,6 +992,15 @@ jobs:
         path: output/Windows/X64
         if-no-files-found: error
         overwrite: true
+    - name: Upload the logs
+      if: failure() || cancelled()
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: logs-build-windows-rocm-10_0_0-${{ github.run_attempt }}
+        path: .hipwheel/logs
+        if-no-files-found: ignore
+        overwrite: true
+        include-hidden-files: true
 
   build-windows-cpu:
     name: build windows-cpu
@@ -762,6 +1034,15 @@ jobs:
         path: output/Windows/X64
         if-no-files-found: error
         overwrite: true
+    - name: Upload the logs
+      if: failure() || cancelled()
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: logs-build-windows-cpu-${{ github.run_attempt }}
+        path: .hipwheel/logs
+        if-no-files-found: ignore
+        overwrite: true
+        include-hidden-files: true
 
   wheel-windows:
     name: wheel Windows
@@ -795,19 +1076,28 @@ jobs:
         pattern: libraries-windows@*
         path: ${{ runner.temp }}/hipwheel/libraries
     - name: Package
-      run: hipwheel wheel --all --os Windows --libs "$RUNNER_TEMP/hipwheel/libraries" --with-deps
+      run: hipwheel wheel --all --os Windows --libs "$RUNNER_TEMP/hipwheel/libraries" --out "$RUNNER_TEMP/hipwheel/wheels" --with-deps
     - name: Audit
-      run: hipwheel audit dist/*.whl --all --os Windows
+      run: hipwheel audit "$RUNNER_TEMP/hipwheel/wheels"/*.whl --all --os Windows
     - name: Check the tag
       if: github.ref_type == 'tag'
-      run: hipwheel check-tag "$GITHUB_REF_NAME" dist/*.whl
+      run: hipwheel check-tag "$GITHUB_REF_NAME" "$RUNNER_TEMP/hipwheel/wheels"/*.whl
     - name: Upload the wheel
       uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
       with:
         name: wheel-windows
-        path: dist
+        path: ${{ runner.temp }}/hipwheel/wheels
         if-no-files-found: error
         overwrite: true
+    - name: Upload the logs
+      if: failure() || cancelled()
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: logs-wheel-windows-${{ github.run_attempt }}
+        path: .hipwheel/logs
+        if-no-files-found: ignore
+        overwrite: true
+        include-hidden-files: true
 
   test-windows:
     name: test Windows
@@ -838,3 +1128,12 @@ jobs:
         path: dist
     - name: Test
       run: hipwheel test --all --os Windows --with-deps
+    - name: Upload the logs
+      if: failure() || cancelled()
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: logs-test-windows-${{ github.run_attempt }}
+        path: .hipwheel/logs
+        if-no-files-found: ignore
+        overwrite: true
+        include-hidden-files: true

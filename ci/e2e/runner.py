@@ -9,20 +9,13 @@ import fnmatch
 import os
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import yaml
-from support import executable, run
+from support import FIXTURES, executable, run
 
 EXPRESSION = re.compile(r"\$\{\{(.*?)\}\}")
-# The `release` verbs of GitHub's command line. A release is a folder.
-GH = """set -eu
-test "$1" = release && test -n "$GH_TOKEN" && test -n "$GH_REPO"
-verb=$2 release=$RELEASES/$3
-shift 3
-case $verb in view | upload) test -d "$release" ;; create) mkdir "$release" ;; *) exit 2 ;; esac
-for file; do case $file in --*) ;; *) cp "$file" "$release" ;; esac; done
-"""
 ESCAPES = {"%0D": "\r", "%0A": "\n", "%25": "%"}
 
 
@@ -86,18 +79,28 @@ class Job:
     result: str = "success"
     log: str = ""
     summary: str = ""
+    outputs: dict = dataclasses.field(default_factory=dict)
 
 
 class Replay:
-    """One run of the workflow. `caches` is kept between runs by whoever passes it to both."""
+    """One run of the workflow. `caches` is kept between runs by whoever passes it to both.
 
-    def __init__(self, repository, folder, ref, caches, *, event="push"):
+    So is `github`, the folder with the releases' files and the site on Pages, whose address is `server`.
+    """
+
+    def __init__(
+        self, repository, folder, ref, caches, *, event="push", github=None, server="", is_called=False
+    ):
         self.repository, self.folder, self.caches = repository, folder, caches
         self.workflow = load(repository / ".github/workflows/wheels.yml")
         self.artifacts, self.jobs, self.published = {}, {}, {}
+        self.releases = (github or folder) / "owner/project/releases/download"
+        self.server = server.rstrip("/") or "https://github.example"
         _, kind, self.ref_name = ref.split("/", 2)
+        inputs = self.workflow["on"]["workflow_call"]["inputs"]
         self.context = {
             "github.event_name": event,
+            "github.ref_name": self.ref_name,
             "github.ref_type": "tag" if kind == "tags" else "branch",
             "github.run_id": folder.name,
             "github.run_attempt": "1",
@@ -106,18 +109,23 @@ class Replay:
             # So the steps that clear a disposable machine's disk are passed over.
             "runner.environment": "self-hosted",
             "cancelled()": False,
+            "always()": True,
+            **{f"inputs.{name}": it["default"] if is_called else "" for name, it in inputs.items()},
         }
 
     def run(self, *, lose=(), until=None):
         """Runs the jobs in the file's order. The runners of those in `lose` die, as in "shard-hip/2"."""
         for name, job in self.workflow["jobs"].items():
+            if name in self.jobs and self.jobs[name].result == "success":
+                continue
             if not self.starts(job):
                 self.jobs[name] = Job("skipped")
             elif "strategy" in job:
                 for number in job["strategy"]["matrix"]["shard"]:
                     part = f"{name}/{number}"
-                    self.jobs[part] = Job("failure") if part in lose else self.job(name, number)
-                failed = any(self.jobs[part].result != "success" for part in self.jobs if name in part)
+                    if part not in self.jobs or self.jobs[part].result != "success":
+                        self.jobs[part] = Job("failure") if part in lose else self.job(name, number)
+                failed = any(self.jobs[part].result != "success" for part in self.jobs if f"{name}/" in part)
                 # The harsher of the ways in which a lost runner may be reported to later jobs.
                 self.jobs[name] = Job("failure" if failed else "success")
             else:
@@ -126,9 +134,23 @@ class Replay:
                 break
         return self
 
+    def rerun_failed_jobs(self):
+        """The jobs that passed keep their results, and all artifacts stay."""
+        self.context["github.run_attempt"] = str(int(self.context["github.run_attempt"]) + 1)
+        return self.run()
+
     def attached(self):
         """The files of the tag's GitHub release."""
-        return {file.name: file.read_bytes() for file in self.folder.glob(f"releases/{self.ref_name}/*")}
+        return {file.name: file.read_bytes() for file in self.releases.glob(f"{self.ref_name}/*")}
+
+    def needs(self, job):
+        """What a job knows of those that it needs."""
+        known = {}
+        for name in job.get("needs", []):
+            known[f"needs.{name}.result"] = self.jobs[name].result
+            for key in self.workflow["jobs"][name].get("outputs", {}):
+                known[f"needs.{name}.outputs.{key}"] = self.jobs[name].outputs.get(key, "")
+        return known
 
     def ancestors(self, job):
         needs = job.get("needs", [])
@@ -137,25 +159,29 @@ class Replay:
     def starts(self, job):
         condition = job.get("if", "")
         succeeded = all(self.jobs[name].result == "success" for name in self.ancestors(job))
-        results = {f"needs.{name}.result": self.jobs[name].result for name in job.get("needs", [])}
-        holds = not condition or evaluate(condition, self.context | results)
+        holds = not condition or evaluate(condition, self.context | self.needs(job))
         return holds and (succeeded or "cancelled()" in condition)
 
     def job(self, name, shard=None):
-        machine = self.folder / f"{name}-{shard or 0}"
+        machine = self.folder / f"{name}-{shard or 0}-{self.context['github.run_attempt']}"
         workspace, temporary = machine / "work", machine / "temp"
         workspace.mkdir(parents=True)
         temporary.mkdir()
-        context = self.context | {"runner.temp": str(temporary), "matrix.shard": shard}
         definition, done, path = self.workflow["jobs"][name], Job(), [machine / "bin"]
+        context = (
+            self.context | self.needs(definition) | {"runner.temp": str(temporary), "matrix.shard": shard}
+        )
         exported = filled(self.workflow.get("env", {}), context)
-        if definition["permissions"].get("contents") == "write":
-            executable(machine / "bin/gh", GH)
-            exported["RELEASES"] = self.folder / "releases"
-            exported["RELEASES"].mkdir(exist_ok=True)
+        rights = [right for right, level in definition["permissions"].items() if level == "write"]
+        executable(machine / "bin/gh", f'exec "{sys.executable}" "{FIXTURES}/gh.py" "$@"')
+        self.releases.mkdir(parents=True, exist_ok=True)
+        commit = run(["git", "rev-parse", "HEAD"], cwd=self.repository).stdout.strip()
 
         for number, step in enumerate(definition["steps"]):
-            if "if" in step and not evaluate(step["if"], context):
+            condition, has_failed = step.get("if", ""), done.result == "failure"
+            if has_failed and not re.search(r"(always|failure|cancelled)\(\)", condition):
+                continue
+            if condition and not evaluate(condition, context | {"failure()": has_failed}):
                 continue
             if "uses" in step:
                 action = re.sub(r"\W", "_", step["uses"].split("@")[0].split("/", 1)[1])
@@ -171,7 +197,14 @@ class Replay:
                 "GITHUB_ACTIONS": "true",
                 "GITHUB_WORKSPACE": workspace,
                 "GITHUB_REF_NAME": self.ref_name,
+                "GITHUB_SHA": commit,
+                "GITHUB_SERVER_URL": self.server,
                 "RUNNER_OS": "Linux",
+                # These are for the model of gh, and to lead git to the repository.
+                **{"RELEASES": self.releases, "REMOTE": self.repository, "RIGHTS": " ".join(rights)},
+                "GIT_CONFIG_COUNT": "1",
+                "GIT_CONFIG_KEY_0": f"url.{self.repository.as_uri()}.insteadOf",
+                "GIT_CONFIG_VALUE_0": f"{self.server}/owner/project",
                 "RUNNER_TEMP": temporary,
                 "MACHINE": machine,
                 # Only toolchains are shared, to save making one in each job.
@@ -189,9 +222,9 @@ class Replay:
             }
             done.log += script.stdout + script.stderr
             done.summary += files["STEP_SUMMARY"].read_text()
-            if script.returncode:
+            if script.returncode and not step.get("continue-on-error"):
                 done.result = "failure"
-                break
+        done.outputs = filled(definition.get("outputs", {}), context)
         return done
 
     def checkout(self, inputs, workspace, job):
@@ -201,6 +234,9 @@ class Replay:
         name, path = inputs["name"], workspace / inputs["path"]
         root, found = (path.parent, [path]) if path.is_file() else (path, path.rglob("[!.]*"))
         files = {str(file.relative_to(root)): file.read_bytes() for file in found if file.is_file()}
+        assert inputs.get("include-hidden-files") == "True" or "/." not in f"/{inputs['path']}"
+        if not files and inputs["if-no-files-found"] == "ignore":
+            return
         assert files, f"{job} has nothing to upload as {name}"
         assert name not in self.artifacts and not re.search(r'["<>:|*?\r\n\\/]', name)
         self.artifacts[name] = (job, files)
@@ -210,7 +246,9 @@ class Replay:
         names = [inputs["name"]] if "name" in inputs else fnmatch.filter(self.artifacts, inputs["pattern"])
         for name in names:
             maker, files = self.artifacts[name]
-            assert maker in self.ancestors(self.workflow["jobs"][job]), f"{job} does not wait for {maker}"
+            assert maker in {job, *self.ancestors(self.workflow["jobs"][job])}, (
+                f"{job} does not wait for {maker}"
+            )
             folder = workspace / inputs["path"] / (name if len(names) > 1 else "")
             for file, content in files.items():
                 (folder / file).parent.mkdir(parents=True, exist_ok=True)
@@ -219,7 +257,8 @@ class Replay:
     def cache_save(self, inputs, workspace, job):
         key = inputs["key"]
         assert key not in self.caches and len(key) <= 512 and "," not in key
-        self.caches[key] = shutil.copy(workspace / inputs["path"], self.folder / f"cache-of-{job}")
+        if (workspace / inputs["path"]).exists():
+            self.caches[key] = shutil.copy(workspace / inputs["path"], workspace.parent / "saved-cache")
 
     def cache_restore(self, inputs, workspace, job):
         for key in reversed(self.caches):

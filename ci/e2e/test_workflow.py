@@ -10,6 +10,7 @@ from support import REPO, run
 
 FILE = ".github/workflows/wheels.yml"
 HIP = {"os": "Linux", "rocm": "7.2", "architectures": ["gfx90a", "gfx942"]}
+OWN_WHEELS = {"per": "target", "local": "{target}"}
 ADDRESS = "HIPWHEEL_REMOTE_CACHE"
 TOKEN, READ_TOKEN = f"{ADDRESS}_TOKEN", f"{ADDRESS}_READ_TOKEN"
 
@@ -85,7 +86,7 @@ def axes(project):
 def commands_of(project, verb):
     jobs = load(project.path / FILE)["jobs"]
     found = (
-        (name, re.match(f"hipwheel {verb} (.*) --with-deps", it))
+        (name, re.match(f"hipwheel {verb} (.*?)( --time-limit 5h30m)? --with-deps", it))
         for name in jobs
         for it in scripts(jobs[name])
     )
@@ -109,6 +110,75 @@ def test_each_target_pytorch_and_gpu_has_its_job(axes):
     assert jobs["publish"]["needs"] == [*tests, "sdist"] and jobs["release"]["needs"] == ["publish"]
     assert jobs["release"]["permissions"] == {"contents": "write"}
     assert "checkout" not in str(jobs["release"]) + str(jobs["publish"])
+
+
+def test_the_stable_abi_has_one_build_and_a_test_job_for_each_pytorch(axes):
+    axes.matrix["project"] |= {"torch-abi": "stable", "test": {}}
+    axes.matrix["targets"] = [HIP | {"name": "new", "shards": 9}]
+    axes("workflow")
+    assert commands_of(axes, "build")["build-new"] == "--target new"
+    assert list(commands_of(axes, "test").values()) == [
+        f"--target new --torch {it}" for it in ("2.12", "2.13")
+    ]
+    # The nine shards are one entry.
+    assert (
+        json.loads(axes("plan", "--json", "--all").stdout)["jobs"] == len(load(axes.path / FILE)["jobs"]) + 8
+    )
+
+
+@pytest.fixture
+def nightly(varied):
+    varied.matrix["project"]["wheel"] = {"version": "{version}.dev{date}"}
+    varied.matrix["workflow"] |= {"nightly": "0 3 * * *", "index": "pages", "password-secret": "UPLOAD"}
+    varied("workflow")
+    return varied
+
+
+def test_the_linters_accept_nightlies_the_index_and_the_manuals_calling_workflow(nightly):
+    (caller,) = re.findall(r"(?s)```yml\n(.*?)```", (REPO / "docs/github-actions.md").read_text())
+    nightly.write(".github/workflows/all.yml", caller)
+    run(["git", "init"], cwd=nightly.path)
+    run(["actionlint"], cwd=nightly.path)
+    run(["zizmor", "--offline", "--strict-collection", FILE], cwd=nightly.path)
+    workflow = load(nightly.path / FILE)
+    assert workflow["on"]["schedule"] == [{"cron": "0 3 * * *"}]
+    assert workflow["on"]["workflow_call"]["outputs"]["wheels"]["value"] == "wheel-{linux,windows}"
+    assert "${{" not in str([scripts(job) for job in workflow["jobs"].values()])
+
+
+def test_only_the_upload_gets_the_password(nightly):
+    jobs = load(nightly.path / FILE)["jobs"]
+    publish = jobs.pop("publish")
+    given = publish["steps"][-1]["with"]
+    assert (given["user"], given["password"]) == ("__token__", "${{ secrets.UPLOAD }}")
+    assert publish["permissions"] == {} and "UPLOAD" not in str(jobs)
+
+
+@pytest.mark.parametrize(
+    ("ref", "options", "tonight", "last_jobs"),
+    [
+        ("refs/heads/main", {"event": "schedule"}, "new", ["test-linux", "nightly"]),
+        ("refs/heads/main", {"event": "schedule"}, "", []),
+        ("refs/heads/main", {"event": "schedule", "is_called": True}, "", ["test-linux"]),
+        ("refs/heads/main", {}, "", ["test-linux"]),
+        ("refs/tags/v1", {}, "", ["test-linux", "publish", "release"]),
+        ("refs/tags/v1", {"is_called": True}, "", ["test-linux"]),
+    ],
+)
+def test_each_kind_of_run_ends_in_its_own_jobs(nightly, tmp_path, ref, options, tonight, last_jobs):
+    replay = Replay(nightly.path, tmp_path, ref, {}, **options)
+    replay.job = lambda *_: Job(outputs={"tag": tonight})
+    ran = [name for name, job in replay.run().jobs.items() if job.result != "skipped"]
+    assert [name for name in ran if name in ("test-linux", "publish", "release", "nightly")] == last_jobs
+    assert last_jobs or ran == ["night"]
+
+
+def test_a_wheel_that_github_would_refuse_stops_the_run(nightly, tmp_path):
+    (script,) = (it for it in scripts(load(nightly.path / FILE)["jobs"]["wheel-linux"]) if "2 GiB" in it)
+    (tmp_path / "hipwheel/wheels").mkdir(parents=True)
+    for size, code in [(2**31 - 1, 0), (2**31, 1)]:
+        run(["truncate", "--size", size, tmp_path / "hipwheel/wheels/a.whl"])
+        run(["bash", "-eo", "pipefail", "-c", script], env={"RUNNER_TEMP": tmp_path}, code=code)
 
 
 def test_a_shared_wheel_is_tested_apart_from_a_targets_own(project):
@@ -269,8 +339,9 @@ def test_disk_is_freed_only_before_a_large_toolchain():
 
 
 def test_a_newer_run_cancels_a_branchs_and_never_a_tags():
-    def rule(key, kind, run_id):
+    def rule(key, kind, run_id, event="push"):
         context = {
+            "github.event_name": event,
             "github.workflow": "w",
             "github.ref": "r",
             "github.ref_type": kind,
@@ -282,6 +353,7 @@ def test_a_newer_run_cancels_a_branchs_and_never_a_tags():
     assert rule("cancel-in-progress", "branch", 1) and not rule("cancel-in-progress", "tag", 1)
     assert rule("group", "branch", 1) == rule("group", "branch", 2)
     assert rule("group", "tag", 1) != rule("group", "tag", 2)
+    assert rule("group", "branch", 1, "schedule") != rule("group", "branch", 2)
 
 
 def test_only_a_pushed_tag_publishes_and_only_a_shard_may_fail(varied, tmp_path):
@@ -291,7 +363,7 @@ def test_only_a_pushed_tag_publishes_and_only_a_shard_may_fail(varied, tmp_path)
         return replay.run(lose=lose).jobs["publish"].result == "success"
 
     assert publishes("refs/tags/v1")
-    assert not publishes("refs/heads/main")
+    assert not publishes("refs/heads/main") and not publishes("refs/tags/v1", is_called=True)
     assert not publishes("refs/tags/v1", event="workflow_dispatch")
     assert publishes("refs/tags/v1", lose=["shard-a_b/1", "shard-a_b_/1", "shard-a_b_/2"])
     for name in load(varied.path / FILE)["jobs"]:
@@ -325,6 +397,7 @@ def test_a_persons_own_workflow_is_left_alone(project):
     project("workflow")
     assert (project.path / FILE).read_text() == "name: mine\n"
     workflow = load(project.path / ".github/workflows/rocm.yml")
+    del workflow["on"]["workflow_call"]
     assert workflow["on"] == {"push": {"branches": ["main"]}, "workflow_dispatch": {}}
     assert "publish" not in workflow["jobs"]
 
@@ -358,7 +431,8 @@ def test_a_matrix_of_another_name_in_a_subfolder(project, hipwheel):
     workflow = load(top / FILE)
     assert workflow["defaults"]["run"]["working-directory"] == "project"
     assert "hipwheel --matrix './my rocm.yaml' workflow --check" in scripts(workflow["jobs"]["plan"])
-    assert workflow["jobs"]["wheel-linux"]["steps"][-1]["with"]["path"] == "project/dist"
+    paths = [step["with"].get("path") for step in workflow["jobs"]["test-linux"]["steps"] if "with" in step]
+    assert paths[-2:] == ["project/dist", "project/.hipwheel/logs"]
 
 
 @pytest.mark.parametrize(
@@ -390,7 +464,24 @@ def test_a_matrix_of_another_name_in_a_subfolder(project, hipwheel):
         ({"targets": [HIP | {"release": False}]}, "no target for release"),
         ({"targets": [HIP, {"os": "Windows", "backend": "cpu"}]}, "Windows wheel would hold no ROCm library"),
         ({"targets": [HIP | {"shards": 0}]}, "nonzero"),
-        ({"targets": [HIP | {"shards": 3}]}, "each shard needs an architecture"),
+        ({"workflow": {"install": "x", "nightly": "@daily"}}, "not a cron line"),
+        ({"workflow": {"install": "x", "nightly": "0 3 * * *"}}, "the same version every night"),
+        ({"workflow": {"install": "x", "index": "s3"}}, "is not `pages`"),
+        ({"workflow": {"install": "x", "index": "pages", "github-release": False}}, "links to the wheels"),
+        ({"workflow": {"install": "x", "username": "me"}}, "has no password"),
+        ({"workflow": {"install": "x", "password-secret": "p@ss"}}, "not the name of a variable"),
+        (
+            {
+                "project": {
+                    "package": "a",
+                    "python": [f"3.{it}" for it in range(10, 20)],
+                    "wheel": OWN_WHEELS,
+                },
+                "targets": [HIP | {"name": f"t{n}"} for n in range(51)],
+                "workflow": {"install": "x", "index": "pages"},
+            },
+            "1020 files",
+        ),
         ({"targets": [HIP | {"os": "Windows", "shards": 2}]}, "only a HIP target for Linux"),
         ({"targets": [HIP | {"name": f"t{n}", "shards": 2} for n in range(129)]}, "256 matrix jobs"),
         ({"targets": [HIP | {"name": f"t{n}"} for n in range(400)]}, "limit of 500 KB"),

@@ -9,7 +9,8 @@ import tarfile
 import pytest
 from emulator import stand_in
 from runner import Replay
-from support import BINARY, REPO, Project, debian, run, run_hipwheel
+from static_site import commands_on, install, served
+from support import BINARY, REPO, Project, commit, debian, git, run, run_hipwheel
 
 pytestmark = pytest.mark.full
 
@@ -120,6 +121,7 @@ def test_a_pep517_release_tests_each_wheel_and_keeps_local_versions_from_the_ind
     }
     (folder / "matrix.yaml").write_text(json.dumps(matrix))
     commit_with_workflow(repository, folder)
+    git(repository, "tag", "v1.0")
 
     release = Replay(repository, tmp_path / "run", "refs/tags/v1.0", {}).run()
     assert unsuccessful(release) == {}
@@ -138,7 +140,6 @@ def test_a_pep517_release_tests_each_wheel_and_keeps_local_versions_from_the_ind
     attached, release.published = release.attached(), {}
     release.artifacts |= {"wheel-linux": ("wheel-linux", attached), "sdist": ("sdist", {})}
     release.folder = release.folder / "again"
-    (release.folder / "releases/v1.0").mkdir(parents=True)
     assert [release.job(name).result for name in ("publish", "release")] == ["success", "success"]
     assert (release.published, release.attached()) == ({}, attached)
 
@@ -162,3 +163,68 @@ def test_each_familys_wheel_is_run_on_its_own_gpus_and_published(sid, tmp_path):
     assert sorted(name.split("-")[0] for name in release.published) == ["tiny_cdna", "tiny_rdna"]
     grid = "| gfx942 | ran emulated | - |\n| gfx1100 | - | only loaded |\n"
     assert grid in release.jobs["test-linux-gfx942"].summary
+
+
+def test_nightlies_and_a_tag_reach_an_index_that_pip_installs_from(sid, tmp_path, monkeypatch):
+    project, github, caches = Project(tmp_path / "repository"), tmp_path / "github", {}
+    del project.matrix["targets"][1]
+    project.matrix["project"]["wheel"] = {"version": "{version}.dev{date}", "local": "rocm{rocm}.g{commit}"}
+    # What a target that is never released leaves in dist/ must go nowhere.
+    stray = "mkdir -p dist && touch dist/tiny-1.0+unreleased-py3-none-any.whl"
+    settings = {"nightly": "0 3 * * *", "keep-nightlies": 2, "index": "pages", "setup": stray}
+    project.matrix["workflow"] = {"install": INSTALL, "env": {"BUILT": str(BINARY)}, **settings}
+    project.save()
+    commit_with_workflow(project.path, project.path)
+    runs = (tmp_path / f"run{number}" for number in range(9))
+
+    with served(github) as server:
+
+        def replay(ref="refs/heads/main", event="schedule"):
+            return Replay(
+                project.path, next(runs), ref, caches, event=event, github=github, server=server.url
+            )
+
+        def new_commit(day):
+            monkeypatch.setenv("GIT_COMMITTER_DATE", f"2027-01-0{day}T12:00:00Z")
+            commit(project.path)
+            return f"1.0.dev2027010{day}+rocm6.4.g{git(project.path, 'rev-parse', 'HEAD')[:7]}"
+
+        def listed():
+            return re.findall(r">tiny-(.*?)-", (github / "pages/whl/rocm6.4/tiny/index.html").read_text())
+
+        first = new_commit(1)
+        assert unsuccessful(replay().run()) == {"release": "skipped"} and listed() == [first]
+        assert "nightly" not in git(project.path, "describe", "--tags", "--always")
+        idle = replay().run()
+        assert [name for name, job in idle.jobs.items() if job.result != "skipped"] == ["night"]
+
+        # A release is published while the next nightly is between reading the index and pushing it.
+        second = new_commit(1)
+        git(project.path, "tag", "v1.0")
+        night, release = replay().run(until="test-linux"), replay("refs/tags/v1.0", "push")
+        assert unsuccessful(release.run()) == {"night": "skipped", "nightly": "skipped"}
+        with_release = git(project.path, "rev-parse", "gh-pages")
+        git(project.path, "branch", "--force", "gh-pages", "gh-pages~")
+        race = f'git -C "$REMOTE" branch --force gh-pages {with_release}'
+        steps = night.workflow["jobs"]["nightly"]["steps"]
+        steps.insert([step["name"] for step in steps].index("Push the index"), {"run": race})
+        assert unsuccessful(night.run()) == {"release": "skipped"}
+        released = second.replace(".dev20270101", "")
+        assert listed() == [first, released, second]
+
+        project.write(
+            "pyproject.toml", (project.path / "pyproject.toml").read_text().replace('"1.0"', '"1.1"')
+        )
+        third = new_commit(3).replace("1.0.dev", "1.1.dev")
+        assert unsuccessful(replay().run()) == {"release": "skipped"}
+        assert listed() == [released, second, third]
+        tags = git(project.path, "tag").split()
+        assert tags == sorted(it.name for it in release.releases.iterdir()) and len(tags) == 3
+        assert not list(github.rglob("*unreleased*")) and not list(github.glob("pages/**/*.whl"))
+
+        of_release, _ = commands_on((github / "pages/whl/index.html").read_text())
+        channel = f"{server.url}pages/whl/rocm6.4/"
+        assert install("pip", of_release, tmp_path / "a", public=channel) == [f"tiny-{released}"]
+        newest = f"pip install --index-url {channel} --pre tiny"
+        assert install("uv", newest, tmp_path / "b", public=channel) == [f"tiny-{third}"]
+        assert any(path.endswith(".metadata") for path in server.paths)

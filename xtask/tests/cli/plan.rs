@@ -115,3 +115,14 @@ fn arch_replaces_the_list_of_gpu_targets() {
     assert_eq!(targets[1]["architectures"], json!([]));
     assert!(run("plan --arch gfx924").stderr.contains("did you mean `gfx942`?"));
 }
+
+#[test]
+fn it_leads_with_the_wheels_and_the_jobs() {
+    let workflow = include_str!("../../../.github/workflows/wheels.yml");
+    let jobs = serde_yaml::from_str::<Value>(workflow).unwrap()["jobs"].as_object().unwrap().len();
+    let printed = run("plan --all --os Windows --python 3.12,3.13").stdout;
+    let start = format!(
+        "1 wheel from 4 builds; the workflow has {jobs} jobs\n  nibble-0.1.0-py3-none-win_amd64.whl\n\n"
+    );
+    assert!(printed.starts_with(&start), "{printed}");
+}

@@ -85,10 +85,11 @@ fn the_files_own_rules_come_first() {
 
 #[test]
 fn what_plan_shows_can_take_its_place() {
-    let shown = plan("preset: amd", "--rocm 7.2").stdout;
-    let rules: Vec<&str> = shown.lines().skip(1).map_while(|line| line.strip_prefix("  ")).collect();
+    assert!(!plan("preset: amd", "--rocm 7.2").stdout.contains("minimum-rocm"));
+    plan("", "--preset").refuses("has no `preset`");
+    let rules = plan("preset: amd", "--preset").stdout;
     for flags in ["--rocm 6.4.4 --json", "--rocm 10.0.0 --os Windows --json"] {
-        assert_eq!(plan(&rules.join("\n"), flags).targets(), plan("preset: amd", flags).targets());
+        assert_eq!(plan(&rules, flags).targets(), plan("preset: amd", flags).targets());
     }
     let json: Value = serde_json::from_str(&plan("preset: amd", "--rocm 7.2 --json").stdout).unwrap();
     assert_eq!(

@@ -1,15 +1,19 @@
 //! The jobs that make the wheels and the sdist.
 
 use hipwheel_formats::rocm::Os;
-use hipwheel_plan::plan::{Plan, Target};
+use hipwheel_plan::plan::{Target, Torch};
 use hipwheel_support::files::slashed;
 use serde_yaml::Value;
 
 use super::jobs::Jobs;
-use super::publishing;
-use super::steps::{A_RELEASE, KeptCache, download_each, slug, temporary, temporary_word, upload};
+use super::resume::{self, A_RERUN, Units};
+use super::steps::{
+    A_RELEASE, KeptCache, NOT_A_RELEASE, UNFINISHED, download_each, slug, temporary, temporary_word, upload,
+};
 use super::syntax::{Job, Step, mapping};
-use super::trust;
+use super::{publishing, releases, trust};
+
+const IF_TAGGED: &str = "github.ref_type == 'tag' && 'yes' || ''";
 
 /// The work of one job: a target with one PyTorch. Its Pythons stay together, since they share their device code.
 pub struct Part<'a> {
@@ -21,9 +25,9 @@ pub struct Part<'a> {
 }
 
 impl<'a> Part<'a> {
-    pub fn all_of(plan: &Plan, target: &'a Target) -> Vec<Self> {
+    /// Gives a part for each of `torches`, or the whole target if they are fewer than two.
+    pub fn all_of(target: &'a Target, torches: &[Torch]) -> Vec<Self> {
         let (name, flags) = (target.name.clone(), format!("--target {}", target.name));
-        let torches = plan.listing(target).torch;
         if torches.len() < 2 {
             return vec![Self { target, name, flags }];
         }
@@ -33,11 +37,6 @@ impl<'a> Part<'a> {
             flags: format!("{flags} --torch {torch}"),
         };
         torches.iter().map(|torch| part(&torch.version)).collect()
-    }
-
-    /// No name holds an `@`, so the pattern for one part's shards matches no other's.
-    fn shard_artifact(&self, number: &str) -> String {
-        format!("shard-{number}@{}", self.name)
     }
 }
 
@@ -66,40 +65,59 @@ impl<'a> Jobs<'a> {
         job
     }
 
+    fn compile(&self, name: &str, part: &Part, flags: &str) -> Step {
+        self.work(name, &format!("build {}{flags}", part.flags))
+    }
+
+    fn export(&self) -> Step {
+        let export =
+            format!("{} cache export {} --last-build", self.hipwheel, temporary_word(resume::BUNDLE));
+        Step::run("Export the compile cache", export)
+    }
+
     fn shards(&mut self, part: &Part) -> String {
-        let (number, bundle, count) =
-            ("${{ matrix.shard }}", "shard.tar.gz", self.plan.listing(part.target).shards);
-        let mut job = self.builder("shard", part);
+        let (number, count) = ("${{ matrix.shard }}", self.plan.listing(part.target).shards);
+        let (mut job, units) = (self.builder("shard", part), Units { part: &part.name });
         job.name = format!("{} ({number}/{count})", job.name);
         job.continue_on_error = true;
         let matrix = mapping([("shard", (1..=count).collect::<Value>())]);
         job.strategy = mapping([("fail-fast", Value::from(false)), ("matrix", matrix.into())]);
-        let build = format!("build {} --shard \"$SHARD/{count}\"", part.flags);
-        let export = format!("{} cache export {} --last-build", self.hipwheel, temporary_word(bundle));
+        job.steps.extend(units.import(number).map(|step| step.when(A_RERUN)));
         job.steps.extend([
-            self.work("Compile", &build).env("SHARD", "matrix.shard"),
-            Step::run("Export the shard", export),
-            upload("the shard", &part.shard_artifact(number), &temporary(bundle)),
+            self.compile("Compile", part, &format!(" --shard \"$SHARD/{count}\""))
+                .env("SHARD", "matrix.shard"),
+            self.export(),
+            resume::rescue(&self.hipwheel),
+            units.upload(number).when("always()"),
+            self.keep_logs(&job, &format!("-{number}")),
         ]);
         self.add(job)
     }
 
     fn build(&mut self, part: &Part) -> String {
         let shards = (self.plan.listing(part.target).shards > 1).then(|| self.shards(part));
-        let (mut job, os) = (self.builder("build", part), part.target.os);
-        if let Some(shards) = shards {
-            job.needs.push(shards);
-            let import = format!("hipwheel cache import {} --keep-going", temporary_word("shards"));
-            job.steps.extend([
-                download_each("the shards", &part.shard_artifact("*"), &temporary("shards")).optional(),
-                Step::run("Import the shards", import),
-            ]);
+        let (mut job, os, units) = (self.builder("build", part), part.target.os, Units { part: &part.name });
+        match shards {
+            Some(shards) => {
+                job.needs.push(shards);
+                job.steps.extend(units.import("*"));
+            }
+            None if os == Os::Linux => job.steps.extend(units.import("*").map(|step| step.when(A_RERUN))),
+            None => {}
         }
         let artifact = format!("libraries-{}@{}", slug(os), part.name);
         let output = self.location.beside_matrix(&self.plan.places.output(os));
-        job.steps.push(self.work("Build", &format!("build {}", part.flags)));
+        job.steps.push(self.compile("Build", part, ""));
         job.steps.push(upload("the libraries", &artifact, &output));
-        job.steps.extend(self.kept_cache(part).iter().flat_map(|it| it.save(&self.hipwheel)));
+        if let Some(cache) = self.kept_cache(part) {
+            job.steps.extend([
+                self.export().when(NOT_A_RELEASE),
+                resume::rescue(&self.hipwheel),
+                units.upload("build").when(UNFINISHED),
+                cache.save(),
+            ]);
+        }
+        job.steps.push(self.keep_logs(&job, ""));
         self.add(job)
     }
 
@@ -111,7 +129,7 @@ impl<'a> Jobs<'a> {
             .targets
             .iter()
             .filter(|target| target.os == os)
-            .flat_map(|it| Part::all_of(self.plan, it));
+            .flat_map(|it| Part::all_of(it, &self.plan.listing(it).torch));
         let builds: Vec<String> = parts.map(|part| self.build(&part)).collect();
         let (hipwheel, maker) = (&self.hipwheel, self.wheel_maker(os));
         let host = maker.map_or(os, |target| target.os);
@@ -120,13 +138,23 @@ impl<'a> Jobs<'a> {
             self.job(format!("wheel {os}"), host, maker.and_then(|it| self.plan.listing(it).runs_on), needs);
         let mut job = self.worker(job, host, maker);
         job.steps.extend(maker.and_then(|_| trust::start_release_cold(self.settings)));
+        // The folder is new, so it cannot hold a wheel that `setup` made or that the checkout has in dist/.
+        let (libraries, folder) = (temporary_word("libraries"), temporary_word("wheels"));
+        let package = format!("wheel --all --os {os} --libs {libraries} --out {folder}");
+        let package = match self.plan.wheels.iter().any(|wheel| wheel.settings.has_dev_version()) {
+            true => self
+                .work("Package", &format!("{package} ${{TAGGED:+--no-dev-version}}"))
+                .env("TAGGED", IF_TAGGED),
+            false => self.work("Package", &package),
+        };
         job.steps.extend([
             download_each("the libraries", &format!("libraries-{}@*", slug(os)), &temporary("libraries")),
-            self.work("Package", &format!("wheel --all --os {os} --libs {}", temporary_word("libraries"))),
-            Step::run("Audit", format!("{hipwheel} audit dist/*.whl --all --os {os}")),
-            self.check_tag("dist/*.whl"),
-            upload("the wheel", &format!("wheel-{}", slug(os)), &self.dist()),
+            package,
+            Step::run("Audit", format!("{hipwheel} audit {folder}/*.whl --all --os {os}")),
+            self.check_tag(&format!("{folder}/*.whl")),
         ]);
+        job.steps.extend(releases::check_sizes(self.plan, &folder));
+        job.steps.push(upload("the wheel", &format!("wheel-{}", slug(os)), &temporary("wheels")));
         if os == Os::Linux && self.plan.wheels.iter().any(|it| it.os == os && it.settings.strip == Some(true))
         {
             let folder = self.location.beside_matrix(&self.plan.places.debug());
@@ -134,6 +162,7 @@ impl<'a> Jobs<'a> {
             job.steps
                 .push(upload("the debug files", "debug-files", &folder).with("if-no-files-found", "ignore"));
         }
+        job.steps.push(self.keep_logs(&job, ""));
         self.add(job)
     }
 
@@ -146,16 +175,17 @@ impl<'a> Jobs<'a> {
         let folder = if folder.starts_with(['.', '/']) { folder } else { format!("./{folder}") };
         let (python, programs) = if host == Os::Windows { ("python", "Scripts") } else { ("python3", "bin") };
         let own_python = temporary_word(&format!("sdist/{programs}/python"));
+        let out = temporary_word("sdist-out");
         let script = format!(
             "{python} -m venv {}\n{own_python} -m pip install --quiet build\n\
-             {own_python} -I -m build --sdist --outdir dist {}\n",
+             {own_python} -I -m build --sdist --outdir {out} {}\n",
             temporary_word("sdist"),
             shell_words::quote(&folder)
         );
         job.steps.extend([
             Step::run("Build the sdist", script),
-            self.check_tag("dist/*.tar.gz"),
-            upload("the sdist", "sdist", &self.dist()),
+            self.check_tag(&format!("{out}/*.tar.gz")),
+            upload("the sdist", "sdist", &temporary("sdist-out")),
         ]);
         self.add(job)
     }

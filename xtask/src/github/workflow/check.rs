@@ -4,24 +4,25 @@ use anyhow::Result;
 use hipwheel_formats::rocm::{Backend, Os};
 use hipwheel_plan::matrix::RELEASES;
 use hipwheel_plan::matrix::archive::parse_url;
-use hipwheel_plan::plan::{Plan, Toolchain};
+use hipwheel_plan::plan::{Plan, Toolchain, WheelPlan};
 use hipwheel_support::error::{Fault, Hint};
 use hipwheel_support::ui;
 
-use super::{publishing, testing};
+use super::{publishing, releases, testing};
 use crate::testing::{emulator, has_code_for};
 
 const MAX_MATRIX_JOBS: usize = 256;
 
 /// `plan` selects the released targets of every OS.
 pub fn release(plan: &Plan) -> Result<()> {
-    targets(plan)?;
     runners(plan)?;
     gpus(plan)?;
-    settings(plan)
+    settings(plan)?;
+    nightly(plan)?;
+    release_files(plan)
 }
 
-fn targets(plan: &Plan) -> Result<()> {
+pub fn targets(plan: &Plan) -> Result<()> {
     let (file, targets) = (&plan.file, &plan.targets);
     if targets.is_empty() {
         let why = Fault::new("the matrix lists no target for release")
@@ -109,9 +110,18 @@ fn settings(plan: &Plan) -> Result<()> {
             return Err(file.error_at(key, why));
         }
     }
-    if let Some(name) = settings.secrets.iter().find(|name| name.starts_with(|c: char| c.is_ascii_digit())) {
-        return Err(file
-            .error_at("workflow/secrets", format!("`{name}` starts with a digit, as no secret's name can")));
+    let passwords = settings.password_secret.iter().map(|name| ("workflow/password-secret", name));
+    let mut secrets = settings.secrets.iter().map(|name| ("workflow/secrets", name)).chain(passwords);
+    if let Some((key, name)) = secrets.find(|(_, name)| name.starts_with(|c: char| c.is_ascii_digit())) {
+        return Err(file.error_at(key, format!("`{name}` starts with a digit, as no secret's name can")));
+    }
+    if settings.username.is_some() && settings.password_secret.is_none() {
+        let why = Fault::new("this user has no password").hint("name its secret in `password-secret`");
+        return Err(file.error_at("workflow/username", why));
+    }
+    if settings.index.is_some() && settings.github_release == Some(false) {
+        let why = Fault::new("the index links to the wheels on GitHub's releases").hint("remove this key");
+        return Err(file.error_at("workflow/github-release", why));
     }
     if settings.repository_url.as_ref().is_some_and(|url| !parse_url(url).is_ok_and(|url| url.has_host())) {
         let why = Fault::new("this is not an index's upload address")
@@ -136,6 +146,38 @@ fn settings(plan: &Plan) -> Result<()> {
         let why =
             Fault::new("without a tag nothing is ever published").hint("name one, or set `publish: false`");
         return Err(file.error_at("workflow/tags", why));
+    }
+    Ok(())
+}
+
+fn nightly(plan: &Plan) -> Result<()> {
+    if plan.file.matrix.workflow.nightly.is_none() {
+        return Ok(());
+    }
+    let is_dated = |wheel: &&WheelPlan| wheel.settings.has_dev_version() && wheel.mentions("date");
+    if let Some(wheel) = plan.wheels.iter().find(|wheel| !is_dated(wheel)) {
+        let why = Fault::new(format!("the wheel of {} would have the same version every night", wheel.id))
+            .hint("set `wheel.version: \"{version}.dev{date}\"`, which a tag's run leaves out");
+        return Err(plan.file.error_at("workflow/nightly", why));
+    }
+    Ok(())
+}
+
+fn release_files(plan: &Plan) -> Result<()> {
+    let settings = &plan.file.matrix.workflow;
+    let has_all = settings.index.is_some() || settings.nightly.is_some();
+    let attached = plan
+        .wheels
+        .iter()
+        .filter(|it| has_all || publishing::attaches(plan) && publishing::is_surely_local(it));
+    // With an index, each wheel has its metadata beside it.
+    let files = attached.count() * if settings.index.is_some() { 2 } else { 1 };
+    if files > releases::MAX_FILES {
+        let why =
+            format!("a release would have {files} files, and GitHub takes {} at most", releases::MAX_FILES);
+        return Err(plan
+            .file
+            .error_at("targets", Fault::new(why).hint("build for fewer Pythons or families")));
     }
     Ok(())
 }

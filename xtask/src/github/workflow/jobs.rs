@@ -9,6 +9,7 @@ use hipwheel_plan::matrix::{Runner, WorkflowSettings};
 use hipwheel_plan::plan::{Plan, Target};
 use serde_yaml::Value;
 
+use super::releases::NIGHT;
 use super::steps::{self, A_RELEASE, slug};
 use super::syntax::{Job, Step, mapping};
 use super::{Location, trust};
@@ -22,6 +23,8 @@ pub struct Jobs<'a> {
     pub location: &'a Location,
     /// The command, with the matrix where that must be named.
     pub hipwheel: String,
+    /// The project takes its version from git, so a checkout needs the history.
+    has_history: bool,
     made: Vec<Job>,
 }
 
@@ -29,12 +32,17 @@ impl<'a> Jobs<'a> {
     /// `plan` selects the released targets of every OS.
     pub fn of(plan: &'a Plan, location: &'a Location, install: &str) -> Vec<Job> {
         let settings = &plan.file.matrix.workflow;
-        let mut jobs = Self { plan, settings, location, hipwheel: location.command(), made: Vec::new() };
+        let pyproject = Pyproject::of_folder(&plan.project().wheel.source.under(&plan.source()));
+        let (hipwheel, has_history) = (location.command(), uses_git(plan, pyproject.ok().as_ref()));
+        let mut jobs = Self { plan, settings, location, hipwheel, has_history, made: Vec::new() };
         let platforms: BTreeSet<Os> = plan.targets.iter().map(|target| target.os).collect();
         let makers = platforms.iter().filter_map(|os| jobs.wheel_maker(*os));
         let hosts: BTreeSet<Os> = makers.map(|target| target.os).chain(platforms.iter().copied()).collect();
         let first_host = *hosts.first().expect("a release has a target");
-        hosts.iter().for_each(|os| jobs.tool(*os, install));
+        jobs.night();
+        // The index is made on Linux, whichever systems the wheels are for.
+        let for_index = settings.index.map(|_| Os::Linux).filter(|os| !hosts.contains(os));
+        hosts.iter().chain(&for_index).for_each(|os| jobs.tool(*os, install));
         jobs.plan(first_host, &platforms);
         let mut gates = Vec::new();
         for os in &platforms {
@@ -60,8 +68,7 @@ impl<'a> Jobs<'a> {
             id.push('_');
         }
         let permissions = mapping([("contents", "read")]);
-        let pyproject = Pyproject::of_folder(&self.plan.project().wheel.source.under(&self.plan.source()));
-        let steps = vec![steps::checkout(uses_git(self.plan, pyproject.ok().as_ref()))];
+        let steps = vec![steps::checkout(self.has_history)];
         Job { id, name, needs, runs_on, permissions, steps, ..Job::default() }
     }
 
@@ -80,6 +87,14 @@ impl<'a> Jobs<'a> {
         trust::with_secrets(self.settings, step)
     }
 
+    /// Gives a step that keeps the job's logs if it does not end well. `part` tells the copies of a job apart.
+    pub fn keep_logs(&self, job: &Job, part: &str) -> Step {
+        let artifact = format!("logs-{}{part}-${{{{ github.run_attempt }}}}", job.id);
+        let folder = self.location.beside_matrix(&self.plan.places.state().join("logs"));
+        let step = steps::upload("the logs", &artifact, &folder).when(steps::UNFINISHED);
+        step.with("if-no-files-found", "ignore").with("include-hidden-files", true)
+    }
+
     pub fn dist(&self) -> String {
         self.location.beside_matrix(&self.plan.places.dist())
     }
@@ -91,7 +106,7 @@ impl<'a> Jobs<'a> {
         let mut conditions: Vec<String> = job.condition.take().into_iter().collect();
         if job.needs.iter().map(made).any(|need| need.continue_on_error || need.condition.is_some()) {
             conditions.insert(0, "!cancelled()".to_owned());
-            let vital = job.needs.iter().filter(|id| !made(id).continue_on_error);
+            let vital = job.needs.iter().filter(|id| !made(id).continue_on_error && *id != NIGHT);
             conditions.extend(vital.map(|id| format!("needs.{id}.result == 'success'")));
         }
         job.condition = (!conditions.is_empty()).then(|| format!("${{{{ {} }}}}", conditions.join(" && ")));
@@ -105,6 +120,11 @@ impl<'a> Jobs<'a> {
         let runner =
             self.settings.tool_runs_on.of(os).or_else(|| self.oldest_ubuntu().filter(|_| os == Os::Linux));
         let mut job = self.job(format!("tool {os}"), os, runner, Vec::new());
+        if self.settings.nightly.is_some() {
+            job.needs.push(NIGHT.to_owned());
+            job.condition =
+                Some(format!("(needs.{NIGHT}.result == 'skipped' || needs.{NIGHT}.outputs.tag != '')"));
+        }
         job.steps.push(Step::run("Install hipwheel", install));
         job.steps.extend(steps::share_tool(os));
         self.add(job);

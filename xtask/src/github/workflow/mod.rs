@@ -5,22 +5,25 @@ mod check;
 mod file;
 mod jobs;
 mod publishing;
+mod releases;
+mod resume;
 mod steps;
 mod syntax;
 mod testing;
+mod triggers;
 mod trust;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use serde_yaml::{Mapping, Value};
+use serde_yaml::Mapping;
 
 pub use file::Generated;
 use jobs::Jobs;
-use syntax::{Workflow, mapping};
+use syntax::{Job, Workflow, mapping};
 
-use hipwheel_plan::matrix::{FILE_NAME, Literal, MatrixFile, WorkflowSettings};
-use hipwheel_plan::plan::{self, Selection};
+use hipwheel_plan::matrix::{FILE_NAME, MatrixFile};
+use hipwheel_plan::plan::{self, Plan, Selection};
 use hipwheel_support::error::{Fault, Hint};
 use hipwheel_support::files;
 use hipwheel_support::files::{file_name, slashed};
@@ -65,8 +68,7 @@ impl Location {
 
 pub fn generate(file: MatrixFile) -> Result<Generated> {
     let location = Location::of(&file)?;
-    let mut plan = plan::plan(file, &Selection { optional: true, ..Selection::default() })?;
-    plan.select(plan.listed.iter().filter(|target| target.release).cloned().collect());
+    let plan = released(file)?;
     check::release(&plan)?;
     let settings = &plan.file.matrix.workflow;
     let install = settings.install.as_ref().ok_or_else(|| {
@@ -82,17 +84,9 @@ pub fn generate(file: MatrixFile) -> Result<Generated> {
     }
     let workflow = Workflow {
         name: settings.name.to_string(),
-        on: triggers(settings),
+        on: triggers::events(settings, &plan.targets.iter().map(|target| target.os).collect()),
         permissions: Mapping::new(),
-        // A waiting run is dropped for a newer one whatever `cancel-in-progress` says, so each run of a tag
-        // has a group of its own.
-        concurrency: mapping([
-            (
-                "group",
-                "${{ github.workflow }}-${{ github.ref_type == 'tag' && github.run_id || github.ref }}",
-            ),
-            ("cancel-in-progress", "${{ github.ref_type != 'tag' }}"),
-        ]),
+        concurrency: triggers::concurrency(settings),
         env: trust::variables(settings),
         defaults: mapping([("run", run)]),
         jobs: Jobs::of(&plan, &location, install),
@@ -107,14 +101,16 @@ pub fn generate(file: MatrixFile) -> Result<Generated> {
     Ok(generated)
 }
 
-fn triggers(settings: &WorkflowSettings) -> Mapping {
-    let filters = [("branches", &settings.branches), ("tags", &settings.tags)];
-    let filters = filters.into_iter().filter(|(_, patterns)| !patterns.is_empty());
-    let push = mapping(filters.map(|(key, it)| (key, it.iter().map(Literal::to_string).collect::<Value>())));
-    let events = [
-        ("push", !push.is_empty(), push),
-        ("pull_request", settings.pull_requests, Mapping::new()),
-        ("workflow_dispatch", true, Mapping::new()),
-    ];
-    mapping(events.into_iter().filter(|(_, wanted, _)| *wanted).map(|(event, _, filters)| (event, filters)))
+/// Counts the jobs of the matrix's workflow, if the matrix has a release. Not every run starts them all.
+pub fn count_jobs(file: MatrixFile) -> Option<usize> {
+    let (location, plan) = (Location::of(&file).ok()?, released(file).ok()?);
+    Some(Jobs::of(&plan, &location, "").iter().map(Job::copies).sum())
+}
+
+/// Selects the released targets of every OS.
+fn released(file: MatrixFile) -> Result<Plan> {
+    let mut plan = plan::plan(file, &Selection { optional: true, ..Selection::default() })?;
+    plan.select(plan.listed.iter().filter(|target| target.release).cloned().collect());
+    check::targets(&plan)?;
+    Ok(plan)
 }

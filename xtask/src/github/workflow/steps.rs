@@ -7,6 +7,7 @@ use bytesize::ByteSize;
 use hipwheel_formats::rocm::{Backend, Os};
 use hipwheel_plan::plan::{Target, Toolchain};
 
+use super::resume::BUNDLE;
 use super::syntax::{CHECKOUT, DOWNLOAD, RESTORE, SAVE, Step, UPLOAD};
 
 /// A hosted runner promises 14 GB, and the checkout and the build tree need some of it.
@@ -16,7 +17,8 @@ const DISPOSABLE: &str = "runner.environment == 'github-hosted'";
 /// A release compiles everything itself, so that nothing which another run wrote can reach it.
 pub const NOT_A_RELEASE: &str = "github.ref_type != 'tag'";
 pub const A_RELEASE: &str = "github.ref_type == 'tag'";
-const CACHE_BUNDLE: &str = "cache.tar.gz";
+/// A job that reaches its time limit counts as cancelled.
+pub const UNFINISHED: &str = "failure() || cancelled()";
 
 /// A path in the runner's temporary folder, for an action's input.
 pub fn temporary(name: &str) -> String {
@@ -113,24 +115,21 @@ impl KeptCache {
     /// An entry cannot be replaced, so each attempt saves under a key of its own.
     fn step(&self, step: Step) -> Step {
         let key = format!("{}${{{{ github.run_id }}}}-${{{{ github.run_attempt }}}}", self.prefix);
-        step.when(NOT_A_RELEASE).with("path", temporary(CACHE_BUNDLE)).with("key", key)
+        step.when(NOT_A_RELEASE).with("path", temporary(BUNDLE)).with("key", key)
     }
 
     pub fn restore(&self) -> [Step; 2] {
         let restore = self.step(Step::uses("Restore the compile cache", RESTORE));
-        let import = format!("hipwheel cache import {} --keep-going", temporary_word(CACHE_BUNDLE));
+        let import = format!("hipwheel cache import {} --keep-going", temporary_word(BUNDLE));
         [
             restore.id("cache").with("restore-keys", self.prefix.as_str()),
             Step::run("Import the compile cache", import).when("steps.cache.outputs.cache-matched-key != ''"),
         ]
     }
 
-    /// `hipwheel` is the command, with the matrix where that must be named.
-    pub fn save(&self, hipwheel: &str) -> [Step; 2] {
-        let export = format!("{hipwheel} cache export {} --last-build", temporary_word(CACHE_BUNDLE));
-        [
-            Step::run("Export the compile cache", export).when(NOT_A_RELEASE),
-            self.step(Step::uses("Save the compile cache", SAVE)),
-        ]
+    /// It saves the bundle of a failed build too, so that the push which mends it compiles only the rest.
+    pub fn save(&self) -> Step {
+        self.step(Step::uses("Save the compile cache", SAVE))
+            .when(&format!("{NOT_A_RELEASE} && !cancelled()"))
     }
 }

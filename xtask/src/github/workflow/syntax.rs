@@ -74,7 +74,17 @@ pub struct Job {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub environment: Option<String>,
     pub permissions: Mapping,
+    #[serde(skip_serializing_if = "Mapping::is_empty")]
+    pub outputs: Mapping,
     pub steps: Vec<Step>,
+}
+
+impl Job {
+    /// Gives how many runners it takes.
+    pub fn copies(&self) -> usize {
+        let shards = self.strategy.get("matrix").and_then(|matrix| matrix["shard"].as_sequence());
+        shards.map_or(1, Vec::len)
+    }
 }
 
 #[derive(Debug, Clone, Default, Serialize)]
@@ -84,7 +94,7 @@ pub struct Step {
     #[serde(skip_serializing_if = "Option::is_none")]
     id: Option<&'static str>,
     #[serde(rename = "if", skip_serializing_if = "Option::is_none")]
-    condition: Option<&'static str>,
+    condition: Option<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     continue_on_error: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -119,17 +129,22 @@ impl Step {
         self
     }
 
+    pub fn env_text(mut self, name: &str, text: impl ToString) -> Self {
+        self.env.insert(name.into(), text.to_string().into());
+        self
+    }
+
     pub fn id(self, id: &'static str) -> Self {
         Self { id: Some(id), ..self }
     }
 
-    pub fn when(self, condition: &'static str) -> Self {
-        Self { condition: Some(condition), ..self }
+    pub fn when(self, condition: &str) -> Self {
+        Self { condition: Some(condition.to_owned()), ..self }
     }
 
     /// For a job with no checkout, and so without the matrix's folder.
     pub fn at_the_top(self) -> Self {
-        Self { working_directory: Some("."), ..self }
+        Self { working_directory: self.run.as_ref().map(|_| "."), ..self }
     }
 
     /// Its failure costs time, and does not fail the job.

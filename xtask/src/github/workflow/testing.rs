@@ -1,7 +1,7 @@
 //! The test jobs: one for each toolchain's wheels, PyTorch and GPU.
 
 use hipwheel_formats::rocm::{GpuTarget, Os};
-use hipwheel_plan::plan::{Plan, Target};
+use hipwheel_plan::plan::{Listing, Plan, Target};
 use hipwheel_support::text::join;
 
 use super::building::Part;
@@ -27,7 +27,10 @@ fn groups(plan: &Plan, os: Os) -> Vec<Group<'_>> {
     let wheels = || plan.wheels.iter().filter(move |wheel| wheel.os == os);
     let owns_one =
         |target: &&Target| wheels().any(|wheel| wheel.owner().is_some_and(|it| it.name == target.name));
-    let parts = plan.targets.iter().filter(owns_one).flat_map(|it| Part::all_of(plan, it));
+    let parts = plan.targets.iter().filter(owns_one).flat_map(|target| {
+        let Listing { torch, tested_torch, .. } = plan.listing(target);
+        Part::all_of(target, if tested_torch.is_empty() { &torch } else { &tested_torch })
+    });
     let own: Vec<_> =
         parts.map(|it| Group { name: it.name, flags: it.flags, targets: vec![it.target] }).collect();
     let shared = wheels().any(|wheel| wheel.owner().is_none()).then(|| {
@@ -81,6 +84,7 @@ impl Jobs<'_> {
             let mut job = self.worker(job, os, Some(toolchain));
             job.steps.push(download("the wheel", wheel, &self.dist()));
             job.steps.push(self.work("Test", &format!("test {flags}")));
+            job.steps.push(self.keep_logs(&job, ""));
             self.add(job)
         };
         tests(plan, os).into_iter().map(job).collect()
