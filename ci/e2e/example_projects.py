@@ -90,9 +90,9 @@ class Scripted(Project):
         self.write("tiny/__init__.py", "")
         self.write("device.hip", "__attribute__((device)) int value = 1;")
 
-    def build(self, *lines, code=0):
+    def build(self, *lines, code=0, arguments=()):
         self.write("own.py", own_backend("\n".join(lines)))
-        return self("build", code=code).stderr
+        return self("build", *arguments, code=code).stderr
 
     def packed(self, name):
         (wheel,) = self.output.rglob("*.whl")

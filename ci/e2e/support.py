@@ -20,7 +20,7 @@ FIXTURES = Path(__file__).parent / "fixtures"
 UV = re.search('VERSION: &str = "(.*)"', next(REPO.glob("xtask/**/uv_program.rs")).read_text())[1]
 
 # GitHub's runners set these, and they would steer the tool under test.
-STEERING = ("RUNNER_", "ROCM_", "GITHUB_", "HIPWHEEL_REMOTE", "SOURCE_DATE_EPOCH")
+STEERING = ("RUNNER_", "ROCM_", "GITHUB_", "HIPWHEEL_REMOTE", "AWS_", "SOURCE_DATE_EPOCH")
 
 
 def environment(extra=None):

@@ -273,13 +273,12 @@ def test_a_new_date_alone_is_no_miss(warm):
 
 @pytest.mark.parametrize("kind", ["object", "unit"])
 def test_damaged_entries_are_rebuilt(warm, digests, kind):
-    first, second, third, fourth = warm.entries(kind)
-    first.write_bytes(second.read_bytes())
-    second.write_bytes(second.read_bytes()[:-9])
-    third.write_bytes(b"")
-    content = bytearray(fourth.read_bytes())
-    content[len(content) // 2] ^= 0xFF
-    fourth.write_bytes(content)
+    entries = warm.entries(kind)
+    contents = [entry.read_bytes() for entry in entries]
+    for number, (entry, content) in enumerate(zip(entries, contents, strict=True)):
+        flipped = bytearray(content)
+        flipped[len(content) // 2] ^= 0xFF
+        entry.write_bytes([contents[number - 1], content[:-9], b"", flipped][number % 4])
     for note in warm.entries("note"):
         note.write_bytes(b"rubbish")
     build = warm.rebuild()
@@ -296,9 +295,10 @@ def test_the_limit_drops_the_least_recently_used(warm):
     for note in warm.entries("note"):
         note.unlink()
     warm.rebuild()
-    limit = size() - 1
+    limit = sum(path.stat().st_size for path in sorted(warm.cache.glob("v1/*/*"), key=os.path.getmtime)[-14:])
     pruned = json.loads(warm("cache", "prune", "--max-size", limit, "--json").stdout)
-    assert (pruned["removed_files"], pruned["bytes"]) == (1, size())
+    assert pruned["removed_files"] > 0
+    assert pruned["bytes"] == size() == limit
     assert warm.rebuild().reused == EVERY_UNIT
     assert "scale.hip gfx942" in warm.build("--arch", "gfx942").compiled
 

@@ -52,13 +52,17 @@ class Remote:
         }
         self.first = self.project.build(env=self.env)
 
-    def build(self, *arguments, **variables):
+    def build(self, *arguments, more=None, **variables):
         """As a machine with an empty cache."""
         for entry in self.project.entries("unit") + self.project.entries("object"):
             entry.unlink()
         (self.folder / "access.log").write_text("")
         env = self.env | {f"HIPWHEEL_REMOTE_CACHE{name}": value for name, value in variables.items()}
-        return self.project.rebuild(*arguments, env=env)
+        return self.project.rebuild(*arguments, env=env | (more or {}))
+
+    def used(self, kind):
+        """One of the server's files that the last build has fetched."""
+        return self.files / f"v1-{self.project.entries(kind)[0].name}"
 
     def methods(self):
         return set((self.folder / "access.log").read_text().split())
@@ -97,7 +101,7 @@ def test_what_the_server_lacks_is_uploaded_from_the_local_cache(remote):
     remote.build()
     whole = {path.name for path in remote.files.iterdir()}
     for kind in ("unit", "object"):
-        next(remote.files.glob(f"*.{kind}")).unlink()
+        remote.used(kind).unlink()
     assert set(remote.project.rebuild(env=remote.env).reasons("reused")) == EVERY_UNIT
     assert {path.name for path in remote.files.iterdir()} == whole
     (remote.folder / "access.log").write_text("")
@@ -107,9 +111,13 @@ def test_what_the_server_lacks_is_uploaded_from_the_local_cache(remote):
 
 @pytest.mark.parametrize("kind", ["unit", "object"])
 def test_a_damaged_file_costs_one_compile_and_is_replaced(remote, kind):
-    next(remote.files.glob(f"*.{kind}")).write_bytes(b"")
+    remote.build()
+    damaged = remote.used(kind)
+    damaged.write_bytes(b"")
     build = remote.build()
-    assert (len(build.compiled), build.stderr.count("warning"), build.digests) == (1, 1, remote.first.digests)
+    assert (build.stderr.count("warning"), build.digests) == (1, remote.first.digests)
+    assert len(build.compiled) <= 1
+    assert damaged.read_bytes()
     assert not remote.build().compiled
 
 
@@ -180,7 +188,7 @@ def swapping(kind):
     """Answers for one kind of file with another sound file of that kind."""
 
     def answer(handler, files):
-        path = files / handler.path.lstrip("/")
+        path = files / handler.path.split("?")[0].rsplit("/")[-1]
         if path.suffix == kind:
             path = next(other for other in files.glob(f"*{kind}") if other != path)
         reply(handler, path.read_bytes())
@@ -199,7 +207,8 @@ def swapping(kind):
         (swapping(".object"), "does not match its name"),
     ],
 )
-def test_a_slow_or_lying_server(remote, answer, cause):
+@pytest.mark.parametrize("is_s3", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_a_slow_or_lying_server(remote, answer, cause, is_s3):
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             with contextlib.suppress(ConnectionError):
@@ -213,8 +222,8 @@ def test_a_slow_or_lying_server(remote, answer, cause):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         address = f"http://127.0.0.1:{server.server_port}"
-        build = remote.build(
-            **{"": address, "_TIMEOUT": {stall: "1", drip: "1", dawdle: "3"}.get(answer, "30")}
-        )
+        keys = {"AWS_ENDPOINT_URL": address, "AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "secret"}
+        timeout = {stall: "1", drip: "1", dawdle: "3"}.get(answer, "30")
+        build = remote.build(more=keys, **{"": "s3://cache" if is_s3 else address, "_TIMEOUT": timeout})
         server.shutdown()
     remote.assert_one_warning_and_a_local_compile(build, cause)

@@ -79,7 +79,7 @@ def test_jobs_bounds_the_pool_and_the_trace_shows_it(tmp_path):
         build = project.rebuild("--jobs", jobs, "--timings", "--arch", "gfx90a,gfx942,gfx1030,gfx1100")
         trace = json.loads((project.path / ".hipwheel/timings.json").read_text())["traceEvents"]
         spans = [event for event in trace if event["ph"] == "X"]
-        assert len(spans) == build.summary["compiled"] == 6
+        assert len({span["name"].split(":")[0] for span in spans}) == build.summary["compiled"] == 6
         steps = sorted([(it["ts"], 1) for it in spans] + [(it["ts"] + it["dur"], -1) for it in spans])
         overlap = max(itertools.accumulate(step for _, step in steps))
         assert min(jobs, 2) <= overlap <= jobs

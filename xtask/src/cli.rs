@@ -41,6 +41,8 @@ pub enum Command {
     Plan(commands::plan::Args),
     /// Compile the selected targets, and leave the results in output/
     Build(commands::build::Args),
+    /// Run any build command with the split by GPU and the compile cache; it needs no matrix
+    Run(commands::run::Args),
     /// Copy the libraries from a folder that something else built into output/
     Collect(commands::collect::Args),
     /// Pack what was built into wheels

@@ -34,7 +34,10 @@ pub fn main() -> ExitCode {
         }
     };
     hipwheel_support::ui::set_verbose(cli.global.verbose);
-    hipwheel_support::interrupt::install();
+    // `run` passes signals on to its command.
+    if !matches!(cli.command, cli::Command::Run(_)) {
+        hipwheel_support::interrupt::install();
+    }
     let result = commands::run(cli);
     hipwheel_support::interrupt::exit_if_requested();
     result

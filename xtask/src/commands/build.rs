@@ -18,12 +18,13 @@ pub struct Args {
     select: Select,
     #[command(flatten)]
     options: Options,
-    /// Divide the GPUs into N parts, and only compile part K into the cache, for `cache export`
+    /// Divide the compiles into N parts, and only compile part K into the cache, for `cache export`
     #[arg(long, value_name = "K/N", conflicts_with = "plain", help_heading = "Building")]
     shard: Option<Shard>,
 }
 
 pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
+    args.options.compile.start_clock();
     let plan = super::load_plan(global, &args.select.selection())?;
     build::check_call(&plan, &args.options, args.shard)?;
     let _lock = plan.places.lock()?;

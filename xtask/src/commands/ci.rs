@@ -21,6 +21,7 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
+    args.build.compile.start_clock();
     let selection = &args.select.selection();
     let plan = &super::load_plan(global, selection)?;
     let gpus = Gpus::new(plan, &args.gpus)?;

@@ -15,6 +15,7 @@ pub mod init;
 pub mod inspect;
 pub mod plan;
 pub mod repair;
+pub mod run;
 pub mod schema;
 pub mod shell;
 pub mod test;
@@ -41,6 +42,7 @@ pub fn run(Cli { command, global }: Cli) -> Result<ExitCode> {
         Command::Diff(args) => diff::run(&global, &args),
         Command::Which(args) => which::run(&global, &args),
         Command::Build(args) => build::run(&global, &args),
+        Command::Run(args) => run::run(&args),
         Command::Cache(args) => cache::run(&global, &args),
         Command::Workflow(args) => workflow::run(&global, &args),
         Command::CheckTag(args) => check_tag::run(&global, &args),

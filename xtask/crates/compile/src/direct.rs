@@ -1,22 +1,23 @@
 //! The session where there is no launcher: Ninja runs the compilers itself, unsplit and uncached.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use hipwheel_formats::rocm::GpuTarget;
 use hipwheel_toolchain::engine::{Environment, Mount};
 
 use super::wiring::{self, Wired, Wiring};
-use super::{Options, Shard, Summary};
+use super::{Division, Options, Summary};
 
 pub struct Session {
     jobs: usize,
     plain: bool,
+    pub list_of_used: Option<PathBuf>,
 }
 
 impl Session {
     pub fn start(options: &Options, _offline: bool) -> Result<Self> {
-        Ok(Self { jobs: options.jobs(), plain: options.plain })
+        Ok(Self { jobs: options.jobs(), plain: options.plain, list_of_used: None })
     }
 
     pub fn mounts(&self, _folder: &Path) -> Result<Vec<Mount>> {
@@ -39,7 +40,7 @@ impl Session {
         _name: &str,
         gpus: &[&GpuTarget],
         _build: &Path,
-        _shard: Option<Shard>,
+        _division: Option<Division>,
         ninja: impl FnOnce(usize) -> T,
     ) -> (T, Summary) {
         let is_missed = !self.plain && !gpus.is_empty();

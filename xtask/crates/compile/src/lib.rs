@@ -13,23 +13,29 @@ pub mod journal;
 pub mod launcher;
 #[cfg(target_os = "linux")]
 mod linked;
-#[cfg_attr(
-    not(any(target_os = "linux", test)),
-    expect(dead_code, reason = "only the server schedules compiles")
-)]
+#[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only the server schedules compiles"))]
+mod machine;
+#[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only the server schedules compiles"))]
 mod pool;
 #[cfg(target_os = "linux")]
 mod protocol;
+#[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only the launcher shares work"))]
+mod relatives;
+#[cfg(target_os = "linux")]
+pub mod run;
 #[cfg(target_os = "linux")]
 mod server;
 #[cfg_attr(not(target_os = "linux"), path = "direct.rs")]
 mod session;
 #[cfg(target_os = "linux")]
 mod settings;
+#[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only the launcher takes a part"))]
 mod shard;
 #[cfg(target_os = "linux")]
 mod shims;
 mod summary;
+#[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only the server schedules compiles"))]
+mod task;
 mod trace;
 mod wiring;
 
@@ -41,45 +47,53 @@ use anyhow::{Context, Result};
 
 use self::cache::entry::{FORMAT, Name};
 pub use self::session::Session;
-pub use self::shard::Shard;
+pub use self::shard::{Compile, Division, Shard};
 pub use self::summary::Summary;
 pub use self::wiring::{HipWiring, Wired, Wiring};
+use hipwheel_plan::matrix::TimeLimit;
 use hipwheel_support::places::Places;
-use hipwheel_support::{files, ui};
+use hipwheel_support::{files, interrupt, ui};
 
 /// The first argument that makes this binary the launcher.
 pub const LAUNCH: &str = "--compiler-launcher";
+
+/// This many compiles may be under way for each job, and the pool holds them back. Only among files that Ninja has
+/// started can the longest go first. Links wait in the pool too.
+#[cfg(target_os = "linux")]
+const COMMANDS_PER_JOB: usize = 4;
 
 #[derive(Debug, Clone, Default, clap::Args)]
 #[group(id = "compile")]
 #[command(next_help_heading = "Building")]
 pub struct Options {
-    /// How many compilers run at once [default: from the cores and the memory]
+    /// How many compilers run at once [default: one for each core, as far as the memory goes]
     #[arg(long, short, value_name = "N")]
     pub jobs: Option<NonZeroUsize>,
     /// Compile each file in one run, with no cache. The result has the same bytes
     #[arg(long)]
     pub plain: bool,
-    /// Say why each unit was not in the cache
+    /// Say why each unit was not in the cache, and what GPUs shared
     #[arg(long)]
     pub explain: bool,
     /// Write a trace of the compiles, for Perfetto [default: .hipwheel/timings.json]
     #[arg(long, value_name = "FILE")]
     pub timings: Option<Option<PathBuf>>,
+    /// Stop after this time, such as 5h30m, with exit code 75. The next run goes on from the finished units
+    #[arg(long, value_name = "TIME")]
+    pub time_limit: Option<TimeLimit>,
 }
 
 impl Options {
     fn jobs(&self) -> usize {
-        self.jobs.map_or_else(pool::default_jobs, NonZeroUsize::get)
+        self.jobs.map_or_else(machine::default_jobs, NonZeroUsize::get)
     }
 
-    /// Keeps what a run leaves besides its libraries: the trace, and the list of the entries that it used.
-    pub fn conclude(&self, places: &Places, targets: &[(&str, &Summary)]) -> Result<()> {
-        let units = targets.iter().flat_map(|(_, summary)| &summary.units);
-        let used: BTreeSet<&Name> = units.flat_map(|unit| &unit.entries).collect();
-        if !used.is_empty() {
-            files::write(&used_file(places), serde_json::to_vec(&used)?)?;
-        }
+    /// Makes `--time-limit` count from now.
+    pub fn start_clock(&self) {
+        self.time_limit.iter().for_each(|limit| interrupt::request_after(limit.duration()));
+    }
+
+    pub fn write_timings(&self, places: &Places, targets: &[(&str, &Summary)]) -> Result<()> {
         if let Some(chosen) = &self.timings {
             let path =
                 chosen.as_deref().map_or(Ok(places.state().join("timings.json")), std::path::absolute)?;
@@ -90,7 +104,8 @@ impl Options {
     }
 }
 
-fn used_file(places: &Places) -> PathBuf {
+/// Gives the file that lists the entries which the last build used.
+pub fn used_file(places: &Places) -> PathBuf {
     places.state().join(format!("cache-entries-v{FORMAT}.json"))
 }
 

@@ -1,38 +1,40 @@
-//! A fixed number of slots, given to the longest waiting work first.
+//! A fixed number of slots, given to the longest waiting work first, as far as the memory goes.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Condvar, Mutex};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+/// Other programs may give memory back, so work that waits for it looks again this often.
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
-/// One pass over one file.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct UnitId {
-    /// Tells apart two compiles of one source file.
-    pub object: String,
-    pub file: String,
-    /// `None` for the host pass, and for a file that is compiled in one piece.
-    pub architecture: Option<String>,
+/// What a piece of work is expected to need.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Demand {
+    /// Work of unknown length goes first, as it may be the longest.
+    pub time: Option<Duration>,
+    pub memory: u64,
+    /// Nothing else may run beside it.
+    pub is_alone: bool,
 }
 
 pub struct Pool {
     state: Mutex<State>,
     changed: Condvar,
+    free_memory: fn() -> u64,
 }
 
 #[derive(Default)]
 struct State {
     free: Vec<usize>,
-    /// By order of arrival.
-    waiting: BTreeMap<u64, Option<UnitId>>,
-    /// The slot for each who has stopped waiting.
+    /// The key is the order of arrival.
+    waiting: BTreeMap<u64, Demand>,
+    /// This has the slot of each who has stopped waiting.
     granted: HashMap<u64, usize>,
+    running: HashMap<usize, Demand>,
     arrivals: u64,
-    times: HashMap<UnitId, Duration>,
-    /// The longest pass of each object, which stands in for its passes that have never run.
-    longest: HashMap<String, Duration>,
+    /// The most memory that was free since nothing ran.
+    budget: u64,
     closed: bool,
 }
 
@@ -42,48 +44,61 @@ pub struct Slot<'a> {
 }
 
 impl State {
-    /// Work of unknown length goes first, as it may be the longest.
-    fn estimate(&self, unit: Option<&UnitId>) -> Duration {
-        let known = unit.and_then(|unit| self.times.get(unit).or_else(|| self.longest.get(&unit.object)));
-        known.copied().unwrap_or(Duration::MAX)
+    /// Work that has just started has yet to take its memory, so both the budget and what is really free count.
+    fn has_room(&mut self, demand: Demand, free_memory: fn() -> u64) -> bool {
+        if self.running.values().any(|it| it.is_alone) || demand.is_alone {
+            return self.running.is_empty();
+        }
+        if demand.memory == 0 {
+            return true;
+        }
+        let (free, promised) = (free_memory(), self.running.values().map(|it| it.memory).sum::<u64>());
+        self.budget = if promised == 0 { free } else { self.budget.max(free) };
+        promised == 0 || demand.memory <= free.min(self.budget.saturating_sub(promised))
     }
 
-    fn grant(&mut self) {
+    /// Tells whether anyone got a slot. Nothing overtakes work that waits for memory, or it might wait for ever.
+    fn grant(&mut self, free_memory: fn() -> u64) -> bool {
+        let before = self.granted.len();
         while let Some(&number) = self.free.last() {
-            let rank =
-                |(ticket, unit): (&u64, &Option<UnitId>)| (self.estimate(unit.as_ref()), Reverse(*ticket));
-            let Some((_, Reverse(ticket))) = self.waiting.iter().map(rank).max() else { return };
+            let rank = |(ticket, it): &(&u64, &Demand)| {
+                (it.is_alone, it.time.unwrap_or(Duration::MAX), it.memory == 0, Reverse(**ticket))
+            };
+            let Some((&ticket, &demand)) = self.waiting.iter().max_by_key(rank) else { break };
+            if !self.has_room(demand, free_memory) {
+                break;
+            }
             self.free.pop();
             self.waiting.remove(&ticket);
             self.granted.insert(ticket, number);
+            self.running.insert(number, demand);
         }
+        self.granted.len() > before
     }
 }
 
 impl Pool {
     pub fn new(slots: usize) -> Self {
         let state = State { free: (0..slots).rev().collect(), ..State::default() };
-        Self { state: Mutex::new(state), changed: Condvar::new() }
-    }
-
-    pub(crate) fn learn(&self, unit: &UnitId, time: Duration) {
-        let mut state = self.state.lock().unwrap();
-        state.times.insert(unit.clone(), time);
-        let longest = state.longest.entry(unit.object.clone()).or_default();
-        *longest = time.max(*longest);
+        Self { state: Mutex::new(state), changed: Condvar::new(), free_memory: crate::machine::free_memory }
     }
 
     /// Waits for a slot. There is none once the pool is closed.
-    pub(crate) fn acquire(&self, unit: Option<UnitId>) -> Option<Slot<'_>> {
+    pub(crate) fn acquire(&self, demand: Demand) -> Option<Slot<'_>> {
         let mut state = self.state.lock().unwrap();
         state.arrivals += 1;
         let ticket = state.arrivals;
-        state.waiting.insert(ticket, unit);
-        state.grant();
-        let mut state =
-            self.changed.wait_while(state, |it| !it.closed && !it.granted.contains_key(&ticket)).unwrap();
-        let number = state.granted.remove(&ticket).filter(|_| !state.closed)?;
-        Some(Slot { pool: self, number })
+        state.waiting.insert(ticket, demand);
+        while !state.closed {
+            if state.grant(self.free_memory) {
+                self.changed.notify_all();
+            }
+            if let Some(number) = state.granted.remove(&ticket) {
+                return Some(Slot { pool: self, number });
+            }
+            state = self.changed.wait_timeout(state, LOOK_AGAIN).unwrap().0;
+        }
+        None
     }
 
     pub fn close(&self) {
@@ -96,35 +111,15 @@ impl Drop for Slot<'_> {
     fn drop(&mut self) {
         let mut state = self.pool.state.lock().unwrap();
         state.free.push(self.number);
-        state.grant();
+        state.running.remove(&self.number);
+        state.grant(self.pool.free_memory);
         self.pool.changed.notify_all();
     }
-}
-
-/// One job for each core, as far as the memory goes.
-pub(crate) fn default_jobs() -> usize {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let read = |path| std::fs::read_to_string(path).unwrap_or_default();
-    let limits = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"].map(read);
-    jobs_for(cores, &read("/proc/meminfo"), &limits)
-}
-
-fn jobs_for(cores: usize, meminfo: &str, limits: &[String]) -> usize {
-    const BYTES_PER_JOB: u64 = 3 << 29;
-    let available = meminfo.lines().find_map(|line| {
-        Some(line.strip_prefix("MemAvailable:")?.strip_suffix("kB")?.trim().parse::<u64>().ok()? << 10)
-    });
-    let memory = limits.iter().filter_map(|limit| limit.trim().parse().ok()).chain(available).min();
-    memory.map_or(cores, |bytes| (bytes / BYTES_PER_JOB).clamp(1, cores as u64) as usize)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn unit(object: &str, architecture: &str) -> UnitId {
-        UnitId { object: object.into(), file: object.into(), architecture: Some(architecture.into()) }
-    }
 
     fn wait_for_queue(pool: &Pool, length: usize) {
         while pool.state.lock().unwrap().waiting.len() < length {
@@ -135,41 +130,56 @@ mod tests {
     #[test]
     fn unknown_work_goes_first_and_then_the_longest() {
         let (pool, order) = (&Pool::new(1), &Mutex::new(Vec::new()));
-        for (object, seconds) in [("short", 1), ("long", 9), ("middle", 5)] {
-            pool.learn(&unit(object, "gfx90a"), Duration::from_secs(seconds));
-        }
         std::thread::scope(|scope| {
-            let _busy = pool.acquire(None);
-            let units = [("short", "gfx90a"), ("middle", "gfx90a"), ("long", "gfx942"), ("new", "gfx90a")];
-            for (place, (object, architecture)) in units.into_iter().enumerate() {
+            let _busy = pool.acquire(Demand::default());
+            for (place, seconds) in [Some(1), Some(5), Some(9), None].into_iter().enumerate() {
                 scope.spawn(move || {
-                    let _slot = pool.acquire(Some(unit(object, architecture)));
-                    order.lock().unwrap().push(object);
+                    let time = seconds.map(Duration::from_secs);
+                    let _slot = pool.acquire(Demand { time, ..Demand::default() });
+                    order.lock().unwrap().push(seconds);
                 });
                 wait_for_queue(pool, place + 1);
             }
         });
-        assert_eq!(*order.lock().unwrap(), ["new", "long", "middle", "short"]);
+        assert_eq!(*order.lock().unwrap(), [None, Some(9), Some(5), Some(1)]);
     }
 
     #[test]
     fn closing_turns_away_those_who_wait() {
         let pool = Pool::new(1);
-        let _busy = pool.acquire(None);
+        let _busy = pool.acquire(Demand::default());
         std::thread::scope(|scope| {
-            let waiter = scope.spawn(|| pool.acquire(None).is_some());
+            let waiter = scope.spawn(|| pool.acquire(Demand::default()).is_some());
             wait_for_queue(&pool, 1);
             pool.close();
             assert!(!waiter.join().unwrap());
         });
     }
 
+    /// Counts how many of `demands` start, where the first `running` of them already have.
+    fn started(demands: &[Demand], running: usize, free_memory: fn() -> u64) -> usize {
+        let mut state = State { free: (0..8).collect(), ..State::default() };
+        state.waiting.extend((0..).zip(demands[..running].iter().copied()));
+        state.grant(|| 10);
+        state.waiting.extend((10..).zip(demands[running..].iter().copied()));
+        state.grant(free_memory);
+        state.running.len()
+    }
+
     #[test]
-    fn memory_limits_the_jobs() {
-        let meminfo = "MemTotal: 99999999 kB\nMemAvailable:    8388608 kB\n";
-        assert_eq!(jobs_for(64, meminfo, &["max\n".into()]), 5);
-        assert_eq!(jobs_for(2, meminfo, &[]), 2);
-        assert_eq!(jobs_for(64, meminfo, &["1000000\n".into()]), 1);
-        assert_eq!(jobs_for(64, "", &[String::new()]), 64);
+    fn memory_limits_what_runs_but_one_always_does() {
+        let needs = |memory| Demand { memory, ..Demand::default() };
+        assert_eq!(started(&[needs(3); 6], 0, || 10), 3);
+        assert_eq!(started(&[needs(1); 9], 0, || 10), 8);
+        assert_eq!(started(&[needs(99); 2], 0, || 10), 1);
+        assert_eq!(started(&[needs(3); 3], 1, || 2), 1);
+        assert_eq!(started(&[needs(6); 3], 1, || 20), 3);
+    }
+
+    #[test]
+    fn what_must_be_alone_waits_for_the_others_and_they_for_it() {
+        let (alone, other) = (Demand { is_alone: true, ..Demand::default() }, Demand::default());
+        assert_eq!(started(&[other, alone, other], 1, || 10), 1);
+        assert_eq!(started(&[alone, other, other], 1, || 10), 1);
     }
 }

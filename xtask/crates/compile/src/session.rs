@@ -1,43 +1,54 @@
 //! What a build needs in order to compile through the launcher.
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use anyhow::Result;
 use hipwheel_formats::rocm::GpuTarget;
-use hipwheel_support::files;
+use hipwheel_support::{files, interrupt};
 use hipwheel_toolchain::engine::{Environment, INSIDE, Mount};
+use serde_json::json;
 
 use super::cache::Cache;
+use super::cache::entry::Name;
 use super::install::Installation;
-use super::protocol::Share;
 use super::server::Server;
 use super::settings::{BY_CMAKE, BY_GCC, BY_SHIM, Settings};
 use super::shims::Shims;
 use super::wiring::{self, Wired, Wiring};
-use super::{LAUNCH, Options, Shard, Summary, journal};
+use super::{COMMANDS_PER_JOB, Division, LAUNCH, Options, Summary, journal, machine};
 
-/// Ninja is allowed this many commands for each job, and the pool holds them back. Only among files that Ninja
-/// has started can the longest go first. Links wait in the pool too.
-const COMMANDS_PER_JOB: usize = 4;
+/// A command line may take a quarter of the stack's limit, and at most 6 MiB. The usual 8 MiB allow only 2.
+const STACK_BYTES: u64 = 32 << 20;
 
 /// Lasts for all the targets of a run.
 pub struct Session {
+    /// This bounds the work of build tools, some of which the pool never sees.
     jobs: usize,
+    /// The pool may have more, since it knows what memory each unit needs.
+    slots: usize,
     /// `None` under `--plain`.
     cache: Option<Cache>,
     installation: Installation,
     aliases: Mutex<Vec<tempfile::TempDir>>,
+    /// This file is to list the entries that the run has used.
+    pub list_of_used: Option<PathBuf>,
+    used: Mutex<BTreeSet<Name>>,
 }
 
 impl Session {
     pub fn start(options: &Options, offline: bool) -> Result<Self> {
         let cache = (!options.plain).then(|| Cache::from_environment(offline)).transpose()?;
+        machine::raise_limit(rustix::process::Resource::Stack, STACK_BYTES);
         Ok(Self {
             jobs: options.jobs(),
+            slots: options.jobs.map_or_else(machine::cores, usize::from),
             cache,
             installation: Installation::of_this_binary()?,
             aliases: Mutex::default(),
+            list_of_used: None,
+            used: Mutex::default(),
         })
     }
 
@@ -64,6 +75,7 @@ impl Session {
             hip: hip.cloned(),
             shims: shims.inside.clone(),
             clang_folder: shims.clang_folder().map(Into::into),
+            gpu_stamp: None,
         };
         let file = wiring.folder.join("settings.json");
         fs_err::write(&file, serde_json::to_vec(&settings)?)?;
@@ -75,11 +87,7 @@ impl Session {
         let mut variables = wiring::common_variables(wiring, self.jobs);
         variables.extend(shims.write(&command(BY_SHIM), hip)?);
         variables.extend(shims.watch(&command(BY_GCC), &format!("{}/{}", settings.build, journal::FOLDER))?);
-        for language in ["C", "CXX", "HIP"] {
-            for step in ["COMPILER", "LINKER"] {
-                variables.insert(format!("CMAKE_{language}_{step}_LAUNCHER"), command(BY_CMAKE).join(";"));
-            }
-        }
+        variables.extend(wiring::cmake_launchers(&command(BY_CMAKE)));
         if let Some(hip) = hip {
             // A project's own ccache in front of hipcc cannot see what the launcher adds behind it.
             let added = wiring.folder.join("shims/added.json");
@@ -104,20 +112,26 @@ impl Session {
         name: &str,
         gpus: &[&GpuTarget],
         build: &Path,
-        shard: Option<Shard>,
+        division: Option<Division>,
         ninja: impl FnOnce(usize) -> T,
     ) -> (T, Summary) {
-        let share = shard
-            .map_or(Share::Everything, |shard| Share::DeviceCodeExcept(shard.divide(gpus.iter().copied()).1));
-        let server = match Server::bind(build, name, self.jobs, self.cache.as_ref(), share) {
+        let _cleanup = interrupt::Cleanup::pending();
+        let server = match Server::bind(build, name, self.slots, self.cache.as_ref(), division) {
             Ok(server) => server,
             Err(error) => return (ninja(self.jobs), Summary::bypassed(format_args!("{error:#}"))),
         };
         // nvcc does not go through the pool, and nothing is gained by queueing what is not split.
         let queues = self.cache.is_some() && !gpus.is_empty() && !has_custom_commands(build);
-        let commands = self.jobs.saturating_mul(if queues { COMMANDS_PER_JOB } else { 1 });
-        let (result, summary) = server.during(|| ninja(commands));
+        let commands = if queues { self.jobs.saturating_mul(COMMANDS_PER_JOB) } else { self.jobs };
+        let (result, mut summary) = server.during(|| ninja(commands));
         self.cache.iter().for_each(Cache::settle);
+        let used = &mut *self.used.lock().unwrap();
+        used.append(&mut summary.entries);
+        if let Some(path) = self.list_of_used.as_ref().filter(|_| !used.is_empty())
+            && let Err(error) = files::write(path, json!(used).to_string())
+        {
+            summary.warnings.push(format!("`cache export --last-build` will miss this build: {error:#}"));
+        }
         (result, summary)
     }
 }

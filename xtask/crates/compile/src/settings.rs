@@ -30,6 +30,8 @@ pub struct Settings {
     pub shims: String,
     /// What `HIP_CLANG_PATH` is for a compiler that the launcher starts.
     pub clang_folder: Option<String>,
+    /// Only `hipwheel run` has this file, which changes with `--arch`. There the compiler is given no prefix maps.
+    pub gpu_stamp: Option<String>,
 }
 
 impl Settings {

@@ -45,22 +45,49 @@ pub struct Shims {
     pub inside: String,
     /// Keeps a plain name for the folder, where its own would not survive hipcc's shell or `PATH`.
     pub alias: Option<TempDir>,
+    /// Lasting shims are written here, and then get their name.
+    draft: Option<TempDir>,
     survey: String,
 }
 
+/// Tells whether a path survives hipcc's shell and `PATH`.
+pub(crate) fn is_plain(path: &str) -> bool {
+    path.chars().all(|c| c.is_ascii_alphanumeric() || "-_+/.".contains(c))
+}
+
+fn survey(environment: &Environment, hip: Option<&HipWiring>) -> Result<String> {
+    let clang_folder = hip.and_then(|hip| hip.clang.rsplit_once('/')).unwrap_or_default().0;
+    let job = Job::new(["/bin/sh", "-c", SURVEY, "hipwheel", clang_folder]);
+    environment.capture(&job)?.success("looking for the toolchain's compilers")
+}
+
 impl Shims {
+    /// Prepares shims for one build.
     pub fn prepare(environment: &Environment, folder: &Path, hip: Option<&HipWiring>) -> Result<Self> {
         let host = files::fresh_folder(folder.join("shims"))?;
         let (mut inside, mut alias) = (environment.path(&host), None);
-        if !inside.chars().all(|c| c.is_ascii_alphanumeric() || "-_+/.".contains(c)) {
+        if !is_plain(&inside) {
             let temporary = alias.insert(tempfile::Builder::new().prefix("hipwheel-").tempdir_in("/tmp")?);
             symlink(&host, temporary.path().join("shims"))?;
             inside = format!("{}/shims", temporary.path().display());
         }
-        let clang_folder = hip.and_then(|hip| hip.clang.rsplit_once('/')).unwrap_or_default().0;
-        let job = Job::new(["/bin/sh", "-c", SURVEY, "hipwheel", clang_folder]);
-        let survey = environment.capture(&job)?.success("looking for the toolchain's compilers")?;
-        Ok(Self { host, inside, alias, survey })
+        Ok(Self { host, inside, alias, draft: None, survey: survey(environment, hip)? })
+    }
+
+    /// Prepares shims that stay in `parent`, under a name that stands for the compilers which they run.
+    pub(crate) fn lasting(environment: &Environment, parent: &Path, hip: &HipWiring) -> Result<Self> {
+        let (survey, draft) = (survey(environment, Some(hip))?, tempfile::tempdir_in(parent)?);
+        let compilers = Vec::from_iter(survey.lines().skip(1));
+        let inside =
+            format!("{}/{}", parent.display(), files::fingerprint(&(compilers, &hip.clang, &hip.root)));
+        Ok(Self { host: draft.path().join("shims"), inside, alias: None, draft: Some(draft), survey })
+    }
+
+    /// Adds one more script to lasting shims, and gives them their name, unless an earlier run has.
+    pub(crate) fn keep_with(&self, name: &str, script: &str) -> Result<()> {
+        self.create(name)?.write_all(script.as_bytes())?;
+        let renamed = fs_err::rename(&self.host, &self.inside);
+        if Path::new(&self.inside).is_dir() { Ok(()) } else { Ok(renamed?) }
     }
 
     fn facts(&self, kind: &'static str) -> impl Iterator<Item = &str> {
@@ -71,10 +98,14 @@ impl Shims {
         self.facts("folder").next()
     }
 
-    fn script(&self, name: &str, launcher: &[String], program: &str) -> Result<fs_err::File> {
+    fn create(&self, name: &str) -> Result<fs_err::File> {
         let path = self.host.join(name);
         fs_err::create_dir_all(path.parent().context("a shim needs a folder")?)?;
-        let mut file = fs_err::OpenOptions::new().create_new(true).write(true).mode(0o755).open(path)?;
+        Ok(fs_err::OpenOptions::new().create_new(true).write(true).mode(0o755).open(path)?)
+    }
+
+    fn script(&self, name: &str, launcher: &[String], program: &str) -> Result<fs_err::File> {
+        let mut file = self.create(name)?;
         let words = shell_words::join(launcher.iter().map(String::as_str).chain([program]));
         write!(file, "#!/bin/sh\nexec {words} \"$@\"\n")?;
         Ok(file)
@@ -106,7 +137,10 @@ impl Shims {
             // A project's own ccache tells compilers apart by their date.
             let date = SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.parse().unwrap_or_default());
             if written.insert(name.clone()) {
-                script(&format!("bin/{name}"), &name)?.file().set_modified(date)?;
+                // A kept tree must go on with the compiler that it found, whatever `PATH` is by then.
+                script(&format!("bin/{name}"), if self.draft.is_some() { path } else { &name })?
+                    .file()
+                    .set_modified(date)?;
             }
         }
         let path = self.facts("path").next().unwrap_or_default();

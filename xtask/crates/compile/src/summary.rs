@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use hipwheel_support::text::join;
+use hipwheel_support::text::{counted, join};
 use hipwheel_support::ui;
 use serde::Serialize;
 
 use super::cache::entry::Name;
+use super::task::Stage;
 
 const SLOWEST: usize = 3;
 const FILES_NAMED: usize = 3;
@@ -20,18 +21,29 @@ pub struct Summary {
     pub compiled: usize,
     /// Those of `compiled` that were one architecture of one file.
     pub device_compiled: usize,
+    /// These units were made from another GPU's result.
+    pub shared: usize,
+    /// These count the halves of device compiles that really ran. A compile in one piece runs both.
+    pub front_ends: usize,
+    pub code_generations: usize,
     /// Units that came from the cache.
     pub reused: usize,
     /// Those of `reused` that came from the remote cache.
     pub downloaded: usize,
     /// Summed over all slots.
     pub seconds_compiling: f64,
-    /// What the reused units took when they were compiled.
+    /// What the reused and shared units took when they were compiled.
     pub seconds_saved: f64,
     pub slowest: Vec<FileTime>,
     pub units: Vec<Unit>,
     /// What was not split, cached or shared, and why.
     pub warnings: Vec<String>,
+    #[serde(skip)]
+    pub(crate) entries: BTreeSet<Name>,
+    #[serde(skip)]
+    pub(crate) stubs: usize,
+    #[serde(skip)]
+    pub(crate) failures: usize,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -54,25 +66,29 @@ pub struct Unit {
     pub not_split: Option<String>,
     /// Likewise, why the result was not kept.
     pub not_cached: Option<String>,
+    /// These name the other GPU whose front end or code it has used.
+    pub front_end_of: Option<String>,
+    pub code_of: Option<String>,
     #[serde(skip)]
-    pub(crate) span: Option<Span>,
-    #[serde(skip)]
-    pub(crate) entries: Vec<Name>,
+    pub(crate) spans: Vec<Span>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
     Compiled,
+    /// Its code is a twin's, with a new label.
+    Shared,
     Reused,
     Downloaded,
     /// Compiled in one piece although it has device code, or handed to the compiler as it came.
     Unsplit,
 }
 
-/// When a unit held which slot, counted from the start of Ninja.
+/// When a stage of a unit held which slot, counted from the start of Ninja.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Span {
+    pub stage: Stage,
     pub slot: usize,
     pub start: Duration,
     pub length: Duration,
@@ -89,7 +105,7 @@ impl Summary {
     /// `left` are the files that a shard left to the last job, each with the reason.
     pub(crate) fn of(mut units: Vec<Unit>, left: &[(String, String)]) -> Self {
         units.sort_by(|a, b| (&a.file, a.pass()).cmp(&(&b.file, b.pass())));
-        let (ran, reused): (Vec<&Unit>, Vec<&Unit>) =
+        let (ran, saved): (Vec<&Unit>, Vec<&Unit>) =
             units.iter().partition(|unit| matches!(unit.outcome, Outcome::Compiled | Outcome::Unsplit));
         let total = |units: &[&Unit]| {
             units.iter().fold(0.0, |sum, unit| sum + (unit.seconds * 1000.0).round()) / 1000.0
@@ -99,27 +115,45 @@ impl Summary {
             .collect();
         slowest.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
         slowest.truncate(SLOWEST);
+        let count = |outcome| saved.iter().filter(|unit| unit.outcome == outcome).count();
+        let spent: Duration = units.iter().flat_map(|unit| &unit.spans).map(|span| span.length).sum();
         Self {
             compiled: ran.len(),
             device_compiled: ran.iter().filter(|unit| unit.architecture.is_some()).count(),
-            reused: reused.len(),
-            downloaded: reused.iter().filter(|unit| unit.outcome == Outcome::Downloaded).count(),
-            seconds_compiling: total(&ran),
-            seconds_saved: total(&reused),
+            shared: count(Outcome::Shared),
+            reused: count(Outcome::Reused) + count(Outcome::Downloaded),
+            downloaded: count(Outcome::Downloaded),
+            seconds_compiling: spent.as_millis() as f64 / 1000.0,
+            seconds_saved: total(&saved),
             slowest,
             warnings: warnings(&units, left),
             units,
+            ..Self::default()
         }
     }
 
     /// Adds what an earlier step of the same build compiled.
     pub fn after(mut self, earlier: Self) -> Self {
-        let ends = earlier.units.iter().filter_map(|unit| unit.span).map(|span| span.start + span.length);
+        let ends = earlier.units.iter().flat_map(|unit| &unit.spans).map(|span| span.start + span.length);
         let end = ends.max().unwrap_or_default();
-        self.units.iter_mut().filter_map(|unit| unit.span.as_mut()).for_each(|span| span.start += end);
+        self.units.iter_mut().flat_map(|unit| &mut unit.spans).for_each(|span| span.start += end);
         let mut warnings = [earlier.warnings, self.warnings].concat();
         warnings.dedup();
-        Self { warnings, ..Self::of([earlier.units, self.units].concat(), &[]) }
+        Self {
+            warnings,
+            front_ends: earlier.front_ends + self.front_ends,
+            code_generations: earlier.code_generations + self.code_generations,
+            ..Self::of([earlier.units, self.units].concat(), &[])
+        }
+    }
+
+    pub fn has_counts(&self) -> bool {
+        !self.units.is_empty() || self.front_ends > 0
+    }
+
+    /// Tells whether a shard's build may have failed only for lack of the other shards' objects.
+    pub fn lacks_only_stubs(&self) -> bool {
+        self.stubs > 0 && self.failures == 0
     }
 
     /// For a build that never reached the launcher's server.
@@ -129,7 +163,8 @@ impl Summary {
 
     /// Tells whether a HIP file came through the launcher, in a build that splits them.
     pub fn has_device_code(&self) -> bool {
-        self.units.iter().any(|unit| unit.architecture.is_some() || unit.not_split.is_some())
+        self.front_ends + self.stubs > 0
+            || self.units.iter().any(|unit| unit.architecture.is_some() || unit.not_split.is_some())
     }
 
     /// For a build that must have compiled device code.
@@ -141,29 +176,45 @@ impl Summary {
 
     pub fn print(&self, explain: bool) {
         if explain {
-            let missed: Vec<&Unit> = self.units.iter().filter(|it| it.outcome == Outcome::Compiled).collect();
-            for alike in missed.chunk_by(|a, b| (&a.file, &a.reason) == (&b.file, &b.reason)) {
-                let (file, reason) = (&alike[0].file, alike[0].reason.as_deref().unwrap_or_default());
-                let passes = join(alike.iter().map(|unit| unit.pass()), " ");
-                ui::status("Missed", format_args!("{file} ({passes}): {reason}"));
-            }
+            self.print_alike("Missed", |it| it.reason.clone().filter(|_| it.outcome == Outcome::Compiled));
+            self.print_alike("Shared", |it| match (&it.code_of, &it.front_end_of) {
+                (Some(twin), _) => Some(format!("the code of {twin}")),
+                (None, other) => other.as_ref().map(|gpu| format!("the front end of {gpu}")),
+            });
         }
         self.warnings.iter().for_each(ui::warn);
+        let shared = (self.shared > 0).then(|| format!(" {} shared,", self.shared));
         let remote = (self.downloaded > 0).then(|| format!(" ({} from the remote cache)", self.downloaded));
+        let halves = [(self.front_ends, "front end"), (self.code_generations, "code generation")];
+        let halves = (self.device_compiled + self.shared > 0)
+            .then(|| format!("; {}", join(halves.map(|(count, name)| counted(count, name)), ", ")));
         ui::status(
             "Units",
             format_args!(
-                "{} compiled, {} reused{}; {:.1} s of compiling, {:.1} s saved",
+                "{} compiled,{} {} reused{}; {:.1} s of compiling, {:.1} s saved{}",
                 self.compiled,
+                shared.unwrap_or_default(),
                 self.reused,
                 remote.unwrap_or_default(),
                 self.seconds_compiling,
-                self.seconds_saved
+                self.seconds_saved,
+                halves.unwrap_or_default()
             ),
         );
         if !self.slowest.is_empty() {
             let times = self.slowest.iter().map(|it| format!("{} {:.1} s", it.file, it.seconds));
             ui::status("Slowest", join(times, ", "));
+        }
+    }
+
+    /// Prints one line for the units of a file that have the same `remark`.
+    fn print_alike(&self, verb: &str, remark: impl Fn(&Unit) -> Option<String>) {
+        let mut passes = BTreeMap::<(&str, String), Vec<&str>>::new();
+        for (unit, text) in self.units.iter().filter_map(|unit| Some((unit, remark(unit)?))) {
+            passes.entry((&unit.file, text)).or_default().push(unit.pass());
+        }
+        for ((file, text), passes) in passes {
+            ui::status(verb, format_args!("{file} ({}): {text}", passes.join(" ")));
         }
     }
 }

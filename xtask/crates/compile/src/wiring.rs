@@ -56,6 +56,14 @@ impl Wired {
     }
 }
 
+/// Gives the variables that make every CMake put `launcher` in front of its compilers and linkers.
+#[cfg(target_os = "linux")]
+pub(super) fn cmake_launchers(launcher: &[String]) -> impl Iterator<Item = (String, String)> {
+    let names = ["C", "CXX", "HIP"]
+        .map(|it| ["COMPILER", "LINKER"].map(|step| format!("CMAKE_{it}_{step}_LAUNCHER")));
+    names.into_iter().flatten().map(|name| (name, launcher.join(";")))
+}
+
 /// The variables that need no launcher. Build tools read the first three for their default number of jobs.
 /// hipcc reads the last where a command names no GPU, and would otherwise ask this machine for its own.
 pub(super) fn common_variables(wiring: &Wiring, jobs: usize) -> Variables {

@@ -1,9 +1,10 @@
 //! `driver: cmake`: hipwheel runs CMake and Ninja, and collects the libraries.
 
+use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
-use hipwheel_compile::Summary;
+use hipwheel_compile::{Division, Shard, Summary};
 use hipwheel_formats::binary::Linkage;
 use hipwheel_plan::plan::CMakeRecipe;
 use hipwheel_support::error::Hint;
@@ -19,6 +20,8 @@ use super::runner::{Build, Driver, Products};
 use super::shell::Scripts;
 use crate::artifact::collect::{self, Found};
 
+const SHARD_GOAL: &str = "hipwheel-shard";
+
 pub struct CMakeDriver<'a> {
     pub build: &'a Build<'a>,
     pub recipe: &'a CMakeRecipe,
@@ -26,20 +29,39 @@ pub struct CMakeDriver<'a> {
 
 impl Driver for CMakeDriver<'_> {
     fn drive(&self, context: &Context, before: Summary, log: &mut Log) -> Result<Products> {
-        let (build, context) = (self.build, self.with_own_options(context));
-        let printed = build.step(CONFIGURE, &self.configure(&context), context.environment, log)?;
-        let unread = context.unread_options(&printed);
-        ensure!(
-            unread.is_empty(),
-            anyhow!("the project never reads the CMake option {}", join(unread, ", "))
-                .hint("check its spelling; an option for some targets only belongs under their own `cmake`")
-        );
+        let (build, context) = (self.build, self.configured(context, log)?);
         let graph = Graph { context: &context, goals: &self.recipe.targets };
-        let summary = self.compile(&graph, before, log)?;
-        let natives = if build.run.shard.is_some() { Vec::new() } else { self.collect(&graph)? };
+        let mut summary = self.compile(&context, graph.goals, None, log)?.after(before);
+        if build.splits() {
+            summary.expect_device_code();
+        }
+        summary.print(build.run.options.compile.explain);
+        let natives = self.collect(&graph)?;
         let (journal, pyproject) = (graph.journal()?, build.pyproject().ok());
         let requires = pyproject.iter().flat_map(|it| it.texts("project.dependencies")).map(str::to_owned);
         Ok(Products { requires: requires.collect(), summary, natives, journal, wheel: None })
+    }
+
+    /// Asks Ninja only for the shard's objects.
+    fn drive_shard(&self, shard: Shard, context: &Context, log: &mut Log) -> Result<Summary> {
+        let context = self.configured(context, log)?;
+        let compiles = Graph { context: &context, goals: &self.recipe.targets }.compiles()?;
+        let has_hip = compiles.iter().any(|it| it.is_hip);
+        let (goals, division) = shard.divide(compiles);
+        let mut summary = Summary::default();
+        if !goals.is_empty() {
+            // The list may be too long for a command line.
+            let escaped = goals.iter().map(|it| it.replace('$', "$$").replace(' ', "$ ").replace(':', "$:"));
+            let mut graph = fs_err::OpenOptions::new()
+                .append(true)
+                .open(self.build.workspace.build.join("build.ninja"))?;
+            writeln!(graph, "build {SHARD_GOAL}: phony {}", join(escaped, " "))?;
+            summary = self.compile(&context, &[SHARD_GOAL.to_owned()], Some(division), log)?;
+        }
+        if !has_hip {
+            summary.expect_device_code();
+        }
+        Ok(summary)
     }
 
     fn scripts(&self, context: &Context, _: &mut Log) -> Result<Scripts> {
@@ -78,27 +100,30 @@ impl CMakeDriver<'_> {
         context.job(["cmake", "-G", "Ninja", "-S", &source, "-B", &context.build]).args(definitions)
     }
 
-    /// Runs Ninja. A shard asks it only for the HIP objects.
-    fn compile(&self, graph: &Graph, before: Summary, log: &mut Log) -> Result<Summary> {
-        let (build, context, shard) = (self.build, graph.context, self.build.run.shard);
-        let goals = if shard.is_some() { graph.hip_objects()? } else { graph.goals.to_vec() };
-        let mut summary = Summary::default();
-        let has_nothing_to_do = shard.is_some() && goals.is_empty();
-        if !has_nothing_to_do {
-            let ninja = |jobs: usize| {
-                let job = context.job(["ninja", "-j", &jobs.to_string(), "--"]).args(&goals);
-                build.step("the build", &job, context.environment, log)
-            };
-            let compiled;
-            (compiled, summary) = build.compiling(shard, ninja);
-            compiled?;
-        }
-        summary = summary.after(before);
-        if has_nothing_to_do || shard.is_none() && build.splits() {
-            summary.expect_device_code();
-        }
-        summary.print(build.run.options.compile.explain);
-        Ok(summary)
+    fn configured<'a>(&self, context: &Context<'a>, log: &mut Log) -> Result<Context<'a>> {
+        let context = self.with_own_options(context);
+        let printed = self.build.step(CONFIGURE, &self.configure(&context), context.environment, log)?;
+        let unread = context.unread_options(&printed);
+        ensure!(
+            unread.is_empty(),
+            anyhow!("the project never reads the CMake option {}", join(unread, ", "))
+                .hint("check its spelling; an option for some targets only belongs under their own `cmake`")
+        );
+        Ok(context)
+    }
+
+    fn compile(
+        &self,
+        context: &Context,
+        goals: &[String],
+        division: Option<Division>,
+        log: &mut Log,
+    ) -> Result<Summary> {
+        let ninja = |jobs: usize| {
+            let job = context.job(["ninja", "-j", &jobs.to_string(), "--"]).args(goals);
+            self.build.step("the build", &job, context.environment, log)
+        };
+        Ok(self.build.counted(self.build.compiling(division, ninja))?.1)
     }
 
     /// Copies the libraries into one folder, as the wheel will hold them.
@@ -110,7 +135,7 @@ impl CMakeDriver<'_> {
             |path: &Path| Linkage::of_file(path).is_ok_and(|it| it.format.os() != self.build.spec.target.os);
         made.retain(|path| !(matches(path) && is_foreign(path)));
         let mut libraries = collect::require(&made, &self.recipe.libraries).map_err(|error| {
-            let has_hip = graph.hip_objects().is_ok_and(|objects| !objects.is_empty());
+            let has_hip = graph.compiles().is_ok_and(|all| all.iter().any(|it| it.is_hip));
             if has_hip { error } else { NoHipCode::mark(self.build, error) }
         })?;
         let folder = files::fresh_folder(self.build.workspace.build.join("hipwheel-natives"))?;

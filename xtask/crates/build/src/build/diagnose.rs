@@ -20,7 +20,7 @@ const FULL_BELOW: u64 = 1 << 20;
 const WIDTH: usize = 500;
 
 /// What to look for, the cause, and the remedy. The full disk comes first.
-const CAUSES: [(&[&str], &str, &str); 4] = [
+const CAUSES: [(&[&str], &str, &str); 5] = [
     (
         &["No space left on device", "Disk quota exceeded", "not enough space on the disk"],
         "the disk is full",
@@ -37,7 +37,16 @@ const CAUSES: [(&[&str], &str, &str); 4] = [
             "out of heap space",
         ],
         "the compiler was killed, most likely for lack of memory",
-        "lower --jobs",
+        "give the machine more memory, split the file, or lower --jobs",
+    ),
+    (
+        &[
+            "relocation truncated to fit: R_X86_64_",
+            "is not in [-2147483648, 2147483647]",
+            "PC-relative offset overflow",
+        ],
+        "a library would be larger than 2 GiB, which x86-64 code cannot reach across. Device code is the usual cause",
+        "add `--offload-compress` to `hip-flags`, build for fewer GPUs, or make several wheels with `wheel.families`",
     ),
     (
         &["cannot find ROCm device library"],

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use hipwheel_compile::LAUNCH;
 use hipwheel_compile::journal::Journal;
+use hipwheel_compile::{Compile, LAUNCH};
 
 use super::context::Context;
 
@@ -21,17 +21,23 @@ impl Graph<'_> {
         self.context.environment.capture(&job)?.success("reading Ninja's build graph")
     }
 
-    /// Gives the objects with device code that the build makes through the launcher, relative to the build folder.
-    pub(crate) fn hip_objects(&self) -> Result<Vec<String>> {
-        let object = |command: &str| {
+    /// Gives the compiles that go through the launcher. CMake ends each command with its source.
+    pub(crate) fn compiles(&self) -> Result<Vec<Compile>> {
+        let compile = |command: &str| {
             let words =
                 shell_words::split(command).ok().filter(|words| words.iter().any(|it| it == LAUNCH))?;
-            let is_hip =
-                words.windows(2).any(|it| it == ["-x", "hip"] || it[0].starts_with("--offload-arch="));
-            let is_hip = is_hip && words.iter().any(|it| it == "-c");
-            words.windows(2).rfind(|pair| is_hip && pair[0] == "-o").map(|pair| pair[1].clone())
+            let value = |flag| words.windows(2).rfind(|pair| pair[0] == flag).map(|pair| &pair[1]);
+            let source =
+                self.context.environment.host_path(&Path::new(&self.context.build).join(value("-c")?));
+            Some(Compile {
+                object: value("-o")?.clone(),
+                source_bytes: source.metadata().map_or(0, |it| it.len()),
+                is_hip: words
+                    .windows(2)
+                    .any(|it| it == ["-x", "hip"] || it[0].starts_with("--offload-arch=")),
+            })
         };
-        Ok(self.ask("commands", self.goals)?.lines().filter_map(object).collect())
+        Ok(self.ask("commands", self.goals)?.lines().filter_map(compile).collect())
     }
 
     /// Gives the launcher's notes, and Ninja's links. An older CMake has no launcher for a link with HIP code.

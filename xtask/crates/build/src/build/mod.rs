@@ -32,7 +32,6 @@ use hipwheel_formats::python::WheelName;
 use hipwheel_plan::plan::{BuildSpec, Plan, Recipe};
 use hipwheel_support::error::Hint;
 use hipwheel_support::places::Places;
-use hipwheel_support::text::join;
 use hipwheel_support::{actions, ui, usage};
 use hipwheel_toolchain::toolchain;
 pub use load::LoadRequest;
@@ -89,7 +88,8 @@ pub fn build(
 ) -> Result<Vec<Built>> {
     plan.builds.iter().try_for_each(|spec| check_source(plan, snapshot, spec))?;
     snapshot.pyproject(plan).map_or(Ok(()), |pyproject| plan.check_pythons(&pyproject))?;
-    let run = Run::new(&plan.places, snapshot, options, shard)?;
+    let mut run = Run::new(&plan.places, snapshot, options, shard)?;
+    run.session.list_of_used = Some(compile::used_file(&plan.places));
     let specs = if shard.is_some() { plan.undivided_builds() } else { plan.builds.clone() };
     let mut done: Vec<(&BuildSpec, Built)> = Vec::new();
     for spec in &specs {
@@ -125,7 +125,7 @@ pub fn build(
     }
     let built: Vec<Built> = done.into_iter().map(|(_, built)| built).collect();
     let summaries: Vec<_> = built.iter().map(|built| (built.build.as_str(), &built.compile)).collect();
-    options.compile.conclude(&plan.places, &summaries)?;
+    options.compile.write_timings(&plan.places, &summaries)?;
     Ok(built)
 }
 
@@ -144,22 +144,14 @@ fn build_one(plan: &Plan, run: &Run, spec: &BuildSpec) -> Result<(Artifact, Summ
 
 /// A shard leaves only cache entries.
 fn build_shard(plan: &Plan, run: &Run, spec: &BuildSpec, shard: Shard) -> Result<(Artifact, Summary)> {
-    let (started, name, own) =
-        (std::time::Instant::now(), &spec.target.name, shard.divide(spec.target.gpus()).0);
-    if own.is_empty() {
+    let (started, name) = (std::time::Instant::now(), &spec.target.name);
+    if spec.target.gpus().next().is_none() {
         Artifact::withdraw(spec, run.places)?;
-        ui::status("Skipped", format_args!("{name}: shard {shard} has no architecture of it"));
+        ui::status("Skipped", format_args!("{name}: it has no device code for AMD GPUs"));
         return Ok(Default::default());
     }
-    let mut part = spec.clone();
-    if spec.backend().is_some() {
-        // A backend cannot be asked for single objects, so it builds the whole wheel for the shard's own GPUs.
-        let gpus = spec.target.architectures().iter().filter(|it| own.contains(&it.to_string()));
-        part.target = spec.target.with_architectures(gpus.cloned().collect());
-    }
-    let result = build_one(plan, run, &part)?;
-    let (gpus, seconds) = (join(own, " "), started.elapsed().as_secs_f64());
-    ui::status("Cached", format_args!("shard {shard} of {name} ({gpus}) in {seconds:.1} s"));
+    let result = build_one(plan, run, spec)?;
+    ui::status("Cached", format_args!("shard {shard} of {name} in {:.1} s", started.elapsed().as_secs_f64()));
     Ok(result)
 }
 

@@ -1,8 +1,8 @@
 //! The project's own backend makes a wheel: the whole one under `driver: pep517`, and otherwise the base wheel.
 
 use anyhow::{Result, anyhow, bail, ensure};
-use hipwheel_compile::Summary;
 use hipwheel_compile::journal::Journal;
+use hipwheel_compile::{Shard, Summary};
 use hipwheel_formats::python::archive::Archive;
 use hipwheel_formats::python::metadata::Metadata;
 use hipwheel_formats::rocm::HipVersion;
@@ -59,10 +59,9 @@ impl Driver for BackendDriver<'_> {
     fn drive(&self, context: &Context, before: Summary, log: &mut Log) -> Result<Products> {
         let (build, is_whole) = (self.backend.build, self.recipe.base.is_none());
         let (job, torch) = self.prepare(context, log).map_err(|error| self.explain(error))?;
-        let (printed, summary) =
-            build.compiling(None, |_| build.step(backend::STEP, &job, context.environment, log));
+        let ran = build.compiling(None, |_| build.step(backend::STEP, &job, context.environment, log));
+        let (printed, summary) = build.counted(ran).map_err(|error| self.explain(error))?;
         let mut summary = summary.after(before);
-        let printed = printed.map_err(|error| self.explain(error))?;
         if cfg!(unix)
             && build.splits()
             && !summary.has_device_code()
@@ -95,7 +94,7 @@ impl Driver for BackendDriver<'_> {
             }
             metadata.get("Requires-Python").map_or(Ok(()), |wanted| python.require(wanted))?;
             ensure!(
-                !unpacked.files.is_empty() || build.run.shard.is_some(),
+                !unpacked.files.is_empty(),
                 NoHipCode::mark(build, anyhow!("{} made {}, which holds no native file for {}", backend::STEP, file_name(&path), build.spec.target.os).hint(
                     "check that the project's option or variable for compiling is set; if its backend packs only Python \
                      files, use `driver: cmake`"
@@ -110,6 +109,21 @@ impl Driver for BackendDriver<'_> {
             requires: metadata.requirements(),
             wheel: Some(WheelProduct { path, torch, has_loose_code }),
         })
+    }
+
+    /// A backend cannot be asked for single objects. It runs whole, and gets empty files for the other shards' objects.
+    fn drive_shard(&self, shard: Shard, context: &Context, log: &mut Log) -> Result<Summary> {
+        let (build, (job, _)) =
+            (self.backend.build, self.prepare(context, log).map_err(|error| self.explain(error))?);
+        let step = |_| build.step(backend::STEP, &job, context.environment, log);
+        let (result, summary) = build.compiling(Some(shard.divide_by_folder()), step);
+        if result.as_ref().is_err_and(|error| error.is::<Failure>()) && summary.lacks_only_stubs() {
+            ui::note(
+                "the backend stopped, most likely for lack of the other shards' objects; the last job does the rest",
+            );
+            return Ok(summary);
+        }
+        Ok(build.counted((result, summary)).map_err(|error| self.explain(error))?.1)
     }
 
     fn scripts(&self, context: &Context, log: &mut Log) -> Result<Scripts> {

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::{Context as _, Result};
 use hipwheel_compile::journal::Journal;
-use hipwheel_compile::{Session, Shard, Summary};
+use hipwheel_compile::{Division, Session, Shard, Summary};
 use hipwheel_formats::python::pyproject::{self, Pyproject};
 use hipwheel_plan::plan::{BuildSpec, Recipe, Target, Toolchain};
 use hipwheel_support::files::{self, fingerprint};
@@ -71,6 +71,9 @@ pub trait Driver {
     /// Runs the project's build. `before` counts the compiles of `before-build`.
     fn drive(&self, context: &Context, before: Summary, log: &mut Log) -> Result<Products>;
 
+    /// Compiles one shard's part into the cache.
+    fn drive_shard(&self, shard: Shard, context: &Context, log: &mut Log) -> Result<Summary>;
+
     /// Gives the scripts that run the same commands by hand, in `hipwheel shell`.
     fn scripts(&self, context: &Context, log: &mut Log) -> Result<Scripts>;
 }
@@ -128,10 +131,12 @@ pub fn run(run: &Run, spec: &BuildSpec, ready: &PreparedToolchain) -> Result<(Ar
     let context = Context::new(&build, entered)?;
     steps::install_requirements(&build, &context, &mut log)?;
     let before = steps::before_build(&build, &context, &mut log)?;
-    let products = build.driver()?.drive(&context, before, &mut log)?;
-    if run.shard.is_some() {
-        return Ok((Artifact::default(), products.summary));
+    if let Some(shard) = run.shard {
+        let summary = build.driver()?.drive_shard(shard, &context, &mut log)?.after(before);
+        summary.print(run.options.compile.explain);
+        return Ok((Artifact::default(), summary));
     }
+    let products = build.driver()?.drive(&context, before, &mut log)?;
 
     let (wheel, libraries) = inspect::inspect(&build, &context, &products, &mut log)?;
     run.claims.claim(libraries.iter().map(|library| &library.record), &spec.output)?;
@@ -326,14 +331,17 @@ impl<'a> Build<'a> {
     }
 
     /// Serves the compiles that `work` starts. `work` is told how many commands it may run at once.
-    pub fn compiling<T>(&self, shard: Option<Shard>, work: impl FnOnce(usize) -> T) -> (T, Summary) {
-        let name = format!("{} {}", self.spec.package, self.spec.target.name);
-        self.run.session.run(
-            &name,
-            &Vec::from_iter(self.spec.target.gpus()),
-            &self.workspace.build,
-            shard,
-            work,
-        )
+    pub fn compiling<T>(&self, division: Option<Division>, work: impl FnOnce(usize) -> T) -> (T, Summary) {
+        let (name, gpus) =
+            (format!("{} {}", self.spec.package, self.spec.target.name), self.spec.target.gpus());
+        self.run.session.run(&name, &Vec::from_iter(gpus), &self.workspace.build, division, work)
+    }
+
+    /// Takes the outcome of [`Build::compiling`]. A failed or interrupted build prints its counts too.
+    pub(crate) fn counted<T>(&self, (result, summary): (Result<T>, Summary)) -> Result<(T, Summary)> {
+        if result.is_err() && summary.has_counts() {
+            summary.print(self.run.options.compile.explain);
+        }
+        Ok((result?, summary))
     }
 }

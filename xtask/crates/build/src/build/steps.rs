@@ -55,6 +55,5 @@ pub fn before_build(build: &Build, context: &Context, log: &mut Log) -> Result<S
         }
         Ok(())
     };
-    let (result, summary) = build.compiling(None, run_all);
-    result.map(|()| summary)
+    Ok(build.counted(build.compiling(None, run_all))?.1)
 }

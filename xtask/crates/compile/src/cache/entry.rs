@@ -88,6 +88,12 @@ hipwheel_support::serde_as_text!(Name, "the name of a cache entry");
 pub struct Inputs {
     /// Every file that it read, with its digest.
     pub files: BTreeMap<String, String>,
+    /// The project's own files have a second digest, which an edit within a comment does not change.
+    #[serde(default)]
+    pub uncommented: BTreeMap<String, String>,
+    /// This is the digest of the preprocessed text's line numbers, where the result shows them.
+    #[serde(default)]
+    pub layout: Option<String>,
     /// The other files that one of its `#include`s could have found. A new one may shadow an old one.
     pub nearby: BTreeSet<String>,
     /// The names that `__has_include` may have looked for, beside any of the files.
@@ -113,6 +119,9 @@ pub struct Variant {
     pub beside: Vec<usize>,
     pub diagnostics: String,
     pub milliseconds: u64,
+    /// It was made in two halves, which only some compilers are trusted with.
+    #[serde(default)]
+    pub from_halves: bool,
 }
 
 impl Variant {
@@ -185,6 +194,7 @@ pub mod tests {
             beside: Vec::new(),
             diagnostics: String::new(),
             milliseconds: 1,
+            from_halves: false,
         }
     }
 

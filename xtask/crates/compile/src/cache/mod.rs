@@ -4,9 +4,11 @@
 pub mod bundle;
 pub(crate) mod entry;
 mod remote;
+mod s3;
 mod store;
 mod upload;
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, Once};
 
@@ -33,6 +35,8 @@ pub(crate) struct Cache {
     store: Store,
     remote: Option<Arc<Remote>>,
     uploader: Mutex<Option<Uploader>>,
+    /// These objects have been stored in this run. One object often has several keys.
+    inserted: Mutex<BTreeSet<Name>>,
     grew: AtomicBool,
     warning: Once,
 }
@@ -43,9 +47,14 @@ impl Cache {
             store: Store::from_environment()?,
             remote: Remote::from_environment()?.filter(|_| !offline).map(Arc::new),
             uploader: Mutex::default(),
+            inserted: Mutex::default(),
             grew: AtomicBool::new(false),
             warning: Once::new(),
         })
+    }
+
+    pub(crate) fn has_remote(&self) -> bool {
+        self.remote.is_some()
     }
 
     pub fn variants(&self, key: &Name, origin: Origin) -> Result<Vec<Variant>, Lack> {
@@ -68,13 +77,15 @@ impl Cache {
         let fetched = self.remote.as_ref().and_then(|remote| remote.get(name, size, entry::unpack_object));
         let (content, packed) = fetched.ok_or(lack)?;
         self.keep(name, &packed);
+        self.inserted.lock().unwrap().insert(name.clone());
         Ok((content, Origin::Remote))
     }
 
     pub fn insert(&self, key: &Name, variant: Variant, content: &[u8]) {
-        let object = (Name::of(Kind::Object, content), entry::pack_object(content));
-        let unit = (key.clone(), entry::pack(key, &self.store.merged(key, vec![variant])));
-        let files = [object, unit];
+        let name = Name::of(Kind::Object, content);
+        let is_new = self.inserted.lock().unwrap().insert(name.clone()) || !self.store.path(&name).exists();
+        let mut files = Vec::from_iter(is_new.then(|| (name, entry::pack_object(content))));
+        files.push((key.clone(), entry::pack(key, &self.store.merged(key, vec![variant]))));
         files.iter().for_each(|(name, packed)| self.keep(name, packed));
         self.upload(Upload::Compiled(files));
     }

@@ -1,4 +1,4 @@
-//! A cache on any server that answers GET and PUT. Whatever goes wrong there costs one warning, and about one
+//! A cache in an S3 bucket, or on any server that answers GET and PUT. Whatever goes wrong there costs one warning, and about one
 //! timeout: a server that fails or stays slow is left alone for the rest of the run.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -13,10 +13,11 @@ use reqwest::header::{AUTHORIZATION, HeaderValue};
 use reqwest::{StatusCode, Url};
 
 use super::entry::{self, FORMAT, Name};
+use super::s3::{self, Bucket};
 use super::variable;
-use crate::pool::Pool;
+use crate::pool::{Demand, Pool};
 
-const ADDRESS: &str = "HIPWHEEL_REMOTE_CACHE";
+pub(super) const ADDRESS: &str = "HIPWHEEL_REMOTE_CACHE";
 const TOKEN: &str = "HIPWHEEL_REMOTE_CACHE_TOKEN";
 const READ_ONLY: &str = "HIPWHEEL_REMOTE_CACHE_READ_ONLY";
 const TIMEOUT: &str = "HIPWHEEL_REMOTE_CACHE_TIMEOUT";
@@ -28,9 +29,13 @@ const SLOWEST_BYTES_PER_SECOND: u64 = 256 << 10;
 const PROMPT: f64 = 0.2;
 pub(crate) const CONNECTIONS: usize = 8;
 
+enum Server {
+    Http { base: Url, authorization: Option<HeaderValue> },
+    S3(Box<Bucket>),
+}
+
 pub struct Remote {
-    base: Url,
-    authorization: Option<HeaderValue>,
+    server: Server,
     timeout: Duration,
     /// Made on first use, since loading the system's certificates takes longer than a warm build should wait.
     client: OnceLock<reqwest::Result<Client>>,
@@ -69,6 +74,50 @@ impl Delay {
     }
 }
 
+impl Server {
+    fn at(address: &str, variable: &impl Fn(&str) -> Option<String>) -> Result<Self> {
+        let base = Url::parse(address).ok().filter(|url| ["http", "https", "s3"].contains(&url.scheme()));
+        let base =
+            base.ok_or_else(|| usage!("{ADDRESS} is not a URL that starts with http://, https:// or s3://"))?;
+        if base.scheme() == "s3" {
+            return Ok(Self::S3(Box::new(Bucket::at(&base, variable)?)));
+        }
+        let authorization = variable(TOKEN).map(|token| {
+            let mut value = HeaderValue::from_str(&format!("Bearer {token}"))
+                .map_err(|_| usage!("{TOKEN} holds a line break or another control character"))?;
+            value.set_sensitive(true);
+            anyhow::Ok(value)
+        });
+        Ok(Self::Http { base, authorization: authorization.transpose()? })
+    }
+
+    /// Names are flat, because WebDAV servers do not make folders on a PUT.
+    fn url(&self, name: &Name, is_upload: bool) -> Url {
+        let file = format!("v{FORMAT}-{name}");
+        match self {
+            Self::S3(bucket) => bucket.url(&file, is_upload),
+            Self::Http { base, .. } => {
+                let mut url = base.clone();
+                url.set_path(&format!("{}/{file}", base.path().trim_end_matches('/')));
+                url
+            }
+        }
+    }
+
+    /// Gives `None` for a download of a file that is not there.
+    fn accepted(&self, response: Response, is_upload: bool) -> Result<Option<Response>> {
+        match (self, response.status()) {
+            (_, status) if status.is_success() => Ok(Some(response)),
+            (Self::S3(_), _) => s3::check_absence(response, is_upload).map(|()| None),
+            (_, StatusCode::NOT_FOUND) if !is_upload => Ok(None),
+            (_, status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)) => {
+                bail!("it answered {status} (check {TOKEN})")
+            }
+            (_, status) => bail!("it answered {status}"),
+        }
+    }
+}
+
 impl Remote {
     pub fn from_environment() -> Result<Option<Self>> {
         Self::configured(variable)
@@ -77,17 +126,7 @@ impl Remote {
     /// No message repeats the address or the token: either may be a secret.
     fn configured(variable: impl Fn(&str) -> Option<String>) -> Result<Option<Self>> {
         let Some(address) = variable(ADDRESS) else { return Ok(None) };
-        let base = Url::parse(&address).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-        let base =
-            base.ok_or_else(|| usage!("{ADDRESS} is not a URL that starts with http:// or https://"))?;
-        let authorization = variable(TOKEN)
-            .map(|token| {
-                let mut value = HeaderValue::from_str(&format!("Bearer {token}"))
-                    .map_err(|_| usage!("{TOKEN} holds a line break or another control character"))?;
-                value.set_sensitive(true);
-                anyhow::Ok(value)
-            })
-            .transpose()?;
+        let server = Server::at(&address, &variable)?;
         let read_only = match variable(READ_ONLY).map(|text| text.to_lowercase()).as_deref() {
             None | Some("0" | "false" | "no" | "off") => false,
             Some("1" | "true" | "yes" | "on") => true,
@@ -99,20 +138,20 @@ impl Remote {
                 .map(Duration::from_secs_f64)
                 .ok_or_else(|| usage!("{TIMEOUT} is `{text}`; expected seconds, above 0 and up to 3600"))?,
         };
+        let is_anonymous = matches!(&server, Server::S3(bucket) if bucket.is_anonymous());
         Ok(Some(Self {
-            base,
-            authorization,
+            server,
             timeout,
             client: OnceLock::new(),
             connections: Pool::new(CONNECTIONS),
             reading: Direction::new(true),
-            writing: Direction::new(!read_only),
+            writing: Direction::new(!read_only && !is_anonymous),
             warning: Once::new(),
         }))
     }
 
     pub(crate) fn is_writing(&self) -> bool {
-        self.writing.open.load(SeqCst) && !interrupt::requested()
+        self.writing.open.load(SeqCst) && !interrupt::is_by_user()
     }
 
     /// Fetches a file of about `size` bytes, and gives it only if `unpack` accepts it.
@@ -142,24 +181,20 @@ impl Remote {
 
     /// `None` where the server is out of use, and `Some(None)` where it has no such file.
     fn read<T>(&self, name: &Name, size: u64, body: impl FnOnce(Response) -> Result<T>) -> Option<Option<T>> {
-        let _connection = self.connections.acquire(None)?;
+        let _connection = self.connections.acquire(Demand::default())?;
         if !self.reading.open.load(SeqCst) {
             return None;
         }
-        let answer = |response: Response| match response.status() {
-            StatusCode::NOT_FOUND => Ok(None),
-            _ => body(accepted(response)?).map(Some),
-        };
         let give_up = |error: &anyhow::Error| {
             [&self.reading, &self.writing].iter().for_each(|direction| direction.open.store(false, SeqCst));
             self.warn(&format!("{error:#}; compiling here instead"));
         };
-        self.exchange(name, size, None, answer).inspect_err(give_up).ok()
+        self.exchange(name, size, None, body).inspect_err(give_up).ok()
     }
 
     pub fn put(&self, name: &Name, packed: Vec<u8>) {
         if self.is_writing()
-            && let Err(error) = self.exchange(name, packed.len() as u64, Some(packed), accepted)
+            && let Err(error) = self.exchange(name, packed.len() as u64, Some(packed), |_| Ok(()))
         {
             self.writing.open.store(false, SeqCst);
             self.warn(&format!("{error:#}; uploading nothing more (set {READ_ONLY}=1 to only read)"));
@@ -172,15 +207,17 @@ impl Remote {
         name: &Name,
         size: u64,
         upload: Option<Vec<u8>>,
-        answer: impl FnOnce(Response) -> Result<T>,
-    ) -> Result<T> {
+        body: impl FnOnce(Response) -> Result<T>,
+    ) -> Result<Option<T>> {
         let client = self.client.get_or_init(|| http::client().build());
         let client = client.as_ref().map_err(|error| anyhow!("{error}"))?;
+        let is_upload = upload.is_some();
+        let url = self.server.url(name, is_upload);
         let (direction, mut request) = match upload {
-            Some(packed) => (&self.writing, client.put(self.url(name)).body(packed)),
-            None => (&self.reading, client.get(self.url(name))),
+            Some(packed) => (&self.writing, client.put(url).body(packed)),
+            None => (&self.reading, client.get(url)),
         };
-        if let Some(value) = &self.authorization {
+        if let Server::Http { authorization: Some(value), .. } = &self.server {
             request = request.header(AUTHORIZATION, value);
         }
         let allowance = Duration::from_secs(size.min(name.kind.limit()) / SLOWEST_BYTES_PER_SECOND);
@@ -190,34 +227,20 @@ impl Remote {
                 true => anyhow!("it did not answer in time ({TIMEOUT} sets the seconds)"),
                 false => anyhow!("{}", anyhow::Error::new(error.without_url()).root_cause()),
             })?;
-        let value = answer(response)?;
+        let value = self.server.accepted(response, is_upload)?.map(body).transpose()?;
         let delay = direction.delay.lock().unwrap().add(due, Instant::now());
         ensure!(delay <= self.timeout, "it answers too slowly ({TIMEOUT} sets the seconds)");
         Ok(value)
     }
 
-    /// Names are flat, because WebDAV servers do not make folders on a PUT.
-    fn url(&self, name: &Name) -> Url {
-        let mut url = self.base.clone();
-        url.set_path(&format!("{}/v{FORMAT}-{name}", self.base.path().trim_end_matches('/')));
-        url
-    }
-
     fn warn(&self, fault: &str) {
         self.warning.call_once(|| {
-            let server = self.base.origin().ascii_serialization();
+            let server = match &self.server {
+                Server::Http { base, .. } => base.origin().ascii_serialization(),
+                Server::S3(bucket) => bucket.to_string(),
+            };
             ui::warn(format_args!("the remote cache at {server} failed: {fault}"));
         });
-    }
-}
-
-fn accepted(response: Response) -> Result<Response> {
-    match response.status() {
-        status if status.is_success() => Ok(response),
-        status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
-            bail!("it answered {status} (check {TOKEN})")
-        }
-        status => bail!("it answered {status}"),
     }
 }
 
@@ -238,7 +261,7 @@ mod tests {
             ("HTTP://127.0.0.1/a/", "http://127.0.0.1/a/", ""),
             ("https://127.0.0.1/a?sig=1", "https://127.0.0.1/a/", "?sig=1"),
         ] {
-            let url = remote(&[(ADDRESS, address)]).unwrap().unwrap().url(&name);
+            let url = remote(&[(ADDRESS, address)]).unwrap().unwrap().server.url(&name, false);
             assert_eq!(url.as_str(), format!("{before}v1-{name}{after}"));
         }
     }
@@ -258,6 +281,8 @@ mod tests {
             (ADDRESS, "me:hunter2@127.0.0.1"),
             (TOKEN, "hunter2\nx"),
             (READ_ONLY, "maybe"),
+            (ADDRESS, "s3://me:hunter2@bucket"),
+            (ADDRESS, "s3:///prefix"),
             (TIMEOUT, "NaN"),
             (TIMEOUT, "-1"),
         ] {

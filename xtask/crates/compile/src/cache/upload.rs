@@ -14,7 +14,7 @@ const QUEUED: usize = 64;
 
 pub enum Upload {
     /// A packed object, then its unit: in that order, no reader finds a unit whose object is still to come.
-    Compiled([(Name, Vec<u8>); 2]),
+    Compiled(Vec<(Name, Vec<u8>)>),
     /// A hit in the local cache. It may have come from a bundle, or the server may have dropped it since.
     Reused { key: Name, object: Name },
 }

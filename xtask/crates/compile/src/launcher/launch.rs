@@ -1,33 +1,35 @@
 //! One compile of one file: split by GPU if it can be, else cached as a whole, else run as it is.
 
 use std::collections::BTreeSet;
-use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use hipwheel_support::files;
 
+use super::child::{Listening, Ran};
 use super::command::call::Call;
-use super::command::depfile;
 use super::command::line::Language;
-use super::driver::beside;
+use super::command::{amend, depfile};
 use super::driver::identity::Identity;
-use super::driver::obstacles;
-use super::driver::probe;
 use super::driver::steps::{Split, Steps};
-use super::driver::template;
-use super::driver::wrapper;
+use super::driver::{beside, obstacles, probe, template, wrapper};
 use super::inputs::Files;
-use super::unit::diagnostics;
+use super::slot::{self, Slot};
 use super::unit::pass::Pass;
-use super::unit::{Finished, Unit};
+use super::unit::{Finished, Missed, Unit, diagnostics};
+use super::{part, share};
 use crate::journal::{self, Note};
-use crate::protocol::{self, Connection, Outcome, Report, Request, Share};
+use crate::protocol::{self, Connection, Event, Outcome, Report, Welcome};
+use crate::shard::Part;
+use crate::task::Stage;
+
+/// This many of a file's units are looked for in a remote cache at once.
+const LOOKUPS: usize = 4;
 
 pub struct Launch<'a> {
     pub call: &'a Call,
     pub build: &'a Path,
-    pub share: &'a Share,
+    pub welcome: &'a Welcome,
     pub plain: bool,
 }
 
@@ -42,32 +44,48 @@ struct Work {
 }
 
 impl Launch<'_> {
-    /// Whether the compile succeeded.
+    /// Tells whether the compile succeeded.
     pub fn run(&self) -> Result<bool> {
         let scratch = tempfile::tempdir_in(protocol::folder(self.build))?;
         let scratch = scratch.path().to_str().context("a temporary name is not UTF-8")?;
         let files = Files::new(&self.call.roots, scratch.as_ref())?;
-        let work = (!self.plain).then(|| self.plan(scratch).map_err(|why| format!("{why:#}")));
-        let success = match work {
-            Some(Ok(Work { not_split: Some(why), .. }) | Err(why)) if self.leaves_the_object() => {
-                let report = self.call.report(None, Outcome::Left { reason: why });
-                Connection::open(self.build)?.report(report).and_then(|()| self.leave())
-            }
-            None if self.leaves_the_object() => self.leave(),
-            Some(Ok(work)) => self.compile(work, &files, scratch),
-            Some(Err(why)) => self.uncached(Some(why), scratch),
-            None => self.uncached(None, scratch),
-        };
-        if success.is_err() {
+        let success = self.plan_and_compile(&files, scratch);
+        if !success.as_ref().is_ok_and(|it| *it) {
             // A full disk may have cut it short.
-            let _ = self.leave();
+            let _ = self.remove_object();
+            let _ =
+                Connection::open(self.build).map(|mut it| self.call.is_hip.then(|| it.tell(Event::Failed)));
         }
         success
     }
 
+    fn plan_and_compile(&self, files: &Files, scratch: &str) -> Result<bool> {
+        let part = part::of(self.call, self.welcome);
+        if part == Part::Devices(Vec::new()) {
+            return self.leave_stub();
+        }
+        let Some(mut slot) = Slot::acquire(self.build, None)? else { return self.remove_object() };
+        let work =
+            (!self.plain).then(|| self.plan(&mut slot.server, scratch).map_err(|why| format!("{why:#}")));
+        if !matches!(work, Some(Ok(_)))
+            && let Ok(steps) = Steps::of(self.call, scratch.as_ref())
+        {
+            self.note_native_cpu(&steps)?;
+        }
+        let mut server = slot.release()?;
+        let reason = match work {
+            Some(Ok(Work { not_split: Some(why), .. })) if part != Part::All => why,
+            Some(Ok(work)) => return self.compile(work, &part, server, files, scratch),
+            Some(Err(why)) if self.welcome.is_shard && self.call.is_hip => why,
+            why => return self.uncached(why.and_then(Result::err), scratch),
+        };
+        server.report(self.call.report(None, Outcome::Left { reason }))?;
+        self.leave_stub()
+    }
+
     /// An error is the reason to leave the command as it is.
-    fn plan(&self, scratch: &str) -> Result<Work> {
-        let (call, server) = (self.call, &mut Connection::open(self.build)?);
+    fn plan(&self, server: &mut Connection, scratch: &str) -> Result<Work> {
+        let call = self.call;
         call.check_form()?;
         let steps = template::steps_of(call, server, scratch)?;
         if let Some(obstacle) = obstacles::find(&call.arguments, &steps.list) {
@@ -103,9 +121,17 @@ impl Launch<'_> {
         Pass::split(split, scratch)
     }
 
-    fn compile(&self, mut work: Work, files: &Files, scratch: &str) -> Result<bool> {
-        if let Share::DeviceCodeExcept(others) = self.share {
-            work.devices.retain(|pass| !pass.architecture.as_ref().is_some_and(|it| others.contains(it)));
+    fn compile(
+        &self,
+        mut work: Work,
+        part: &Part,
+        mut server: Connection,
+        files: &Files,
+        scratch: &str,
+    ) -> Result<bool> {
+        let gpus = Vec::from_iter(work.devices.iter().filter_map(|pass| pass.architecture.clone()));
+        if let Part::Devices(own) = part {
+            work.devices.retain(|pass| pass.architecture.as_ref().is_some_and(|it| part::is_among(it, own)));
         }
         let unit = &Unit {
             call: self.call,
@@ -113,12 +139,28 @@ impl Launch<'_> {
             identity: &work.identity.digest,
             scratch,
             build: self.build,
+            welcome: self.welcome,
             not_split: work.not_split.as_deref(),
+            gpus_at_once: if work.not_split.is_some() { self.count_gpus() } else { 0 },
+            trusts_halves: gpus.is_empty() || !server.is_marked(share::distrust_of(&work.identity.digest))?,
         };
-        let mut finished = in_parallel(&work.devices, |pass| unit.make(pass, &[]))?;
+        let (mut found, mut missed) = (Vec::new(), Vec::new());
+        for result in self.find_all(unit, &mut server, &work.devices)? {
+            found.push(result.map_err(|it| missed.push(it)).ok());
+        }
+        // The host's text does not depend on the device code, so it is made meanwhile.
+        let (made, host_text) = std::thread::scope(|scope| {
+            let is_wanted = !missed.is_empty() && *part == Part::All;
+            let host_text = is_wanted.then(|| scope.spawn(|| unit.preprocess_in_pool(&work.host)));
+            let made = if missed.is_empty() { Vec::new() } else { share::make(unit, &missed, &gpus)? };
+            anyhow::Ok((made, host_text.map(slot::join).transpose()?))
+        })?;
+        let mut made = made.into_iter();
+        let mut finished = Vec::from_iter(found.into_iter().filter_map(|it| it.or_else(|| made.next())));
         let is_made = |it: &Finished| matches!(it, Finished::Made { .. });
-        if finished.iter().all(is_made) && !self.leaves_the_object() {
-            finished.push(unit.make(&work.host, &finished)?);
+        if finished.iter().all(is_made) && *part == Part::All {
+            let host = unit.find(&mut server, &work.host, &finished)?;
+            finished.push(host.or_else(|missed| unit.make(&missed, host_text))?);
         }
 
         let passes = || work.devices.iter().chain([&work.host]);
@@ -130,10 +172,11 @@ impl Launch<'_> {
             }
         }
         if finished.iter().any(|it| matches!(it, Finished::Failed { .. })) {
-            return self.leave().map(|_| false);
-        }
-        if finished.iter().filter(|it| is_made(it)).count() <= work.devices.len() {
-            return self.leave();
+            return Ok(false);
+        } else if !finished.iter().all(is_made) {
+            return self.remove_object();
+        } else if *part != Part::All {
+            return self.leave_stub();
         }
         let read = finished.iter().flat_map(|it| match it {
             Finished::Made { read, .. } => &read[..],
@@ -142,44 +185,69 @@ impl Launch<'_> {
         // A relative name may be one of the build's own outputs by chance, and that would make a cycle.
         let named = passes().flat_map(|pass| pass.named_files(self.call, scratch));
         let named = named.filter(|it| it.starts_with('/')).map(Into::into);
-        let all: BTreeSet<String> = read.chain(&work.identity.files).cloned().chain(named).collect();
-        depfile::write(self.call, &all)?;
+        depfile::write(self.call, read.cloned().chain(named).collect(), work.identity.files.clone())?;
         Ok(true)
     }
 
-    /// A shard still compiles plain C and C++, which Ninja only asks of it for a tool that makes sources.
-    fn leaves_the_object(&self) -> bool {
-        self.call.is_hip && matches!(self.share, Share::DeviceCodeExcept(_))
+    fn find_all<'p>(
+        &self,
+        unit: &Unit,
+        server: &mut Connection,
+        passes: &'p [Pass],
+    ) -> Result<Vec<Result<Finished, Missed<'p>>>> {
+        let find = |server: &mut Connection, passes: &'p [Pass]| {
+            passes.iter().map(|pass| unit.find(server, pass, &[])).collect::<Result<Vec<_>>>()
+        };
+        if !self.welcome.has_remote {
+            return find(server, passes);
+        }
+        let lots = Vec::from_iter(passes.chunks(passes.len().div_ceil(LOOKUPS).max(1)));
+        let found = slot::in_turn(
+            &lots,
+            |_| Ok(Connection::open(self.build)?),
+            |lot, mut server| find(&mut server, lot),
+        )?;
+        Ok(found.into_iter().flatten().collect())
+    }
+
+    fn count_gpus(&self) -> usize {
+        let named = BTreeSet::from_iter(self.call.arguments.iter().filter_map(|it| amend::gpu_list(it)));
+        if self.call.line().compiles_hip() { named.len().max(1) } else { 0 }
     }
 
     /// Succeeds without an object, so that the next run of Ninja comes back to it.
-    fn leave(&self) -> Result<bool> {
+    fn remove_object(&self) -> Result<bool> {
         let object = self.call.output().map(Path::new).filter(|it| it.is_file());
         object.map_or(Ok(()), files::remove).map(|()| true)
     }
 
+    /// A shard leaves an empty file for an object that it does not make, so that the build goes on to the next.
+    fn leave_stub(&self) -> Result<bool> {
+        self.call.output().map_or(Ok(()), |object| fs_err::write(object, ""))?;
+        depfile::write(self.call, BTreeSet::new(), BTreeSet::new())?;
+        Connection::open(self.build)?.tell(Event::Stubbed).map(|()| true)
+    }
+
     /// `reason` is `None` under `--plain`.
     fn uncached(&self, reason: Option<String>, scratch: &str) -> Result<bool> {
-        if let Ok(steps) = Steps::of(self.call, scratch.as_ref()) {
-            self.note_native_cpu(&steps)?;
-        }
-        let (mut server, unit) = (Connection::open(self.build)?, self.call.unit(None));
-        if !server.acquire(Some(unit))? {
-            return self.leave();
-        }
-        let success = run_plainly(self.call, scratch.as_ref())?;
-        server.ask(Request::Release)?;
+        let Some(mut slot) = Slot::acquire(self.build, Some((self.call.unit(None), Stage::Whole)))? else {
+            return self.remove_object();
+        };
+        let ran = slot.run(Stage::Whole, || run_plainly(self.call, scratch.as_ref()))?;
+        eprint!("{}", ran.printed);
         // A command that fails may be a test of a flag, and assembly takes no time.
-        let matters = success && self.call.line().sources().any(|it| it.language != Some(Language::Other));
+        let matters =
+            ran.success && self.call.line().sources().any(|it| it.language != Some(Language::Other));
         let report = Report {
             not_split: reason.clone().filter(|_| matters && self.call.line().compiles_hip()),
             not_cached: reason.clone().filter(|_| matters),
+            gpus_at_once: self.count_gpus(),
             ..self
                 .call
                 .report(None, Outcome::Unsplit { reason: reason.unwrap_or("--plain was given".into()) })
         };
-        server.report(report)?;
-        Ok(success)
+        slot.release()?.report(report)?;
+        Ok(ran.success)
     }
 
     /// A script, a configuration file or a variable can add `-march=native`, and only the steps show that.
@@ -193,28 +261,16 @@ impl Launch<'_> {
     }
 }
 
-/// Gives each item a thread. The pool decides how many of them run a compiler at once.
-pub fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
-    std::thread::scope(|scope| {
-        let threads: Vec<_> = items.iter().map(|item| scope.spawn(|| work(item))).collect();
-        threads.into_iter().map(|thread| thread.join().expect("a compile does not panic")).collect()
-    })
-}
-
 /// One compiler run. Its depfile would name only the host's headers, so every pass is made to list its own.
-pub(crate) fn run_plainly(call: &Call, scratch: &Path) -> Result<bool> {
+pub(crate) fn run_plainly(call: &Call, scratch: &Path) -> Result<Ran> {
     let (mut command, headers) = (call.command(), tempfile::NamedTempFile::new_in(scratch)?);
     if call.is_hip {
         command.envs(depfile::header_variables(&headers.path().to_string_lossy()));
     }
-    let status = command.status().with_context(|| format!("cannot run `{}`", call.compiler))?;
-    if let Some(Ok(host)) = call.depfile().filter(|_| status.success() && call.is_hip).map(depfile::read) {
-        let all =
-            host.into_iter().chain(depfile::read_headers(headers.path())?).chain([call.compiler.clone()]);
-        depfile::write(call, &all.collect::<BTreeSet<_>>())?;
+    let ran = Ran::of([command], Listening::ToErrors)?;
+    if let Some(Ok(host)) = call.depfile().filter(|_| ran.success && call.is_hip).map(depfile::read) {
+        let read = host.into_iter().chain(depfile::read_headers(headers.path())?);
+        depfile::write(call, read.collect(), [call.compiler.clone()].into())?;
     }
-    if let Some(signal) = status.signal() {
-        bail!("{} ended due to signal {signal}", call.compiler);
-    }
-    Ok(status.success())
+    Ok(ran)
 }

@@ -1,15 +1,18 @@
 //! What runs in front of each compiler command, inside the build environment.
 
+mod child;
 mod command;
 mod driver;
 mod inputs;
 mod launch;
+mod part;
 mod paths;
+mod share;
+mod slot;
 mod unit;
 mod watch;
 
 use std::ffi::{OsStr, OsString};
-use std::io::Read;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
@@ -25,9 +28,11 @@ use self::driver::{beside, obstacles};
 use self::launch::{Launch, run_plainly};
 use self::paths::roots::Roots;
 use self::paths::varying;
+use self::slot::{Admission, Slot};
 use super::journal::{self, Note};
-use super::protocol::{self, Connection, Request, Share};
+use super::protocol::{self, Connection, Event, Request};
 use super::settings::{BY_CMAKE, BY_GCC, Settings, clang_edit};
+use super::task::{Stage, UnitId};
 
 /// Set for the compilers that a launcher starts, so that no command is handled twice.
 const LAUNCHED: &str = "HIPWHEEL_LAUNCHED";
@@ -61,17 +66,21 @@ pub fn main(arguments: Vec<OsString>) -> Result<ExitCode> {
     if compiler.starts_with(&settings.shims) {
         return hand_over(compiler, rest);
     }
-    if let Some(hip) = settings.hip.as_ref().filter(|_| is_hipcc(compiler)) {
+    if settings.hip.is_some() && is_hipcc(compiler) {
         let mut line = Line::parse(words);
-        amend::mend_gpus(&mut line, &hip.gpus);
+        amend::mend_gpus(&mut line, &[]);
         return hand_over(compiler, line.words());
     }
     let mut line = response::expand(words, settings.build.as_ref())?;
     hide_shims(&settings);
     let temporary = std::env::temp_dir();
-    let temporary = Some(&*temporary).filter(|it| it.starts_with(&settings.build));
+    let temporary =
+        Some(&*temporary).filter(|it| it.starts_with(&settings.build) || settings.gpu_stamp.is_some());
     varying::add(&mut settings.roots, &line, folder, temporary);
+    // Without `--arch`, hipcc may have named this machine's GPUs.
+    let is_open = amend::leaves_gpus_open(&line) || settings.hip.iter().all(|hip| hip.gpus.is_empty());
     amend::amend(&mut line, &settings);
+    let gpu_stamp = settings.gpu_stamp.clone().filter(|_| is_open && line.compiles_hip());
     let files = || line.items.iter().filter(|it| it.is_file()).map(Item::name);
     let is_trial = files().chain([folder]).any(journal::is_trial) || line.value("-o") == Some("/dev/null");
     // nvcc's temporary files have names that never repeat.
@@ -87,57 +96,90 @@ pub fn main(arguments: Vec<OsString>) -> Result<ExitCode> {
     let sources = Vec::from_iter(line.sources().map(|it| roots.label(folder, it.name())));
     Note::of(folder, &line.words(), &sources).keep(settings.build.as_ref())?;
 
-    // Nobody listens when a person runs Ninja by hand.
-    let Ok(mut server) = Connection::open(settings.build.as_ref()) else {
-        let call = Call::new(compiler.into(), line, folder.into(), &roots);
-        let call = cuid::add(call, &roots, settings.build.as_ref());
-        return Ok(exit_code(run_plainly(&call, &std::env::temp_dir())?));
-    };
-    let share = server.ask(Request::Hello)?;
-    stop_with(server.0.try_clone()?);
-    let success = serve(compiler, line, folder, &settings, &share)?;
+    let success = Invocation { compiler, folder, settings: &settings, gpu_stamp }.serve(line)?;
     // Any other build system may go on after a failure, as a configure check does.
-    if !success && by == BY_CMAKE && folder == settings.build {
-        server.tell_of_failure()?;
+    if !success
+        && by == BY_CMAKE
+        && folder == settings.build
+        && let Ok(mut server) = Connection::open(folder.as_ref())
+    {
+        server.ask(Request::Failed)?;
+        // It has to stay open until this process has ended.
+        std::mem::forget(server);
     }
-    Ok(exit_code(success))
+    Ok(if success { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// Runs the command's compiles and its link, each in the pool. Gives whether all succeeded.
-fn serve(compiler: &str, line: Line, folder: &str, settings: &Settings, share: &Share) -> Result<bool> {
-    let (build, roots) = (Path::new(&settings.build), Roots::of(&settings.roots));
-    let call = |line: &Line| {
-        cuid::add(Call::new(compiler.into(), line.clone(), folder.into(), &roots), &roots, build)
-    };
-    let compile =
-        |line: &Line, share| Launch { call: &call(line), build, share, plain: settings.plain }.run();
-    let link = |line: &Line| {
-        let mut slot = Connection::open(build)?;
-        slot.acquire(None)?;
-        run_plainly(&call(line), &protocol::folder(build))
-    };
-    if line.sources().next().is_none() {
-        return link(&line);
+/// One command of the build.
+struct Invocation<'a> {
+    compiler: &'a str,
+    folder: &'a str,
+    settings: &'a Settings,
+    gpu_stamp: Option<String>,
+}
+
+impl Invocation<'_> {
+    fn build(&self) -> &Path {
+        self.settings.build.as_ref()
     }
-    let separate = separate::separate(&line, line.compiles_hip() || is_clang(compiler));
-    let compile_all = |lines: &[Line], share| {
-        anyhow::Ok(launch::in_parallel(lines, |line| compile(line, share))?.into_iter().all(|it| it))
-    };
-    // Files beside the object would get other names.
-    let words = line.words();
-    match separate.filter(|_| obstacles::find(&words, &[]).is_none() && beside::flag(&words).is_none()) {
-        None => compile(&line, share),
-        Some(Separate { compiles, link: None }) => compile_all(&compiles, share),
-        Some(Separate { compiles, link: Some(last) }) => {
-            Note::of(folder, &last.line.words(), &[]).keep(build)?;
-            let _objects = files::Partial::new(last.folder.into())?;
-            // A compile that was dropped from a failing build leaves no object.
-            let is_made = |line: &Line| line.value("-o").is_some_and(|it| Path::new(it).exists());
-            Ok(compile_all(&compiles, &Share::Everything)?
-                && compiles.iter().all(is_made)
-                && link(&last.line)?)
-        }
+
+    /// Runs the command's compiles and its link, each in the pool. Tells whether all succeeded.
+    fn serve(&self, line: Line) -> Result<bool> {
+        let admit = |line: &Line| Admission::wait(self.build(), line.value("-o").unwrap_or_default());
+        let is_clang = || line.compiles_hip() || is_clang(self.compiler);
+        let separate = line.sources().next().and_then(|_| separate::separate(&line, is_clang()));
+        // Files beside the object would get other names.
+        let bears_it =
+            |words: Vec<String>| obstacles::find(&words, &[]).is_none() && beside::flag(&words).is_none();
+        let Some(Separate { compiles, link }) = separate.filter(|_| bears_it(line.words())) else {
+            return self.run(&line, admit(&line)?, true);
+        };
+        // The build may run a program that it links, so a shard makes all of that.
+        let may_stub = link.is_none() || line.has("-shared");
+        let compile_all =
+            || slot::in_turn(&compiles, admit, |line, admission| self.run(line, admission, may_stub));
+        let Some(link) = link else { return Ok(!compile_all()?.contains(&false)) };
+        Note::of(self.folder, &link.line.words(), &[]).keep(self.build())?;
+        let _objects = files::Partial::new(link.folder.into())?;
+        // A compile that was dropped from a failing build leaves no object.
+        let is_made = |line: &Line| line.value("-o").is_some_and(|it| Path::new(it).exists());
+        Ok(!compile_all()?.contains(&false)
+            && compiles.iter().all(is_made)
+            && self.run(&link.line, admit(&link.line)?, true)?)
     }
+
+    fn run(&self, line: &Line, admission: Option<Admission>, may_stub: bool) -> Result<bool> {
+        let (build, roots) = (self.build(), Roots::of(&self.settings.roots));
+        let mut call = cuid::add(
+            Call::new(self.compiler.into(), line.clone(), self.folder.into(), &roots),
+            &roots,
+            build,
+        );
+        call.gpu_stamp.clone_from(&self.gpu_stamp);
+        let ran = match admission.as_ref().map(|it| it.welcome.clone()) {
+            None => run_plainly(&call, &std::env::temp_dir())?,
+            Some(mut welcome) if line.sources().next().is_some() => {
+                welcome.shard = welcome.shard.filter(|_| may_stub);
+                return Launch { call: &call, build, welcome: &welcome, plain: self.settings.plain }.run();
+            }
+            Some(welcome) if welcome.is_shard && line.items.iter().any(is_stub) => {
+                call.output().map_or(Ok(()), |output| fs_err::write(output, ""))?;
+                return Connection::open(build)?.tell(Event::Stubbed).map(|()| true);
+            }
+            Some(_) => {
+                let task =
+                    (UnitId { file: files::file_name(call.object.as_ref()), ..call.unit(None) }, Stage::Link);
+                let link = || run_plainly(&call, &protocol::folder(build));
+                Slot::acquire(build, Some(task))?.map_or_else(link, |mut slot| slot.run(Stage::Link, link))?
+            }
+        };
+        eprint!("{}", ran.printed);
+        Ok(ran.success)
+    }
+}
+
+fn is_stub(item: &Item) -> bool {
+    item.is_file() && std::fs::metadata(item.name()).is_ok_and(|it| it.is_file() && it.len() == 0)
 }
 
 fn is_clang(compiler: &str) -> bool {
@@ -187,17 +229,4 @@ fn set_variable(name: &str, value: Option<OsString>) {
         Some(value) => unsafe { std::env::set_var(name, value) },
         None => unsafe { std::env::remove_var(name) },
     }
-}
-
-fn exit_code(success: bool) -> ExitCode {
-    if success { ExitCode::SUCCESS } else { ExitCode::FAILURE }
-}
-
-/// Once hipwheel is gone, however it went, no compiler may go on writing into the tree. Ninja gives each
-/// command a process group of its own.
-fn stop_with(mut server: impl Read + Send + 'static) {
-    std::thread::spawn(move || {
-        let _ = server.read_to_end(&mut Vec::new());
-        let _ = rustix::process::kill_current_process_group(rustix::process::Signal::KILL);
-    });
 }

@@ -24,6 +24,14 @@ impl Facts {
         let mut known = self.changed.wait_while(known, |it| it.get(&subject) == Some(&None)).unwrap();
         known.entry(subject.clone()).or_default().clone().ok_or_else(|| Claim { facts: self, subject })
     }
+
+    /// Gives the claim only to the first who asks, and makes nobody wait.
+    pub fn claim(&self, subject: String) -> Option<Claim<'_>> {
+        let mut known = self.known.lock().unwrap();
+        let is_first = !known.contains_key(&subject);
+        known.entry(subject.clone()).or_default();
+        is_first.then(|| Claim { facts: self, subject })
+    }
 }
 
 impl Claim<'_> {

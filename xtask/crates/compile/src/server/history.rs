@@ -1,40 +1,34 @@
-//! What earlier builds of a target compiled: the times order the pool, and the keys explain a miss.
+//! The keys of what earlier builds of a target compiled. They explain a miss.
 
 use std::collections::BTreeMap;
 
 use hipwheel_support::text::join;
 use serde::{Deserialize, Serialize};
 
-use crate::pool::UnitId;
 use crate::protocol::{KeyParts, Report};
 
-/// By object file.
-#[derive(Clone, Default, Serialize, Deserialize)]
+/// The key is the object file.
+#[derive(Default, Serialize, Deserialize)]
 pub struct History(BTreeMap<String, Object>);
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Object {
     flags: Vec<String>,
     passes: Vec<Pass>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct Pass {
-    unit: UnitId,
+    architecture: Option<String>,
     key: Option<KeyParts>,
-    milliseconds: u64,
 }
 
 impl History {
-    pub fn times(&self) -> impl Iterator<Item = (&UnitId, u64)> {
-        self.0.values().flat_map(|object| &object.passes).map(|pass| (&pass.unit, pass.milliseconds))
-    }
-
-    pub fn record(&mut self, report: &Report, milliseconds: u64) {
-        let object = self.0.entry(report.unit.object.clone()).or_default();
-        object.flags.clone_from(&report.flags);
-        object.passes.retain(|pass| pass.unit.architecture != report.unit.architecture);
-        object.passes.push(Pass { unit: report.unit.clone(), key: report.key.clone(), milliseconds });
+    pub fn record(&mut self, Report { unit, key, flags, .. }: Report) {
+        let object = self.0.entry(unit.object).or_default();
+        object.flags = flags;
+        object.passes.retain(|pass| pass.architecture != unit.architecture);
+        object.passes.push(Pass { architecture: unit.architecture, key });
     }
 
     /// Why the cache did not have the key of `report`.
@@ -42,7 +36,7 @@ impl History {
         let Some(object) = self.0.get(&report.unit.object) else {
             return "this cache has not seen the file before".into();
         };
-        let pass = object.passes.iter().find(|pass| pass.unit.architecture == report.unit.architecture);
+        let pass = object.passes.iter().find(|pass| pass.architecture == report.unit.architecture);
         let (Some(old), Some(new)) = (pass.and_then(|pass| pass.key.as_ref()), &report.key) else {
             let pass = report.unit.architecture.as_deref().unwrap_or("the host");
             return format!("this cache has not seen the file compiled for {pass}");

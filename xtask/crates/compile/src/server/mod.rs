@@ -1,54 +1,73 @@
 //! The side of a build that stays in hipwheel's own process: the pool, the cache and the tally.
 
+mod costs;
 mod facts;
 mod history;
 mod secrets;
+mod tally;
 
 use std::collections::HashMap;
+use std::io::IsTerminal;
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread::Scope;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use hipwheel_support::files;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use hipwheel_support::{files, ui};
+use rustix::process::Resource;
 use serde_json::Value;
 
+use self::costs::Costs;
 use self::facts::{Claim, Facts};
 use self::history::History;
 use self::secrets::Secrets;
+use self::tally::Tally;
 use super::cache::{Cache, Origin};
-use super::pool::{Pool, Slot, UnitId};
-use super::protocol::{self, Connection, Outcome, Report, Request, Share};
-use super::summary::{self, Span, Summary, Unit};
+use super::pool::{Demand, Pool, Slot};
+use super::protocol::{self, Connection, DOOR, Event, Request, SOCKET, Welcome};
+use super::shard::Division;
+use super::summary::{Span, Summary};
+use super::task::{Stage, UnitId};
+use super::{COMMANDS_PER_JOB, machine};
+
+/// A compile has at most this many connections, besides those that hold a slot.
+const CONNECTIONS_PER_COMPILE: usize = 8;
+/// This many open files are kept for the cache, the network and the logs.
+const OTHER_FILES: usize = 128;
+const PROGRESS_EVERY: Duration = Duration::from_secs(60);
 
 pub struct Server<'a> {
+    door: UnixListener,
     listener: UnixListener,
-    /// `None` under `--plain`.
+    /// It is `None` under `--plain`.
     cache: Option<&'a Cache>,
-    share: Share,
+    division: Option<Division>,
+    /// This bounds the compiles that are under way, and so the threads and open files. Others wait at the door.
+    admitted: Pool,
     pool: Pool,
     facts: Facts,
     /// This tells one hipwheel from another, so that none trusts what another has found out.
     binary: String,
-    subject: String,
-    history: History,
+    name: String,
+    costs: Mutex<Costs>,
     secrets: Secrets,
-    reports: Mutex<Vec<(Report, Option<Span>)>>,
+    tally: Mutex<Tally>,
     started: Instant,
-    over: AtomicBool,
-    connections: Mutex<HashMap<usize, UnixStream>>,
+    arrivals: AtomicUsize,
+    /// It is `None` once the build is over.
+    connections: Mutex<Option<HashMap<usize, Arc<UnixStream>>>>,
 }
 
 /// What one connection holds. Its end, however that comes, gives everything back.
 #[derive(Default)]
 struct Held<'a> {
-    slot: Option<(Slot<'a>, Option<UnitId>, Instant)>,
-    span: Option<Span>,
+    slot: Option<Slot<'a>>,
+    task: Option<(UnitId, Stage)>,
     claims: Vec<Claim<'a>>,
     failed: bool,
 }
@@ -58,64 +77,78 @@ impl<'a> Server<'a> {
     pub fn bind(
         build: &Path,
         name: &str,
-        jobs: usize,
+        slots: usize,
         cache: Option<&'a Cache>,
-        share: Share,
+        division: Option<Division>,
     ) -> Result<Self> {
         let folder = files::fresh_folder(protocol::folder(build))?;
-        let listener = protocol::at_socket(build, UnixListener::bind)
-            .with_context(|| format!("cannot make a socket in {}", folder.display()))?;
-        // Every queued unit holds a connection, and a large machine queues more than the usual 1024.
-        let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-        let wanted = current.map(|current| current.max(maximum.unwrap_or(u64::MAX).min(1 << 14)));
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: wanted, maximum });
-
-        let subject = format!("compiles of {name}");
-        let history: History = cache.and_then(|cache| cache.note(&subject)).unwrap_or_default();
+        let bind = |name| {
+            protocol::at_socket(build, name, UnixListener::bind)
+                .with_context(|| format!("cannot make a socket in {}", folder.display()))
+        };
+        let open_files = machine::raise_limit(Resource::Nofile, 1 << 14).min(1 << 14) as usize;
+        let slots = slots.min(open_files / 4);
+        let room = open_files.saturating_sub(OTHER_FILES + slots) / CONNECTIONS_PER_COMPILE;
         let binary = fs_err::metadata("/proc/self/exe")?;
-        let pool = Pool::new(jobs);
-        history.times().for_each(|(unit, time)| pool.learn(unit, Duration::from_millis(time)));
         Ok(Self {
-            listener,
+            listener: bind(SOCKET)?,
+            door: bind(DOOR)?,
             cache,
-            share,
-            pool,
+            division,
+            admitted: Pool::new(room.clamp(1, slots * COMMANDS_PER_JOB)),
+            pool: Pool::new(slots),
             facts: Facts::default(),
             binary: format!("{} {:?}", binary.len(), binary.modified()?),
-            subject,
-            history,
+            name: name.to_owned(),
+            costs: Mutex::new(cache.and_then(|it| it.note(&format!("costs of {name}"))).unwrap_or_default()),
             secrets: Secrets::of_this_run(),
-            reports: Mutex::default(),
+            tally: Mutex::default(),
             started: Instant::now(),
-            over: AtomicBool::new(false),
-            connections: Mutex::default(),
+            arrivals: AtomicUsize::new(0),
+            connections: Mutex::new(Some(HashMap::new())),
         })
     }
 
     /// Answers launchers for as long as `build` runs.
     pub fn during<T>(self, build: impl FnOnce() -> T) -> (T, Summary) {
         let result = std::thread::scope(|scope| {
-            let server = &self;
+            let (server, (_alive, ended)) = (&self, mpsc::channel::<()>());
+            scope.spawn(move || while server.accept(scope, &server.listener, None) {});
             scope.spawn(move || {
-                for (number, stream) in server.listener.incoming().enumerate() {
-                    let mut connections = server.connections.lock().unwrap();
-                    if server.over.load(SeqCst) {
-                        break;
+                while let Some(admission) = server.admitted.acquire(Demand::default())
+                    && server.accept(scope, &server.door, Some(admission))
+                {}
+            });
+            scope.spawn(move || {
+                while ended.recv_timeout(PROGRESS_EVERY) == Err(mpsc::RecvTimeoutError::Timeout) {
+                    if !std::io::stderr().is_terminal() {
+                        ui::status("Compiling", server.tally.lock().unwrap().progress());
                     }
-                    let Ok((handle, stream)) = stream.and_then(|it| Ok((it.try_clone()?, it))) else {
-                        continue;
-                    };
-                    connections.insert(number, handle);
-                    scope.spawn(move || {
-                        server.converse(Connection(stream));
-                        server.connections.lock().unwrap().remove(&number);
-                    });
                 }
             });
             let _stop = Stop(server);
             build()
         });
         (result, self.conclude())
+    }
+
+    /// Gives the next connection a thread. Tells whether the build goes on.
+    fn accept<'s>(
+        &'s self,
+        scope: &'s Scope<'s, '_>,
+        listener: &UnixListener,
+        admission: Option<Slot<'s>>,
+    ) -> bool {
+        let (accepted, number) = (listener.accept(), self.arrivals.fetch_add(1, SeqCst));
+        let Some(connections) = &mut *self.connections.lock().unwrap() else { return false };
+        let Ok(stream) = accepted.map(|(stream, _)| Arc::new(stream)) else { return true };
+        connections.insert(number, stream.clone());
+        scope.spawn(move || {
+            self.converse(Connection(stream));
+            self.connections.lock().unwrap().iter_mut().for_each(|all| drop(all.remove(&number)));
+            drop(admission);
+        });
+        true
     }
 
     fn converse(&self, mut connection: Connection) {
@@ -125,6 +158,7 @@ impl<'a> Server<'a> {
                 break;
             }
         }
+        self.release(&mut held);
         if held.failed {
             self.pool.close();
         }
@@ -138,25 +172,28 @@ impl<'a> Server<'a> {
         payload: &[u8],
     ) -> Result<()> {
         let cache = || self.cache.context("this build has no cache");
+        let (tally, own) = (|| self.tally.lock().unwrap(), |subject| format!("{} {subject}", self.binary));
         match request {
-            Request::Hello(reply) => connection.reply(reply, self.share.clone(), &[]),
-            Request::Failed => {
+            Request::Hello(object, reply) => connection.reply(reply, self.welcome(&object), &[]),
+            Request::Failed(reply) => {
                 held.failed = true;
-                Ok(())
+                connection.reply(reply, (), &[])
             }
             Request::Recall(subject, reply) => {
                 let cache = cache()?;
-                let known = self.facts.recall(format!("{} {subject}", self.binary)).map(Some).unwrap_or_else(
-                    |claim| {
-                        let noted = cache.note::<Value>(&claim.subject);
-                        match &noted {
-                            Some(value) => claim.answer(value.clone()),
-                            None => held.claims.push(claim),
-                        }
-                        noted
-                    },
-                );
+                let known = self.facts.recall(own(subject)).map(Some).unwrap_or_else(|claim| {
+                    let noted = cache.note::<Value>(&claim.subject);
+                    match &noted {
+                        Some(value) => claim.answer(value.clone()),
+                        None => held.claims.push(claim),
+                    }
+                    noted
+                });
                 connection.reply(reply, known, &[])
+            }
+            Request::Claim(subject, reply) => {
+                held.claims.extend(self.facts.claim(own(subject)));
+                connection.reply(reply, !held.claims.is_empty(), &[])
             }
             Request::Remember { value, lasting, reply } => {
                 let claim = held.claims.pop().context("nothing was asked")?;
@@ -166,95 +203,115 @@ impl<'a> Server<'a> {
                 claim.answer(value);
                 connection.reply(reply, (), &[])
             }
+            Request::Mark(subject, reply) => {
+                cache()?.keep_note(&own(subject), &());
+                connection.reply(reply, (), &[])
+            }
+            Request::IsMarked(subject, reply) => {
+                connection.reply(reply, cache()?.note::<()>(&own(subject)).is_some(), &[])
+            }
             Request::Lookup(key, origin, reply) => {
                 connection.reply(reply, cache()?.variants(&key, origin), &[])
             }
-            Request::Fetch(object, size, reply) => match cache()?.object(&object, size) {
-                Ok((content, origin)) => connection.reply(reply, Ok(origin), &content),
+            Request::Fetch { key, object, size, reply } => match cache()?.object(&object, size) {
+                Ok((content, origin)) => {
+                    if origin == Origin::Local {
+                        cache()?.share(&key, &object);
+                    }
+                    tally().entries.extend([key, object]);
+                    connection.reply(reply, Ok(origin), &content)
+                }
                 Err(lack) => connection.reply(reply, Err(lack), &[]),
             },
-            Request::Acquire(unit, reply) => {
-                held.slot = self.pool.acquire(unit.clone()).map(|slot| (slot, unit, Instant::now()));
-                connection.reply(reply, held.slot.is_some(), &[])
+            Request::Acquire(task, reply) => {
+                let demand = self.costs.lock().unwrap().demand(task.as_ref());
+                held.task = task;
+                connection.reply(reply, self.acquire(held, demand), &[])
+            }
+            Request::Alone(reply) => connection.reply(
+                reply,
+                self.acquire(held, Demand { is_alone: true, ..Demand::default() }),
+                &[],
+            ),
+            Request::Ran(stage, cost, reply) => {
+                if let (Some(slot), Some((unit, _))) = (&held.slot, &held.task) {
+                    self.costs.lock().unwrap().learn(unit, stage, cost);
+                    let length = Duration::from_millis(cost.milliseconds);
+                    let start = self.started.elapsed().saturating_sub(length);
+                    tally().spans.entry(unit.clone()).or_default().push(Span {
+                        stage,
+                        slot: slot.number,
+                        start,
+                        length,
+                    });
+                }
+                connection.reply(reply, (), &[])
             }
             Request::Release(reply) => {
-                let mut length = Duration::ZERO;
-                if let Some((slot, unit, since)) = held.slot.take() {
-                    length = since.elapsed();
-                    unit.inspect(|unit| self.pool.learn(unit, length));
-                    held.span = Some(Span { slot: slot.number, start: since - self.started, length });
-                }
-                connection.reply(reply, length.as_millis() as u64, &[])
+                held.claims.clear();
+                self.release(held);
+                connection.reply(reply, (), &[])
             }
             Request::Screen(reply) => connection.reply(reply, self.secrets.appear_in(payload), &[]),
             Request::Insert(key, mut variant, reply) => {
                 let is_kept = !self.secrets.appear_in(payload);
                 if is_kept {
                     variant.diagnostics = self.secrets.redact(&variant.diagnostics);
+                    tally().entries.extend([key.clone(), variant.object.clone()]);
                     cache()?.insert(&key, variant, payload);
                 }
                 connection.reply(reply, is_kept, &[])
             }
-            Request::Report(report, reply) => {
-                if let (Outcome::Reused { origin: Origin::Local, .. }, [key, object]) =
-                    (&report.outcome, &report.entries[..])
-                {
-                    cache()?.share(key, object);
+            Request::Tell(event, reply) => {
+                match event {
+                    Event::Finished(report) => tally().reports.push(*report),
+                    Event::Warning(text) => drop(tally().warnings.insert(text)),
+                    Event::Stubbed => tally().stubs += 1,
+                    Event::Failed => tally().failures += 1,
                 }
-                self.reports.lock().unwrap().push((report, held.span.take()));
                 connection.reply(reply, (), &[])
             }
         }
     }
 
+    fn welcome(&self, object: &str) -> Welcome {
+        let shard = self.division.as_ref().and_then(|Division { shard, places }| match places {
+            Some(places) => places.get(object).map(|place| (*shard, Some(*place))),
+            None => Some((*shard, None)),
+        });
+        Welcome {
+            shard,
+            is_shard: self.division.is_some(),
+            has_remote: self.cache.is_some_and(Cache::has_remote),
+            has_secrets: self.secrets.are_withheld(),
+        }
+    }
+
+    fn acquire<'s>(&'s self, held: &mut Held<'s>, demand: Demand) -> bool {
+        self.release(held);
+        held.slot = self.pool.acquire(demand);
+        if let (Some(slot), Some((unit, _))) = (&held.slot, &held.task) {
+            self.tally.lock().unwrap().running.insert(slot.number, (unit.clone(), Instant::now()));
+        }
+        held.slot.is_some()
+    }
+
+    fn release(&self, held: &mut Held) {
+        if let Some(slot) = held.slot.take() {
+            self.tally.lock().unwrap().running.remove(&slot.number);
+        }
+    }
+
     fn conclude(self) -> Summary {
-        let mut history = self.history.clone();
-        let (mut units, mut left) = (Vec::new(), Vec::new());
-        let clean = |text: Option<String>| text.map(|text| self.secrets.redact(&text));
-        for (mut report, span) in self.reports.into_inner().unwrap() {
-            report.flags.iter_mut().for_each(|flag| *flag = self.secrets.redact(flag));
-            let spent = span.map_or(0, |span| span.length.as_millis() as u64);
-            let (outcome, reason, milliseconds) = match &report.outcome {
-                Outcome::Reused { origin: Origin::Local, milliseconds } => {
-                    (summary::Outcome::Reused, None, *milliseconds)
-                }
-                Outcome::Reused { origin: Origin::Remote, milliseconds } => {
-                    (summary::Outcome::Downloaded, None, *milliseconds)
-                }
-                Outcome::Compiled { .. } if report.not_split.is_some() => {
-                    (summary::Outcome::Unsplit, report.not_split.clone(), spent)
-                }
-                Outcome::Compiled { reason } => {
-                    let reason = reason.clone().unwrap_or_else(|| self.history.explain(&report));
-                    (summary::Outcome::Compiled, Some(reason), spent)
-                }
-                Outcome::Unsplit { reason } => (summary::Outcome::Unsplit, Some(reason.clone()), spent),
-                Outcome::Left { reason } => {
-                    left.push((report.unit.file, self.secrets.redact(reason)));
-                    continue;
-                }
-            };
-            history.record(&report, milliseconds);
-            let Report { unit: UnitId { file, architecture, .. }, entries, not_split, not_cached, .. } =
-                report;
-            let [reason, not_split, not_cached] = [reason, not_split, not_cached].map(clean);
-            let seconds = milliseconds as f64 / 1000.0;
-            units.push(Unit {
-                file,
-                architecture,
-                outcome,
-                seconds,
-                reason,
-                not_split,
-                not_cached,
-                span,
-                entries,
-            });
+        let (tally, subject) = (self.tally.into_inner().unwrap(), format!("compiles of {}", self.name));
+        let cache = self.cache.filter(|_| !tally.reports.is_empty() || !tally.spans.is_empty());
+        let mut history: History = cache.and_then(|cache| cache.note(&subject)).unwrap_or_default();
+        let summary = tally.summary(&mut history, &self.secrets);
+        if let Some(cache) = cache {
+            cache.keep_note(&subject, &history);
+            cache.keep_note(&format!("costs of {}", self.name), &self.costs);
         }
-        if let Some(cache) = self.cache.filter(|_| !units.is_empty()) {
-            cache.keep_note(&self.subject, &history);
-        }
-        Summary::of(units, &left)
+        summary
     }
 }
 
@@ -263,14 +320,15 @@ struct Stop<'s, 'a>(&'s Server<'a>);
 
 impl Drop for Stop<'_, '_> {
     fn drop(&mut self) {
-        let Server { listener, pool, over, connections, .. } = self.0;
-        over.store(true, SeqCst);
-        for stream in connections.lock().unwrap().values() {
+        let Server { door, listener, admitted, pool, connections, .. } = self.0;
+        for stream in connections.lock().unwrap().take().unwrap_or_default().values() {
             let _ = stream.shutdown(Shutdown::Both);
         }
+        admitted.close();
         pool.close();
         // This wakes `accept`.
-        let _ =
-            listener.try_clone().and_then(|it| UnixStream::from(OwnedFd::from(it)).shutdown(Shutdown::Both));
+        for listener in [door, listener].into_iter().flat_map(UnixListener::try_clone) {
+            let _ = UnixStream::from(OwnedFd::from(listener)).shutdown(Shutdown::Both);
+        }
     }
 }

@@ -36,6 +36,10 @@ impl Secrets {
         secrets::redact(text, &self.values)
     }
 
+    pub(crate) fn are_withheld(&self) -> bool {
+        !self.withheld.is_empty()
+    }
+
     pub(crate) fn appear_in(&self, content: &[u8]) -> bool {
         self.withheld.iter().any(|it| memchr::memmem::find(content, it.as_bytes()).is_some())
     }

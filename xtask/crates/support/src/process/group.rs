@@ -11,7 +11,7 @@ use crate::interrupt;
 
 /// How long a child may take to tidy up after SIGTERM before it is killed.
 #[cfg(unix)]
-const GRACE: Duration = Duration::from_secs(10);
+pub(super) const GRACE: Duration = Duration::from_secs(10);
 
 /// Dropping it stops them all, unless the child has finished.
 pub struct Group {

@@ -1,5 +1,7 @@
 //! Long-running children: streamed, interruptible, and gone when hipwheel is.
 
+#[cfg(target_os = "linux")]
+mod foreground;
 mod group;
 mod orphans;
 
@@ -11,8 +13,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 
+#[cfg(target_os = "linux")]
+pub use foreground::{exit_like, run_in_foreground};
 pub use group::{Group, detach};
 pub use orphans::Orphans;
+#[cfg(target_os = "linux")]
+pub use orphans::signal_descendants;
 
 use super::{actions, interrupt, text, ui};
 

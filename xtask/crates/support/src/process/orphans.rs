@@ -15,20 +15,40 @@ impl Orphans {
 }
 
 #[cfg(target_os = "linux")]
+pub use linux::signal_descendants;
+
+#[cfg(target_os = "linux")]
 mod linux {
     use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, waitpid};
 
     use super::Orphans;
 
-    fn children() -> Vec<Pid> {
-        let own = getpid().as_raw_nonzero().to_string();
-        let child = |entry: std::fs::DirEntry| {
+    /// Gives every process with its parent.
+    fn processes() -> Vec<(Pid, Pid)> {
+        let process = |entry: std::fs::DirEntry| {
             let id = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
             let stat = std::fs::read(entry.path().join("stat")).ok()?;
             // The program's name comes first, in brackets, and may hold anything. Then come its state and parent.
-            (String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(1)? == own).then_some(id)
+            let parent =
+                String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()?;
+            Some((id, Pid::from_raw(parent)?))
         };
-        std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(child).collect()
+        std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(process).collect()
+    }
+
+    fn children() -> Vec<Pid> {
+        processes().into_iter().filter(|(_, parent)| *parent == getpid()).map(|(id, _)| id).collect()
+    }
+
+    /// A parent gets the signal before its children, so that it starts no new ones.
+    pub fn signal_descendants(signal: Signal) {
+        let (all, mut parents) = (processes(), vec![getpid()]);
+        while let Some(next) = parents.pop() {
+            for (child, _) in all.iter().filter(|(_, parent)| *parent == next) {
+                let _ = kill_process(*child, signal);
+                parents.push(*child);
+            }
+        }
     }
 
     impl Orphans {

@@ -71,6 +71,7 @@ impl Container {
         let mut command =
             runtime.command(["run", "--interactive", "--rm", "--pull=never", "--label=hipwheel"]);
         command.args(["--name", &name, "--security-opt", "label=disable"]).args(options);
+        command.args(stack_limit());
         if runtime.kind == Kind::Podman {
             command.arg("--http-proxy=false").args(limits());
         }
@@ -168,6 +169,19 @@ fn limits() -> Vec<String> {
     }
     #[cfg(not(unix))]
     Vec::new()
+}
+
+/// The container gets this process's limit on the stack, which decides how long a command line may be.
+fn stack_limit() -> Option<String> {
+    #[cfg(unix)]
+    {
+        let limit = rustix::process::getrlimit(rustix::process::Resource::Stack);
+        let [soft, hard] =
+            [limit.current, limit.maximum].map(|it| it.map_or("-1".to_owned(), |it| it.to_string()));
+        Some(format!("--ulimit=stack={soft}:{hard}"))
+    }
+    #[cfg(not(unix))]
+    None
 }
 
 /// The value is one line of CSV, which is what lets a path hold commas and colons.

@@ -16,7 +16,7 @@ pub(crate) fn amend(line: &mut Line, settings: &Settings) {
     if let Some(hip) = settings.hip.as_ref().filter(|_| line.is_hip()) {
         add_hip_flags(line, hip);
     }
-    if line.sources().next().is_some() {
+    if line.sources().next().is_some() && settings.gpu_stamp.is_none() {
         // Ours go first, so that a project's own map wins.
         let (maps, roots) =
             (Vec::from_iter(settings.prefix_maps().map(Item::flag)), Roots::of(&settings.roots));
@@ -73,6 +73,12 @@ fn take_out(line: &mut Line, flags: &[String]) -> Vec<Item> {
     last
 }
 
+/// Tells whether a command leaves the choice of GPUs to the plan.
+pub(crate) fn leaves_gpus_open(line: &Line) -> bool {
+    let mut lists = line.items.iter().filter_map(|item| gpu_list(item.name())).peekable();
+    lists.peek().is_none() || lists.any(|list| list.is_empty() || list.contains("native"))
+}
+
 pub fn gpu_list(word: &str) -> Option<&str> {
     GPU_FLAGS.iter().find_map(|flag| word.strip_prefix(flag))
 }
@@ -94,8 +100,11 @@ pub(crate) fn mend_gpus(line: &mut Line, planned: &[String]) {
             continue;
         };
         for name in list.split([',', ';', ' ']).filter(|name| !name.is_empty()) {
-            let flags =
-                if name == "native" { planned.iter().map(gpu_flag).collect() } else { vec![gpu_flag(name)] };
+            let flags = if name == "native" && !planned.is_empty() {
+                planned.iter().map(gpu_flag).collect()
+            } else {
+                vec![gpu_flag(name)]
+            };
             for flag in flags {
                 if !mended.contains(&flag) {
                     mended.push(flag);

@@ -10,8 +10,8 @@ use super::line::{Goal, Line};
 use crate::journal;
 use crate::launcher::paths::roots::Roots;
 use crate::launcher::paths::varying;
-use crate::pool::UnitId;
 use crate::protocol::{Outcome, Report};
+use crate::task::UnitId;
 
 pub struct Call {
     pub compiler: String,
@@ -25,6 +25,8 @@ pub struct Call {
     line: Line,
     /// The source, relative to the project where it is in it.
     pub file: String,
+    /// This file changes with `run --arch`, which has chosen the command's GPUs or could.
+    pub gpu_stamp: Option<String>,
 }
 
 impl Call {
@@ -42,6 +44,7 @@ impl Call {
             object,
             line,
             file,
+            gpu_stamp: None,
         }
     }
 
@@ -97,7 +100,9 @@ impl Call {
             flags: self
                 .roots
                 .fixed_arguments(self.arguments.iter().filter(|it| amend::gpu_list(it).is_none())),
-            entries: Vec::new(),
+            front_end_of: None,
+            code_of: None,
+            gpus_at_once: 0,
             not_split: None,
             not_cached: None,
         }

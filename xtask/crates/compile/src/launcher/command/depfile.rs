@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use super::call::Call;
 use super::line::Item;
+use crate::launcher::inputs::is_toolchains;
 
 /// The prerequisites of the first rule.
 pub fn parse(text: &str) -> Vec<String> {
@@ -40,15 +41,23 @@ fn render<'a>(targets: &str, paths: impl IntoIterator<Item = &'a String>) -> Str
     format!("{targets}:{list}\n")
 }
 
-/// Tells the build system of every file that the object depends on, where the command asks for that.
-pub fn write(call: &Call, paths: &BTreeSet<String>) -> Result<()> {
+/// Tells the build system of the files that the object depends on, where the command asks for that. `programs` are the
+/// compiler's own. `-MMD` asks for nothing that comes with the toolchain.
+pub fn write(call: &Call, mut read: BTreeSet<String>, programs: BTreeSet<String>) -> Result<()> {
     let Some(depfile) = call.depfile() else { return Ok(()) };
+    match call.line().has("-MD") {
+        true => read.extend(programs),
+        false => read.retain(|it| !is_toolchains(&call.roots.fixed(it))),
+    }
+    read.remove(call.source());
     let target = |item: &Item| item.value("-MT").map(Into::into).or_else(|| item.value("-MQ").map(escape));
     let named = call.line().items.iter().filter_map(target).reduce(|all, next| format!("{all} {next}"));
-    let mut text = render(&named.unwrap_or_else(|| escape(call.output().unwrap_or_default())), paths);
-    if call.line().has("-MP") {
-        text.extend(paths.iter().filter(|it| *it != call.source()).map(|it| format!("{}:\n", escape(it))));
-    }
+    let (source, stamp) = (call.source().to_owned(), call.gpu_stamp.iter());
+    let targets = named.unwrap_or_else(|| escape(call.output().unwrap_or_default()));
+    let mut text = render(&targets, [&source].into_iter().chain(&read).chain(stamp.clone()));
+    // Make fails on a file that is gone, unless that has a rule.
+    let phony = read.iter().filter(|_| call.line().has("-MP")).chain(stamp);
+    text.extend(phony.map(|it| format!("{}:\n", escape(it))));
     Ok(fs_err::write(depfile, text)?)
 }
 

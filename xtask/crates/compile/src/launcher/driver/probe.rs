@@ -8,8 +8,9 @@ use super::wrapper;
 use crate::launcher::command::call::Call;
 use crate::launcher::command::line::Line;
 use crate::launcher::paths::roots::Roots;
-use crate::launcher::unit::pass::{self, Pass};
-use crate::protocol::{Connection, Request};
+use crate::launcher::unit::key;
+use crate::launcher::unit::pass::Pass;
+use crate::protocol::Connection;
 
 /// Has what ties host and device code together. It declares what it needs, as HIP's headers take ten times
 /// as long to read as the rest of the probe.
@@ -48,13 +49,11 @@ pub(crate) fn objection(
 ) -> Result<Option<String>> {
     let carried: Vec<&String> =
         call.arguments.iter().filter(|it| CARRIED.iter().any(|flag| it.starts_with(flag))).collect();
-    let subject = format!("probe {identity} {}", fingerprint(&(SOURCE, &carried, pass::environment())));
+    let subject = format!("probe {identity} {}", fingerprint(&(SOURCE, &carried, key::environment())));
     let verdict = server.once(subject, |server| {
         let architectures = split.devices.iter().take(2).map(|(id, _)| format!("--offload-arch={id}"));
         let flags = carried.into_iter().cloned().chain(architectures).collect();
-        server.acquire(None)?;
         let result = compare(server, &call.compiler, identity, flags, scratch);
-        server.ask(Request::Release)?;
         Ok(result.map_or_else(|error| (format!("{error:#}"), false), |()| (String::new(), true)))
     })?;
     Ok((!verdict.is_empty()).then(|| format!("the compiler failed the probe: {verdict}")))

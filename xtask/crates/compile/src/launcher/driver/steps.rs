@@ -143,7 +143,12 @@ pub(crate) fn is_compile(step: &Step) -> bool {
     step.get(1).is_some_and(|it| it == "-cc1")
 }
 
-fn is_device_compile(step: &Step) -> bool {
+/// Tells whether a step is clang's or GCC's compiler proper.
+pub(crate) fn preprocesses(step: &Step) -> bool {
+    is_compile(step) || runs(step, "cc1")
+}
+
+pub(crate) fn is_device_compile(step: &Step) -> bool {
     is_compile(step) && step.iter().any(|it| it == "-fcuda-is-device")
 }
 

@@ -8,7 +8,7 @@ const DIRECTIVES: [&str; 4] = [".incbin", ".include", ".macro", ".irp"];
 /// Says what in `text` may read a file. Before preprocessing, that includes any assembly that a macro supplies.
 pub fn warning(text: &str) -> Option<&'static str> {
     const UNREADABLE: &str = "inline assembly that is not plain text";
-    let mut rest = tokens(text).into_iter().filter(|it| *it != "\n");
+    let mut rest = tokens(text).filter(|it| *it != "\n");
     while rest.any(|it| matches!(it, "asm" | "__asm" | "__asm__")) {
         match rest.find(|it| !matches!(it.trim_matches('_'), "volatile" | "inline" | "goto")) {
             Some("(") => {}

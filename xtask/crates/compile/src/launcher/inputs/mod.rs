@@ -4,8 +4,10 @@
 //! they mention must lead to the same files as before, in every folder that is searched.
 
 mod assembly;
+mod comments;
 pub mod mentions;
 mod optional;
+pub mod text;
 mod tokens;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -31,6 +33,8 @@ const DATE: &str = "[A-Z][a-z]{2} [ 0-9][0-9] [0-9]{4}|[0-9]{2}:[0-9]{2}:[0-9]{2
 const TOOLCHAIN_FOLDERS: [&str; 5] =
     ["/usr/include/", "/lib/clang/", "/lib/gcc/", "/include/c++/", "/include/hip/"];
 
+const SOURCE_EXTENSIONS: &str = "c cc cpp cxx cu hip h hh hpp hxx cuh inc inl ipp tcc";
+
 pub(crate) fn is_toolchains(path: &str) -> bool {
     !path.starts_with(&format!("{INSIDE}/src/")) && TOOLCHAIN_FOLDERS.iter().any(|it| path.contains(it))
 }
@@ -45,10 +49,21 @@ pub struct Search {
     pub takes_gch: bool,
 }
 
+/// How much of its sources a pass's result depends on.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Sees {
+    #[default]
+    Tokens,
+    /// It also depends on each token's line and column.
+    Positions,
+    Comments,
+}
+
 /// What a pass was told on its command line, as far as the key does not settle its effect.
 #[derive(Debug, Clone, Default)]
 pub struct Given {
     pub search: Search,
+    pub sees: Sees,
     /// The definitions of `PYTHON_MACROS` that the key leaves out.
     pub python_macros: Vec<String>,
     /// All other arguments. A macro's value is source text like any other.
@@ -65,6 +80,8 @@ pub struct Given {
 
 struct File {
     digest: String,
+    /// Only the project's own sources and headers have this digest.
+    uncommented: Option<String>,
     mentions: Mentions,
 }
 
@@ -105,7 +122,8 @@ impl<'a> Files<'a> {
     fn file(&self, path: &str) -> Option<Arc<File>> {
         let read = || {
             let content = Path::new(path).is_file().then(|| std::fs::read(path).ok())??;
-            Some(Arc::new(File { digest: sha256(&content), mentions: Mentions::of(&content) }))
+            let uncommented = self.is_own_source(path).then(|| comments::digest(&content)).flatten();
+            Some(Arc::new(File { digest: sha256(&content), uncommented, mentions: Mentions::of(&content) }))
         };
         self.files.lock().unwrap().entry(path.to_owned()).or_insert_with(read).clone()
     }
@@ -119,13 +137,47 @@ impl<'a> Files<'a> {
         Ok(changed(&it) <= self.since || (it.mtime(), it.mtime_nsec()) <= self.since && is_read_only())
     }
 
-    pub fn digest(&self, path: &str) -> Option<String> {
-        Some(self.file(path)?.digest.clone())
+    fn is_own_source(&self, path: &str) -> bool {
+        let is_own = |it: String| {
+            !it.starts_with('/')
+                || ["src", "build"].iter().any(|root| it.starts_with(&format!("{INSIDE}/{root}/")))
+        };
+        path.rsplit_once('.').is_some_and(|(_, it)| SOURCE_EXTENSIONS.split(' ').any(|known| known == it))
+            && is_own(self.roots.fixed(path))
+    }
+
+    /// Gives a digest for a key. A source's comments are left to [`Files::change`], which knows whether they matter.
+    pub fn uncommented_digest(&self, path: &str) -> Option<String> {
+        self.file(path).map(|file| file.uncommented.as_ref().unwrap_or(&file.digest).clone())
+    }
+
+    /// Tells whether one of the project's files may have a comment that keeps GCC from warning.
+    pub fn mark_fallthrough(&self, paths: &[String]) -> bool {
+        let own = paths.iter().filter(|path| self.is_own_source(path));
+        own.filter_map(|path| std::fs::read(path).ok()).any(|content| {
+            String::from_utf8_lossy(&content)
+                .lines()
+                .any(|line| line.contains('/') && comments::marks_fallthrough(line))
+        })
+    }
+
+    pub fn check_untouched(&self, paths: &[String]) -> Result<()> {
+        for path in paths {
+            ensure!(self.is_old(path)?, "{} changed during the compile", shown(&self.roots.fixed(path)));
+        }
+        Ok(())
     }
 
     /// The inputs of a pass that has just read `paths`. An error is a reason not to keep its result.
-    /// `date_error` is what the compiler said, if it saw the date being used.
-    pub fn record(&self, paths: &[String], given: &Given, date_error: Option<&str>) -> Result<Inputs> {
+    /// `date_error` is what the compiler said, if it saw the date being used. `code` is the preprocessed text, if
+    /// that is at hand.
+    pub fn record(
+        &self,
+        paths: &[String],
+        given: &Given,
+        date_error: Option<&str>,
+        code: Option<&str>,
+    ) -> Result<Inputs> {
         let (mut inputs, search) = (Inputs::default(), &given.search);
         let mut note = |name: &dyn Fn() -> String, mentions: &Mentions| {
             if let Some(word) =
@@ -142,12 +194,14 @@ impl<'a> Files<'a> {
             }
             Ok(())
         };
-        let mut digests = BTreeMap::new();
+        let (mut digests, mut uncommented, mut embeds) = (BTreeMap::new(), BTreeMap::new(), false);
         for path in paths {
             let name = || shown(&self.roots.fixed(path));
             let file = self.file(path).with_context(|| format!("{} cannot be read", name()))?;
             note(&name, &file.mentions)?;
             digests.insert(self.roots.fixed(path), file.digest.clone());
+            uncommented.extend(file.uncommented.clone().map(|digest| (self.roots.fixed(path), digest)));
+            embeds |= file.mentions.embeds;
         }
         note(&|| "a flag".to_owned(), &Mentions::of(given.text.as_bytes()))?;
         if let Some(error) = date_error {
@@ -159,16 +213,16 @@ impl<'a> Files<'a> {
         let reading = self.readings.lock().unwrap().entry(subject).or_insert_with(read).clone();
         let Reading { asked, assembly } = reading.map_err(anyhow::Error::msg)?;
         if assembly.is_some() || given.hides_date {
-            let text = preprocess(&given.preprocessors)?;
+            let text = code.map_or_else(|| preprocess(&given.preprocessors), |it| Ok(it.to_owned()))?;
             let untracked = if assembly.is_some() { assembly::warning(&text) } else { None };
             let uses_date = given.hides_date && Regex::new(DATE)?.is_match(&text);
             let name = || assembly.clone().filter(|_| untracked.is_some()).unwrap_or("a macro".into());
             note(&name, &Mentions { untracked, uses_date, ..Mentions::default() })?;
         }
-        for path in paths {
-            ensure!(self.is_old(path)?, "{} changed during the compile", shown(&self.roots.fixed(path)));
-        }
         (inputs.files, inputs.asked) = (digests, asked);
+        if given.sees < Sees::Comments && !embeds {
+            inputs.uncommented = uncommented;
+        }
         inputs.nearby = self.nearby(&inputs, search);
         for path in inputs.nearby.iter().map(|path| self.roots.real(path)) {
             ensure!(!path.ends_with(".gch"), "the precompiled header {} may have been read", shown(&path));
@@ -193,11 +247,18 @@ impl<'a> Files<'a> {
         Ok(Reading { asked, assembly: (0..texts.len()).find(has_doubt).map(name) })
     }
 
-    /// What no longer holds of `inputs`, if anything.
-    pub fn change(&self, inputs: &Inputs, given: &Given) -> Option<String> {
+    /// What no longer holds of `inputs`, if anything. `diagnostics` are the result's, and may quote a comment.
+    pub fn change(&self, inputs: &Inputs, given: &Given, diagnostics: &str) -> Option<String> {
         for (path, digest) in &inputs.files {
-            match self.file(&self.roots.real(path)) {
-                Some(file) if file.digest == *digest => {}
+            let real = self.roots.real(path);
+            let has_same_code = |file: &File| {
+                file.uncommented.is_some()
+                    && file.uncommented.as_ref() == inputs.uncommented.get(path)
+                    && std::fs::read_to_string(&real)
+                        .is_ok_and(|it| !comments::are_misquoted(diagnostics, &it))
+            };
+            match self.file(&real) {
+                Some(file) if file.digest == *digest || has_same_code(&file) => {}
                 Some(_) => return Some(format!("{} changed", shown(path))),
                 None => return Some(format!("{} is gone", shown(path))),
             }
@@ -276,7 +337,7 @@ impl<'a> Files<'a> {
 fn preprocess(commands: &[Vec<String>]) -> Result<String> {
     let mut text = String::new();
     for command in commands {
-        let output = Command::new(&command[0]).args(&command[1..]).output()?;
+        let output = Command::new(&command[0]).args(&command[1..]).arg("-P").output()?;
         ensure!(output.status.success(), "the preprocessor fails when it runs alone");
         text += &String::from_utf8_lossy(&output.stdout);
     }
@@ -321,10 +382,10 @@ mod tests {
             Search { folders: ["early", "late"].map(path).into(), takes_gch: true, ..Search::default() };
         let search = Given { search, ..Given::default() };
         let files = || Files::new(&roots, Path::new(&path("now"))).unwrap();
-        let inputs = files().record(&["src/k.hip", "late/a/b.h"].map(path), &search, None).unwrap();
-        assert_eq!(files().change(&inputs, &search), None);
+        let inputs = files().record(&["src/k.hip", "late/a/b.h"].map(path), &search, None, None).unwrap();
+        assert_eq!(files().change(&inputs, &search, ""), None);
         write(added, "new");
-        files().change(&inputs, &search).map(|change| change.replace(&path(""), ""))
+        files().change(&inputs, &search, "").map(|change| change.replace(&path(""), ""))
     }
 
     #[test]

@@ -24,7 +24,7 @@ pub fn names(texts: &[Vec<u8>]) -> Result<BTreeSet<String>, usize> {
         for (number, text) in texts.iter().enumerate() {
             if finders.iter().any(|it| it.find(text).is_some()) {
                 let text = spliced(text);
-                for line in tokens(&text).split(|it| *it == "\n") {
+                for line in Vec::from_iter(tokens(&text)).split(|it| *it == "\n") {
                     search.directive(line).ok_or(number)?;
                 }
             }
@@ -115,7 +115,7 @@ impl Search<'_> {
             }
             [word] if is_word(word) => {
                 for body in self.definitions.get(word.as_bytes()).cloned().unwrap_or_default() {
-                    self.operand(&tokens(&spliced(body)), &[], depth.checked_sub(1)?)?;
+                    self.operand(&Vec::from_iter(tokens(&spliced(body))), &[], depth.checked_sub(1)?)?;
                 }
             }
             _ => return None,

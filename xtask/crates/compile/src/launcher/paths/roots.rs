@@ -11,11 +11,16 @@ use crate::journal;
 pub struct Roots {
     /// Real and fixed name. Empty leaves every path as it is.
     pairs: Vec<(String, String)>,
+    /// The compiler is told to write the fixed names too.
+    pub are_mapped: bool,
 }
 
 impl Roots {
     pub fn of(pairs: &[(String, String)]) -> Self {
-        Self { pairs: pairs.iter().filter(|(real, fixed)| real != fixed).cloned().collect() }
+        Self {
+            pairs: pairs.iter().filter(|(real, fixed)| real != fixed).cloned().collect(),
+            are_mapped: false,
+        }
     }
 
     #[cfg(test)]
@@ -24,13 +29,12 @@ impl Roots {
         Self::of(&pairs.map(|(real, name)| (real.to_owned(), format!("{INSIDE}/{name}"))))
     }
 
-    /// The roots as a key may treat them. Unless the compiler is told to write the fixed names too, the real
-    /// ones stay. A prefix map cannot name a path that holds `=`.
+    /// Gives the roots of one command. A prefix map cannot name a path that holds `=`.
     pub(crate) fn as_mapped_by(&self, arguments: &[String]) -> Self {
         let is_mapped = |(real, fixed): &(String, String)| {
             !real.contains('=') && arguments.contains(&format!("-ffile-prefix-map={real}={fixed}"))
         };
-        if self.pairs.iter().all(is_mapped) { self.clone() } else { Self::default() }
+        Self { are_mapped: self.pairs.iter().all(is_mapped), ..self.clone() }
     }
 
     pub fn fixed(&self, text: &str) -> String {
@@ -108,11 +112,12 @@ mod tests {
         let roots = Roots::new("/a b/src", "/a b/build");
         let mut arguments =
             ["-I/a b/src/x", "-D", "A=/a b/src", "-DB=/a b/src", "/a b/src/k.hip"].map(String::from).to_vec();
-        assert_eq!(roots.as_mapped_by(&arguments).fixed_arguments(&arguments), arguments);
+        assert!(!roots.as_mapped_by(&arguments).are_mapped);
         arguments
             .extend(["src", "build"].map(|name| format!("-ffile-prefix-map=/a b/{name}=/hipwheel/{name}")));
+        assert!(roots.as_mapped_by(&arguments).are_mapped);
         assert_eq!(
-            roots.as_mapped_by(&arguments).fixed_arguments(&arguments)[..5],
+            roots.fixed_arguments(&arguments)[..5],
             ["-I/hipwheel/src/x", "-D", "A=/a b/src", "-DB=/a b/src", "/hipwheel/src/k.hip"]
         );
     }

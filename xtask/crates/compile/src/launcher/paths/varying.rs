@@ -15,7 +15,7 @@ pub(crate) const RANDOM: &str = "XXXXXXXX";
 
 /// What varies in a name, and what stands in its place: Python's temporary folders, then its tags.
 const PARTS: [(&str, &str); 4] = [
-    (r"^tmp[a-z0-9_]{8}$", "tmpXXXXXXXX"),
+    (r"^tmp[a-z0-9_]{8}(\.build-temp)?$", "tmpXXXXXXXX"),
     (r"^\.mesonpy-[a-z0-9_]{8}$", ".mesonpy-XXXXXXXX"),
     (r"cpython-3[0-9]+t?", "cpython-3XX"),
     (r"cp3[0-9]+t?(-abi3|-cp3[0-9]+t?)?", "cp3XX"),

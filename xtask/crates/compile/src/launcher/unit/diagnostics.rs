@@ -47,6 +47,11 @@ pub fn merge(passes: &[(Option<&str>, &Finished)], scratch: &str) -> String {
     merged.into_iter().map(named).collect()
 }
 
+/// Tells whether two runs have said the same, apart from how they counted it.
+pub fn are_same(first: &str, second: &str) -> bool {
+    messages(first) == messages(second)
+}
+
 /// A message is an include stack, a warning or error, its source lines, and its notes.
 fn messages(output: &str) -> Vec<String> {
     let mut messages = vec![String::new()];
