@@ -140,13 +140,26 @@ def test_it_needs_only_the_pages_and_never_changes_what_a_name_means(site):
 
 def test_what_another_tool_wrote_is_kept(site):
     link = "<A HREF='../../x/demo-0.9.tar.gz#md5=00' data-yanked=\"a &amp; b\">demo-0.9.tar.gz</A>"
-    pages = {".": "<h1>Our docs</h1>", "simple": "<a href=gone/>gone</a>", "simple/demo": f"\ufeff{link}\r\n"}
+    pages = {
+        ".": "<h1>Our docs</h1>",
+        "simple": "<a href=../>Up</a><a href=gone/>gone</a>",
+        "simple/demo": f"\ufeff{link}\r\n",
+    }
     for folder, text in pages.items():
         (site.top / folder).mkdir(exist_ok=True)
         (site.top / folder / "index.html").write_text(text)
     assert "is not hipwheel's front page" in site.add(site.wheel("1.0")).stderr
     assert '<a href="../../x/demo-0.9.tar.gz#md5=00" data-yanked="a &amp; b">' in site.page("simple/demo")
     assert site.versions() == ["1.0"] and "gone/" in site.page("simple") and site.page() == pages["."]
+
+
+def test_a_yanked_wheel_stays_yanked_and_leaves_the_front_page(site):
+    site.add(site.wheel("1.0"), site.wheel("1.1"))
+    (site.top / "simple/demo/index.html").write_text(
+        site.page("simple/demo").replace(">demo-1.1", " data-yanked>demo-1.1")
+    )
+    site.add(site.wheel("1.1"))
+    assert site.page("simple/demo").count("data-yanked") == 1 and "demo-1.1" not in site.page()
 
 
 def test_a_page_from_which_entries_would_be_lost_is_refused(site):

@@ -521,5 +521,9 @@ def test_check_tag_needs_no_wheel_where_the_source_states_the_version(project):
     project("check-tag", "v1.0", "--source")
     project.write("pyproject.toml", '\ufeff[project]\r\nversion = "1.1"\r\n')
     assert "pyproject.toml has version 1.1" in project("check-tag", "v1.0", "--source", code=1).stderr
+    for template, code in [("{version}.dev{date}", 1), ("1.0", 0)]:
+        project.matrix["project"]["wheel"] = {"version": template}
+        project("check-tag", "v1.0", "--source", code=code)
+    del project.matrix["project"]["wheel"]
     project.write("pyproject.toml", '[project]\ndynamic = ["version"]\n')
     assert "states no version" in project("check-tag", "v1.0", "--source").stderr

@@ -27,7 +27,10 @@ pub struct Args {
 
 pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
     if args.source {
-        let plan = super::load_plan(global, &Selection { optional: true, ..Selection::default() })?;
+        let plan = super::load_plan(
+            global,
+            &Selection { optional: true, no_dev_version: true, ..Selection::default() },
+        )?;
         tag::check_source(&args.tag, &plan)?;
     }
     for wheel in &args.wheels {

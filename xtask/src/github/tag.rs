@@ -37,8 +37,13 @@ pub fn check(tag: &str, file: &Path, no_local: bool) -> Result<()> {
     Ok(())
 }
 
-/// Before any build. A version that pyproject.toml leaves to the backend has to wait for the wheel.
+/// Before any build. A version that pyproject.toml leaves to the backend, or that the matrix changes,
+/// has to wait for the wheel.
 pub fn check_source(tag: &str, plan: &Plan) -> Result<()> {
+    if plan.released_wheels.iter().any(|wheel| wheel.settings.version.is_some()) {
+        ui::status("Skipped", "the tag's check: `wheel.version` gives the version");
+        return Ok(());
+    }
     let folder = plan.project().wheel.source.under(&plan.source());
     let file = folder.join(pyproject::FILE_NAME);
     match Pyproject::of_folder(&folder)?.text("project.version") {

@@ -1,9 +1,8 @@
 //! One file in an index. Its link holds all that is known of it, so the file itself is never needed again.
 
-use std::collections::BTreeSet;
-
 use hipwheel_formats::python::WheelName;
 use hipwheel_formats::python::metadata::escaped;
+use hipwheel_formats::rocm::Os;
 use pep440_rs::Version;
 
 use super::html::Link;
@@ -11,7 +10,7 @@ use super::html::Link;
 /// This is the channel of a wheel with no local version.
 const PLAIN_CHANNEL: &str = "simple";
 
-// These attributes are hipwheel's own. The first four are lists, with commas between the items.
+// These attributes are hipwheel's own. The first three are lists.
 /// It names the back ends and releases, such as `ROCm 7.2` or `CPU`.
 pub(super) const RUNTIMES: &str = "data-runtimes";
 pub(super) const GPUS: &str = "data-gpus";
@@ -20,6 +19,8 @@ pub(super) const PACKAGES: &str = "data-packages";
 /// It is the one series of PyTorch that the wheel works with, or else a range such as `>=2.12`.
 pub(super) const TORCH: &str = "data-torch";
 pub(super) const SUMMARY: &str = "data-summary";
+
+pub(super) const YANKED: &str = "data-yanked";
 pub(super) const REQUIRES_PYTHON: &str = "data-requires-python";
 
 #[derive(Debug, Clone)]
@@ -27,12 +28,26 @@ pub(super) struct Entry {
     pub link: Link,
     /// It is `None` for what another tool has listed, such as an sdist. Such an entry is only kept.
     pub wheel: Option<(WheelName, Version)>,
+    os: Option<Os>,
+    /// These are its runtimes, its PyTorch, and what its local version says of both, which is all that another tool's
+    /// wheel tells. A list is empty where nothing is known.
+    made_for: [Vec<String>; 4],
 }
 
 impl Entry {
     pub fn new(link: Link) -> Self {
         let name = WheelName::of(link.name().as_ref()).ok();
-        Self { wheel: name.and_then(|name| name.version.parse().ok().map(|version| (name, version))), link }
+        let labelled = |word| Vec::from_iter(name.as_ref().and_then(|name| label(&name.version, word)));
+        let series = Some(link.get(TORCH)).filter(|it| it.starts_with(char::is_numeric));
+        let made_for = [
+            link.list(RUNTIMES).into_iter().map(str::to_owned).collect(),
+            Vec::from_iter(series.map(|series| format!("PyTorch {series}"))),
+            labelled("rocm"),
+            labelled("torch"),
+        ];
+        let os = name.as_ref().and_then(WheelName::os);
+        let wheel = name.and_then(|name| name.version.parse().ok().map(|version| (name, version)));
+        Self { link, wheel, os, made_for }
     }
 
     pub fn version(&self) -> Option<&Version> {
@@ -41,10 +56,6 @@ impl Entry {
 
     pub fn sha256(&self) -> Option<&str> {
         Some(self.link.get("href").split_once("#sha256=")?.1)
-    }
-
-    pub fn list(&self, attribute: &str) -> BTreeSet<&str> {
-        self.link.get(attribute).split(',').filter(|item| !item.is_empty()).collect()
     }
 
     /// Tells whether an installer takes the two for one file, however their names are spelled.
@@ -57,26 +68,14 @@ impl Entry {
 
     /// Says what each of two wheels of one project is for, if an installer could pick the wrong one of them.
     pub fn clash_with(&self, other: &Self) -> Option<[String; 2]> {
-        let ((ours, _), (theirs, _)) = (self.wheel.as_ref()?, other.wheel.as_ref()?);
-        if ours.os().zip(theirs.os()).is_some_and(|(a, b)| a != b) {
+        if self.os.zip(other.os).is_some_and(|(ours, theirs)| ours != theirs) {
             return None;
         }
-        let both = [self, other];
-        let [a, b] = both.map(|it| it.list(RUNTIMES));
-        if !a.is_empty() && !b.is_empty() && a.is_disjoint(&b) {
-            return Some([a, b].map(|list| Vec::from_iter(list).join(" and ")));
-        }
-        let series = both.map(|it| Some(it.link.get(TORCH)).filter(|it| it.starts_with(char::is_numeric)));
-        if let [Some(a), Some(b)] = series
-            && a != b
-        {
-            return Some([a, b].map(|series| format!("PyTorch {series}")));
-        }
-        // Another tool's wheel says it only in its local version.
-        ["rocm", "torch"].into_iter().find_map(|word| {
-            let labels = [label(&ours.version, word)?, label(&theirs.version, word)?];
-            (labels[0] != labels[1]).then_some(labels)
-        })
+        let differ = |(ours, theirs): &(&Vec<String>, &Vec<String>)| {
+            !ours.is_empty() && !theirs.is_empty() && !ours.iter().any(|it| theirs.contains(it))
+        };
+        let (ours, theirs) = self.made_for.iter().zip(&other.made_for).find(differ)?;
+        Some([ours, theirs].map(|names| names.join(" and ")))
     }
 }
 

@@ -50,11 +50,13 @@ fn numbers_in(text: &str) -> Vec<u64> {
 fn newest(entries: &[Entry]) -> Vec<(&Entry, &WheelName)> {
     let mut best = BTreeMap::new();
     for (entry, (name, version)) in entries.iter().filter_map(|it| Some((it, it.wheel.as_ref()?))) {
+        // A command needs the file's hash and its whole address.
+        let is_offered = entry.sha256().is_some()
+            && !entry.link.url().starts_with('/')
+            && !entry.link.attributes.contains_key(entry::YANKED);
         let (public, tags) = (version.clone().without_local(), entry::tags(name));
         let key = (version.any_prerelease(), tags[2].starts_with("win"), numbers_in(&name.python), tags);
-        if !entry.link.attributes.contains_key("data-yanked")
-            && best.get(&key).is_none_or(|(it, _)| *it <= public)
-        {
+        if is_offered && best.get(&key).is_none_or(|(it, _)| *it <= public) {
             best.insert(key, (public, (entry, name)));
         }
     }

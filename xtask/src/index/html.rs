@@ -1,6 +1,6 @@
 //! Reads and writes the pages of an index, which are lists of links.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::path::Path;
 
@@ -30,6 +30,11 @@ impl Link {
     /// An attribute that is absent reads as empty.
     pub fn get(&self, name: &str) -> &str {
         self.attributes.get(name).map_or("", String::as_str)
+    }
+
+    /// Reads an attribute that has commas between its items.
+    pub fn list(&self, name: &str) -> BTreeSet<&str> {
+        self.get(name).split(',').filter(|item| !item.is_empty()).collect()
     }
 
     pub fn set(&mut self, name: &str, value: String) {

@@ -144,8 +144,9 @@ fn pages(
     }
     for channel in BTreeSet::from_iter(changed.iter().map(|shelf| &shelf.channel)) {
         let mut links = Page::read(&top.join(channel))?.unwrap_or_default().links;
+        let listed = BTreeSet::from_iter(links.iter().map(Link::name));
         for Shelf { project, .. } in site.pages.keys().filter(|shelf| shelf.channel == *channel) {
-            if !links.iter().any(|link| link.name() == *project) {
+            if !listed.contains(project) {
                 links.push(Link::new(format!("{}/", html::encode(project)), project.clone()));
             }
         }

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail, ensure};
+use hipwheel_formats::python::metadata::is_name;
 use hipwheel_support::error::Hint;
 use hipwheel_support::files::file_name;
 use hipwheel_support::text::join;
 
-use super::entry::{Entry, PACKAGES};
-use super::html::{FILE_NAME, Page};
+use super::entry::{Entry, PACKAGES, YANKED};
+use super::html::{FILE_NAME, Link, Page};
 use super::incoming::Incoming;
 
 /// One project's page in one channel.
@@ -37,16 +38,14 @@ impl Site {
         let mut site = Self::default();
         for channel in folders_in(top)? {
             // A fault in a channel's own page shows when that page is to be written.
-            let root =
-                Page::read(&top.join(&channel)).ok().flatten().filter(Page::is_ours).unwrap_or_default();
-            let mut projects = BTreeSet::from_iter(folders_in(&top.join(&channel))?);
-            projects.extend(root.links.iter().map(|link| link.name()));
-            for project in projects {
-                let is_listed = root.links.iter().any(|link| link.name() == project);
+            let root = Page::read(&top.join(&channel)).ok().flatten().unwrap_or_default();
+            let listed = BTreeSet::from_iter(root.links.iter().map(Link::name).filter(|name| is_name(name)));
+            for project in &listed | &BTreeSet::from_iter(folders_in(&top.join(&channel))?) {
+                let is_listed = listed.contains(&project);
                 let shelf = Shelf { channel: channel.clone(), project };
                 let (folder, is_wanted) = (shelf.folder(top), wanted.contains(&shelf));
                 match Page::read(&folder) {
-                    Ok(Some(page)) if is_wanted || is_listed || page.is_ours() => {
+                    Ok(Some(page)) if is_wanted || is_listed && root.is_ours() || page.is_ours() => {
                         site.pages.insert(shelf, page.links.into_iter().map(Entry::new).collect());
                     }
                     Ok(None) if is_wanted && is_listed => bail!(
@@ -56,7 +55,7 @@ impl Site {
                         )
                         .hint("bring all of the index's pages here; the wheels are not needed")
                     ),
-                    Err(error) if is_wanted || is_listed => return Err(error),
+                    Err(error) if is_wanted || is_listed && root.is_ours() => return Err(error),
                     _ => {}
                 }
             }
@@ -68,11 +67,11 @@ impl Site {
     /// the wheel of another GPU family does.
     pub fn require_known(&self, wheel: &Incoming) -> Result<()> {
         let (projects, own) =
-            (BTreeSet::from_iter(self.pages.keys().map(|it| &it.project)), wheel.entry.list(PACKAGES));
+            (BTreeSet::from_iter(self.pages.keys().map(|it| &it.project)), wheel.entry.link.list(PACKAGES));
         ensure!(
             projects.is_empty()
                 || projects.contains(&wheel.project)
-                || self.pages.values().flatten().any(|entry| !entry.list(PACKAGES).is_disjoint(&own)),
+                || self.pages.values().flatten().any(|entry| !entry.link.list(PACKAGES).is_disjoint(&own)),
             anyhow!(
                 "it is of another project, {}, and this is the index of {}",
                 wheel.project,
@@ -86,8 +85,10 @@ impl Site {
     /// Gives whether the wheel is new. One that is listed already only takes its new address.
     pub fn add(&mut self, shelf: &Shelf, new: &Entry) -> Result<bool> {
         let differs = |old: &Entry| old.sha256() != new.sha256();
-        let has_its_address = |old: &&Entry| new.link.url().contains('/') && old.link.url() == new.link.url();
-        let replaced = self.pages.values().flatten().filter(has_its_address).any(differs);
+        let address = Some(new.link.url()).filter(|url| url.contains('/'));
+        let replaced = address.is_some_and(|url| {
+            self.pages.values().flatten().any(|old| old.link.url() == url && differs(old))
+        });
         let entries = self.pages.entry(shelf.clone()).or_default();
         let same = entries.iter().position(|old| old.has_name_of(new));
         ensure!(
@@ -96,7 +97,9 @@ impl Site {
                 .hint("users may have locked the listed file, so give this one a new version")
         );
         if let Some(at) = same {
+            let yanked = entries[at].link.attributes.remove_entry(YANKED);
             entries[at] = new.clone();
+            entries[at].link.attributes.extend(yanked);
             return Ok(false);
         }
         if let Some((old, [ours, theirs])) = entries.iter().find_map(|old| Some((old, new.clash_with(old)?)))

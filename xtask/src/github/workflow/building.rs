@@ -192,7 +192,7 @@ impl<'a> Jobs<'a> {
 
     /// A local version that has nowhere to go stops the release here, before the index takes half of it.
     fn check_tag(&self, files: &str) -> Step {
-        let is_bound = self.settings.publish && publishing::index_is_public(self.settings);
+        let is_bound = self.settings.publish && self.settings.index_is_public();
         let flag = if is_bound && !publishing::attaches(self.plan) { " --no-local" } else { "" };
         Step::run("Check the tag", format!("hipwheel check-tag \"$GITHUB_REF_NAME\" {files}{flag}"))
             .when(A_RELEASE)

@@ -128,7 +128,7 @@ fn settings(plan: &Plan) -> Result<()> {
             .hint("give the whole URL, starting with https://");
         return Err(file.error_at("workflow/repository-url", why));
     }
-    let is_bound = settings.publish && publishing::index_is_public(settings);
+    let is_bound = settings.publish && settings.index_is_public();
     if is_bound && !publishing::attaches(plan) && plan.wheels.iter().any(publishing::is_surely_local) {
         let why = Fault::new("PyPI refuses wheels with a local version, so these have nowhere to go")
             .hint("remove this key, set `publish: false`, or name another index in `repository-url`");
@@ -171,7 +171,7 @@ fn release_files(plan: &Plan) -> Result<()> {
         .iter()
         .filter(|it| has_all || publishing::attaches(plan) && publishing::is_surely_local(it));
     // With an index, each wheel has its metadata beside it.
-    let files = attached.count() * if settings.index.is_some() { 2 } else { 1 };
+    let files = attached.count() * if settings.index.is_some() { 2 } else { 1 } + usize::from(settings.sdist);
     if files > releases::MAX_FILES {
         let why =
             format!("a release would have {files} files, and GitHub takes {} at most", releases::MAX_FILES);

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use hipwheel_formats::rocm::{Backend, Os};
-use hipwheel_plan::matrix::WorkflowSettings;
 use hipwheel_plan::plan::{Plan, WheelPlan};
 
 use super::jobs::{HOSTED_LINUX, Jobs};
@@ -15,11 +14,6 @@ use super::triggers::{PUBLISHES_NIGHTLY, PUBLISHES_TAG};
 const SET_ASIDE: &str = r#"rm -f dist/*+*
 if [ -z "$(ls dist)" ]; then echo "empty=true" >> "$GITHUB_OUTPUT"; fi
 "#;
-
-/// PyPI and TestPyPI refuse local versions. A private index takes them.
-pub fn index_is_public(settings: &WorkflowSettings) -> bool {
-    settings.index_is_public()
-}
 
 /// Whether the workflow attaches files to a tag's GitHub release.
 pub fn attaches(plan: &Plan) -> bool {
@@ -37,12 +31,16 @@ impl Jobs<'_> {
     /// `gates` are the jobs that must have passed.
     pub fn publishing(&mut self, platforms: &BTreeSet<Os>, gates: Vec<String>) {
         let (settings, attaches) = (self.settings, attaches(self.plan));
-        let sets_aside = attaches && index_is_public(settings);
+        let sets_aside = attaches && settings.index_is_public();
         let is_empty = sets_aside && !settings.sdist && self.plan.wheels.iter().all(is_surely_local);
+        let of_tag = |name, needs| {
+            let mut job = last_job(name, PUBLISHES_TAG, platforms, needs);
+            job.steps.extend(settings.sdist.then(|| download("the sdist", "sdist", "dist")));
+            job
+        };
         let mut before_release = gates.clone();
         if settings.publish && !is_empty {
-            let mut job = last_job("publish", PUBLISHES_TAG, platforms, gates.clone());
-            job.steps.extend(settings.sdist.then(|| download("the sdist", "sdist", "dist")));
+            let mut job = of_tag("publish", gates.clone());
             job.environment = Some(settings.environment.to_string());
             let mut publish = Step::uses("Publish", PUBLISH);
             if let Some(url) = &settings.repository_url {
@@ -65,7 +63,7 @@ impl Jobs<'_> {
             before_release = vec![self.add(job)];
         }
         if attaches {
-            self.release(last_job("release", PUBLISHES_TAG, platforms, before_release));
+            self.release(of_tag("release", before_release));
         }
         if settings.nightly.is_some() {
             self.nightly(last_job("nightly", PUBLISHES_NIGHTLY, platforms, gates));
