@@ -170,7 +170,7 @@ jobs:
       if: github.run_attempt != '1'
       run: hipwheel cache import "$RUNNER_TEMP/hipwheel/units" --keep-going
     - name: Build
-      run: hipwheel build --target linux-rocm-6.4.4 --with-deps
+      run: hipwheel build --target linux-rocm-6.4.4 --time-limit 5h30m --with-deps
     - name: Upload the libraries
       uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
       with:
@@ -178,13 +178,9 @@ jobs:
         path: output/Linux/X64
         if-no-files-found: error
         overwrite: true
-    - name: Export the compile cache
-      if: github.ref_type != 'tag'
-      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz" --last-build
     - name: Export the finished units
-      if: failure() || cancelled()
-      continue-on-error: true
-      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz"
+      if: github.ref_type != 'tag' || failure() || cancelled()
+      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz" --last-build
     - name: Upload the finished units
       if: failure() || cancelled()
       uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
@@ -194,7 +190,7 @@ jobs:
         if-no-files-found: ignore
         overwrite: true
     - name: Save the compile cache
-      if: github.ref_type != 'tag' && !cancelled()
+      if: github.ref_type != 'tag'
       uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
         path: ${{ runner.temp }}/hipwheel/units.tar.gz
@@ -265,7 +261,7 @@ jobs:
       if: github.run_attempt != '1'
       run: hipwheel cache import "$RUNNER_TEMP/hipwheel/units" --keep-going
     - name: Build
-      run: hipwheel build --target linux-rocm-7.0.2 --with-deps
+      run: hipwheel build --target linux-rocm-7.0.2 --time-limit 5h30m --with-deps
     - name: Upload the libraries
       uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
       with:
@@ -273,13 +269,9 @@ jobs:
         path: output/Linux/X64
         if-no-files-found: error
         overwrite: true
-    - name: Export the compile cache
-      if: github.ref_type != 'tag'
-      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz" --last-build
     - name: Export the finished units
-      if: failure() || cancelled()
-      continue-on-error: true
-      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz"
+      if: github.ref_type != 'tag' || failure() || cancelled()
+      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz" --last-build
     - name: Upload the finished units
       if: failure() || cancelled()
       uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
@@ -289,7 +281,7 @@ jobs:
         if-no-files-found: ignore
         overwrite: true
     - name: Save the compile cache
-      if: github.ref_type != 'tag' && !cancelled()
+      if: github.ref_type != 'tag'
       uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
         path: ${{ runner.temp }}/hipwheel/units.tar.gz
@@ -360,7 +352,7 @@ jobs:
       if: github.run_attempt != '1'
       run: hipwheel cache import "$RUNNER_TEMP/hipwheel/units" --keep-going
     - name: Build
-      run: hipwheel build --target linux-rocm-7.1.1 --with-deps
+      run: hipwheel build --target linux-rocm-7.1.1 --time-limit 5h30m --with-deps
     - name: Upload the libraries
       uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
       with:
@@ -368,13 +360,9 @@ jobs:
         path: output/Linux/X64
         if-no-files-found: error
         overwrite: true
-    - name: Export the compile cache
-      if: github.ref_type != 'tag'
-      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz" --last-build
     - name: Export the finished units
-      if: failure() || cancelled()
-      continue-on-error: true
-      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz"
+      if: github.ref_type != 'tag' || failure() || cancelled()
+      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz" --last-build
     - name: Upload the finished units
       if: failure() || cancelled()
       uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
@@ -384,7 +372,7 @@ jobs:
         if-no-files-found: ignore
         overwrite: true
     - name: Save the compile cache
-      if: github.ref_type != 'tag' && !cancelled()
+      if: github.ref_type != 'tag'
       uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
         path: ${{ runner.temp }}/hipwheel/units.tar.gz
@@ -455,7 +443,7 @@ jobs:
       if: github.run_attempt != '1'
       run: hipwheel cache import "$RUNNER_TEMP/hipwheel/units" --keep-going
     - name: Build
-      run: hipwheel build --target linux-rocm-7.2.4 --with-deps
+      run: hipwheel build --target linux-rocm-7.2.4 --time-limit 5h30m --with-deps
     - name: Upload the libraries
       uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
       with:
@@ -463,13 +451,9 @@ jobs:
         path: output/Linux/X64
         if-no-files-found: error
         overwrite: true
-    - name: Export the compile cache
-      if: github.ref_type != 'tag'
-      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz" --last-build
     - name: Export the finished units
-      if: failure() || cancelled()
-      continue-on-error: true
-      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz"
+      if: github.ref_type != 'tag' || failure() || cancelled()
+      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz" --last-build
     - name: Upload the finished units
       if: failure() || cancelled()
       uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
@@ -479,7 +463,7 @@ jobs:
         if-no-files-found: ignore
         overwrite: true
     - name: Save the compile cache
-      if: github.ref_type != 'tag' && !cancelled()
+      if: github.ref_type != 'tag'
       uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
         path: ${{ runner.temp }}/hipwheel/units.tar.gz
@@ -550,7 +534,7 @@ jobs:
       if: github.run_attempt != '1'
       run: hipwheel cache import "$RUNNER_TEMP/hipwheel/units" --keep-going
     - name: Build
-      run: hipwheel build --target linux-rocm-7.14.0 --with-deps
+      run: hipwheel build --target linux-rocm-7.14.0 --time-limit 5h30m --with-deps
     - name: Upload the libraries
       uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
       with:
@@ -558,13 +542,9 @@ jobs:
         path: output/Linux/X64
         if-no-files-found: error
         overwrite: true
-    - name: Export the compile cache
-      if: github.ref_type != 'tag'
-      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz" --last-build
     - name: Export the finished units
-      if: failure() || cancelled()
-      continue-on-error: true
-      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz"
+      if: github.ref_type != 'tag' || failure() || cancelled()
+      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz" --last-build
     - name: Upload the finished units
       if: failure() || cancelled()
       uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
@@ -574,7 +554,7 @@ jobs:
         if-no-files-found: ignore
         overwrite: true
     - name: Save the compile cache
-      if: github.ref_type != 'tag' && !cancelled()
+      if: github.ref_type != 'tag'
       uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
         path: ${{ runner.temp }}/hipwheel/units.tar.gz
@@ -645,7 +625,7 @@ jobs:
       if: github.run_attempt != '1'
       run: hipwheel cache import "$RUNNER_TEMP/hipwheel/units" --keep-going
     - name: Build
-      run: hipwheel build --target linux-rocm-10.0.0 --with-deps
+      run: hipwheel build --target linux-rocm-10.0.0 --time-limit 5h30m --with-deps
     - name: Upload the libraries
       uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
       with:
@@ -653,13 +633,9 @@ jobs:
         path: output/Linux/X64
         if-no-files-found: error
         overwrite: true
-    - name: Export the compile cache
-      if: github.ref_type != 'tag'
-      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz" --last-build
     - name: Export the finished units
-      if: failure() || cancelled()
-      continue-on-error: true
-      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz"
+      if: github.ref_type != 'tag' || failure() || cancelled()
+      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz" --last-build
     - name: Upload the finished units
       if: failure() || cancelled()
       uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
@@ -669,7 +645,7 @@ jobs:
         if-no-files-found: ignore
         overwrite: true
     - name: Save the compile cache
-      if: github.ref_type != 'tag' && !cancelled()
+      if: github.ref_type != 'tag'
       uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
         path: ${{ runner.temp }}/hipwheel/units.tar.gz
@@ -734,7 +710,7 @@ jobs:
       if: github.run_attempt != '1'
       run: hipwheel cache import "$RUNNER_TEMP/hipwheel/units" --keep-going
     - name: Build
-      run: hipwheel build --target linux-cpu --with-deps
+      run: hipwheel build --target linux-cpu --time-limit 5h30m --with-deps
     - name: Upload the libraries
       uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
       with:
@@ -742,13 +718,9 @@ jobs:
         path: output/Linux/X64
         if-no-files-found: error
         overwrite: true
-    - name: Export the compile cache
-      if: github.ref_type != 'tag'
-      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz" --last-build
     - name: Export the finished units
-      if: failure() || cancelled()
-      continue-on-error: true
-      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz"
+      if: github.ref_type != 'tag' || failure() || cancelled()
+      run: hipwheel cache export "$RUNNER_TEMP/hipwheel/units.tar.gz" --last-build
     - name: Upload the finished units
       if: failure() || cancelled()
       uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
@@ -758,7 +730,7 @@ jobs:
         if-no-files-found: ignore
         overwrite: true
     - name: Save the compile cache
-      if: github.ref_type != 'tag' && !cancelled()
+      if: github.ref_type != 'tag'
       uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
         path: ${{ runner.temp }}/hipwheel/units.tar.gz

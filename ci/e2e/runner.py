@@ -257,8 +257,7 @@ class Replay:
     def cache_save(self, inputs, workspace, job):
         key = inputs["key"]
         assert key not in self.caches and len(key) <= 512 and "," not in key
-        if (workspace / inputs["path"]).exists():
-            self.caches[key] = shutil.copy(workspace / inputs["path"], workspace.parent / "saved-cache")
+        self.caches[key] = shutil.copy(workspace / inputs["path"], workspace.parent / "saved-cache")
 
     def cache_restore(self, inputs, workspace, job):
         for key in reversed(self.caches):

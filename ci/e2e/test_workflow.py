@@ -325,6 +325,16 @@ def test_the_tool_is_built_on_the_oldest_ubuntu_that_runs_it(project, usual, of_
     assert load(project.path / FILE)["jobs"]["tool-linux"]["runs-on"] == of_the_tool
 
 
+def test_a_linux_build_stops_before_its_job_does(varied):
+    jobs = load(varied.path / FILE)["jobs"]
+    limits = {name: re.findall(r"--time-limit (\w+)", str(job)) for name, job in jobs.items()}
+    assert {name: limit for name, limit in limits.items() if limit} == {
+        **dict.fromkeys(["shard-a_b", "build-a_b", "build-cpu"], ["9h30m"]),
+        # GitHub's own runners end a job after six hours, whatever it asks for.
+        **dict.fromkeys(["shard-a_b_", "build-a_b_"], ["5h30m"]),
+    }
+
+
 def test_a_hosted_runner_is_known_to_have_no_sdk(project):
     project.matrix["targets"] = [{"os": "Linux", "rocm": "7.2", "host": True}]
     assert "GitHub's runners have none" in project("workflow").stderr

@@ -67,8 +67,8 @@ def test_a_push_ends_in_an_audited_and_tested_wheel(on_main):
     assert "passed: 0 errors" in on_main.jobs["wheel-linux"].log
     assert "loaded libtiny_cpu.so" in on_main.jobs["test-linux"].log
     assert not [name for name, job in on_main.jobs.items() if "::warning" in job.log]
-    # One architecture in each shard. That leaves the host half of the HIP file, and the C++ file.
-    assert [compiled(on_main.jobs[name]) for name in ("shard-hip/1", "shard-hip/2", "build-hip")] == [1, 1, 2]
+    # Each shard has one GPU, and one has the C++ file too. That leaves the host half of the HIP file.
+    assert [compiled(on_main.jobs[name]) for name in ("shard-hip/1", "shard-hip/2", "build-hip")] == [1, 2, 1]
 
 
 def test_the_wheel_has_the_bytes_that_one_machine_makes(on_main, project):
@@ -228,3 +228,32 @@ def test_nightlies_and_a_tag_reach_an_index_that_pip_installs_from(sid, tmp_path
         newest = f"pip install --index-url {channel} --pre tiny"
         assert install("uv", newest, tmp_path / "b", public=channel) == [f"tiny-{third}"]
         assert any(path.endswith(".metadata") for path in server.paths)
+
+
+# With HANG set, the build never ends, but only after every file has been compiled.
+HANGS = """add_custom_command(TARGET tiny PRE_LINK COMMAND sh -c "test -z $HANG || sleep 600" VERBATIM)"""
+
+
+def test_a_release_that_runs_out_of_time_goes_on_in_its_second_attempt(sid, tmp_path, monkeypatch):
+    project = Project(tmp_path / "repository")
+    del project.matrix["targets"][1]
+    project.append("CMakeLists.txt", HANGS)
+    project.matrix["project"]["pass-env"] = ["HANG"]
+    project.matrix["workflow"] = {"install": INSTALL, "env": {"BUILT": str(BINARY)}, "timeout-minutes": 1}
+    project.save()
+    commit_with_workflow(project.path, project.path)
+    caches = {}
+    earlier = Replay(project.path, tmp_path / "push", "refs/heads/main", caches).run(until="wheel-linux")
+    assert caches
+
+    monkeypatch.setenv("HANG", "yes")
+    release = Replay(project.path, tmp_path / "tag", "refs/tags/v1.0", caches).run()
+    first = release.jobs["build-hip"]
+    assert first.result == "failure" and "time limit" in first.log and not release.published
+    # The push's cache has every unit, and the tag's run has taken none of them.
+    assert "3 compiled, 0 reused" in first.log
+    assert any(name.endswith(".log") for name in release.artifacts["logs-build-hip-1"][1])
+
+    monkeypatch.delenv("HANG")
+    assert unsuccessful(release.rerun_failed_jobs()) == {}
+    assert compiled(release.jobs["build-hip"]) == 0 and release.published == wheels(earlier)

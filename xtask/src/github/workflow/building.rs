@@ -1,5 +1,7 @@
 //! The jobs that make the wheels and the sdist.
 
+use std::num::NonZeroU32;
+
 use hipwheel_formats::rocm::Os;
 use hipwheel_plan::plan::{Target, Torch};
 use hipwheel_support::files::slashed;
@@ -65,14 +67,18 @@ impl<'a> Jobs<'a> {
         job
     }
 
-    fn compile(&self, name: &str, part: &Part, flags: &str) -> Step {
-        self.work(name, &format!("build {}{flags}", part.flags))
+    /// Only a build on Linux has units to keep, and so gains from stopping in time.
+    fn compile(&self, name: &str, job: &Job, part: &Part, flags: &str) -> Step {
+        let limit = resume::time_limit(self.settings.timeout_minutes.map(NonZeroU32::get), &job.runs_on);
+        let limit =
+            if part.target.os == Os::Linux { format!(" --time-limit {limit}") } else { String::new() };
+        self.work(name, &format!("build {}{flags}{limit}", part.flags))
     }
 
     fn export(&self) -> Step {
         let export =
             format!("{} cache export {} --last-build", self.hipwheel, temporary_word(resume::BUNDLE));
-        Step::run("Export the compile cache", export)
+        Step::run("Export the finished units", export)
     }
 
     fn shards(&mut self, part: &Part) -> String {
@@ -84,10 +90,9 @@ impl<'a> Jobs<'a> {
         job.strategy = mapping([("fail-fast", Value::from(false)), ("matrix", matrix.into())]);
         job.steps.extend(units.import(number).map(|step| step.when(A_RERUN)));
         job.steps.extend([
-            self.compile("Compile", part, &format!(" --shard \"$SHARD/{count}\""))
+            self.compile("Compile", &job, part, &format!(" --shard \"$SHARD/{count}\""))
                 .env("SHARD", "matrix.shard"),
-            self.export(),
-            resume::rescue(&self.hipwheel),
+            self.export().when("always()"),
             units.upload(number).when("always()"),
             self.keep_logs(&job, &format!("-{number}")),
         ]);
@@ -107,12 +112,11 @@ impl<'a> Jobs<'a> {
         }
         let artifact = format!("libraries-{}@{}", slug(os), part.name);
         let output = self.location.beside_matrix(&self.plan.places.output(os));
-        job.steps.push(self.compile("Build", part, ""));
+        job.steps.push(self.compile("Build", &job, part, ""));
         job.steps.push(upload("the libraries", &artifact, &output));
         if let Some(cache) = self.kept_cache(part) {
             job.steps.extend([
-                self.export().when(NOT_A_RELEASE),
-                resume::rescue(&self.hipwheel),
+                self.export().when(&format!("{NOT_A_RELEASE} || {UNFINISHED}")),
                 units.upload("build").when(UNFINISHED),
                 cache.save(),
             ]);

@@ -2,12 +2,32 @@
 //!
 //! They travel as artifacts, which only their own run can write, so a release still trusts no cache.
 
-use super::steps::{UNFINISHED, download_each, temporary, temporary_word, upload};
+use serde_yaml::Value;
+
+use super::steps::{download_each, temporary, temporary_word, upload};
 use super::syntax::Step;
 
+/// GitHub ends a job after this many minutes by default, and on its own runners whatever the job asks for.
+const USUAL_MINUTES: u32 = 360;
+/// A sixth of the job's time, and at most this, is left for the steps before and after the build.
+const MOST_SPARE_SECONDS: u64 = 30 * 60;
 pub const A_RERUN: &str = "github.run_attempt != '1'";
 const FOLDER: &str = "units";
 pub const BUNDLE: &str = "units.tar.gz";
+
+/// Gives the value of `--time-limit`, such as `5h30m`.
+pub fn time_limit(timeout_minutes: Option<u32>, runs_on: &Value) -> String {
+    let is_hosted = runs_on.as_str().is_some_and(|label| {
+        label
+            .strip_prefix("ubuntu-")
+            .is_some_and(|it| it.starts_with(char::is_numeric) || it.starts_with("latest"))
+    });
+    let minutes = timeout_minutes.filter(|it| !is_hosted || *it < USUAL_MINUTES).unwrap_or(USUAL_MINUTES);
+    let all = u64::from(minutes) * 60;
+    let seconds = all - MOST_SPARE_SECONDS.min(all / 6);
+    let parts = [(seconds / 3600, 'h'), (seconds / 60 % 60, 'm'), (seconds % 60, 's')];
+    parts.iter().filter(|(count, _)| *count > 0).map(|(count, unit)| format!("{count}{unit}")).collect()
+}
 
 /// The units of one target and PyTorch. A `maker` is the build job, or the number of a shard.
 pub struct Units<'a> {
@@ -36,8 +56,20 @@ impl Units<'_> {
     }
 }
 
-/// Writes the bundle after a build that did not end well. `hipwheel` is the command.
-pub fn rescue(hipwheel: &str) -> Step {
-    let export = format!("{hipwheel} cache export {}", temporary_word(BUNDLE));
-    Step::run("Export the finished units", export).when(UNFINISHED).optional()
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_limit_is_below_the_one_that_the_runner_really_has() {
+        for (minutes, runner, limit) in [
+            (None, "self-hosted", "5h30m"),
+            (Some(600), "ubuntu-24.04", "5h30m"),
+            (Some(600), "self-hosted", "9h30m"),
+            (Some(120), "ubuntu-latest", "1h40m"),
+            (Some(1), "ubuntu-24.04", "50s"),
+        ] {
+            assert_eq!(time_limit(minutes, &runner.into()), limit);
+        }
+    }
 }

@@ -127,9 +127,8 @@ impl KeptCache {
         ]
     }
 
-    /// It saves the bundle of a failed build too, so that the push which mends it compiles only the rest.
+    /// An unfinished build has not used all that the last one left, so its bundle is never saved.
     pub fn save(&self) -> Step {
         self.step(Step::uses("Save the compile cache", SAVE))
-            .when(&format!("{NOT_A_RELEASE} && !cancelled()"))
     }
 }
