@@ -185,13 +185,13 @@ class Project:
 
 
 class Root:
-    """One of the Debian roots that hipwheel makes for the repository's targets, or else `root`."""
+    """One of the Debian roots that hipwheel makes for the repository's targets."""
 
-    def __init__(self, target, temporary, root=None):
+    def __init__(self, target, temporary):
         self.temporary = temporary
         project = Project(temporary / f"make-{target}-{os.getpid()}")
         project.matrix["targets"] = [
-            {"os": "Linux", "backend": "cpu", "debian": root or debian(target), "default": True}
+            {"os": "Linux", "backend": "cpu", "debian": debian(target), "default": True}
         ]
         built = project("build", "--with-deps", "--json")
         digest = json.loads(built.stdout)["targets"][0]["libraries"][0]["toolchain"]["digest"]
@@ -216,7 +216,7 @@ class Root:
         command += ["--ro-bind", self.uv, f"/tmp/.cache/hipwheel/downloads/{self.uv.name}"]
         command += ["--ro-bind-try", self.home / "conda", self.home / "conda"]
         command += ["--ro-bind", REPO, REPO, "--bind", self.temporary, self.temporary, "--clearenv"]
-        for name, value in {"PATH": "/usr/bin:/usr/sbin", "HOME": "/tmp", **(env or {})}.items():
+        for name, value in {"PATH": "/usr/bin:/usr/sbin:/bin", "HOME": "/tmp", **(env or {})}.items():
             command += ["--setenv", name, value]
         return [*command, "--chdir", cwd or "/", "--", *argv]
 

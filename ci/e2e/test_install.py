@@ -3,12 +3,13 @@
 cargo installs the dev profile from a copy of its built dependencies. The wheel is the one that a release has.
 """
 
+import copy
 import shutil
 
 import pytest
 from example_projects import Example, gpus_in
 from static_site import served
-from support import BINARY, FIXTURES, REPO, Root, members, run, sha256
+from support import BINARY, FIXTURES, REPO, members, run, sha256, shared_library
 from test_install_action import use_action
 from uv import find_uv_bin
 
@@ -52,11 +53,22 @@ def test_cargo_install_from_git(repository, cargo, sid, tmp_path):
     does_the_main_job(tmp_path / "bin/hipwheel", tmp_path)
 
 
-def test_the_tools_own_wheel_installs_on_debian_11_and_builds_an_example_there(sid, run_folder, tmp_path):
+@pytest.fixture
+def old(sid, project, tmp_path):
+    """Debian 11, with bubblewrap and pip. Its CMake is too old for a build, so a test makes the root."""
+    root = {"suite": "bullseye", "packages": ["bubblewrap", "python3-pip"]}
+    project.matrix["targets"] = [{"os": "Linux", "backend": "cpu", "debian": root, "default": True}]
+    project("wheel", "--no-isolation", "--libs", shared_library(tmp_path / "libs/libtiny_rocm72.so").parent)
+    project("test", "--with-deps")
+    old = copy.copy(sid)
+    old.root = next(sid.home.glob("roots/bullseye-*/usr/bin/bwrap")).parents[2]
+    return old
+
+
+def test_the_tools_own_wheel_installs_on_debian_11_and_builds_an_example_there(sid, old, tmp_path):
     run([REPO / "ci/tool-wheel", tmp_path / "wheels"])
     (wheel,) = tmp_path.glob("wheels/hipwheel-*-py3-none-manylinux_2_28_x86_64.whl")
     version = wheel.name.split("-")[1]
-    old = Root("bullseye", run_folder, {"suite": "bullseye", "packages": ["bubblewrap", "python3-pip"]})
     assert "2.31" in old.run(["ldd", "--version"]).stdout
     old.run(["sh", "-c", "! command -v cargo rustc"])
 
@@ -71,7 +83,7 @@ def test_the_tools_own_wheel_installs_on_debian_11_and_builds_an_example_there(s
         assert old.run([f"{folder}/hipwheel", "--version"]).stdout == f"hipwheel {version}\n"
 
     # It finds the sid root where this machine's hipwheel has made it, and enters that from Debian 11.
-    project = Example("setuptools", tmp_path / "project")
+    project = Example("setuptools", tmp_path / "example")
     project.save()
     env = project.index_settings() | {"HIPWHEEL_HOME": sid.home}
     command = old.command([tmp_path / "pip/bin/hipwheel", "ci"], cwd=project.path, env=env)
