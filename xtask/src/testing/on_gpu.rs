@@ -70,7 +70,8 @@ impl Installed<'_> {
 
     fn launch_log(&self, gpu: &GpuTarget) -> PathBuf {
         let python = self.trial.python.map(|python| format!(".py{python}")).unwrap_or_default();
-        self.tester.plan.places.log(&format!("wheel.launches.{}{python}", gpu.processor()))
+        let torch = self.trial.later_torch.as_ref().map(|torch| format!(".torch{torch}")).unwrap_or_default();
+        self.tester.plan.places.log(&format!("wheel.launches.{}{python}{torch}", gpu.processor()))
     }
 
     /// Tells whether the pass shows that one of the wheel's kernels ran. It is an error if it shows that none did.

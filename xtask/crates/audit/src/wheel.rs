@@ -100,7 +100,7 @@ impl Wheel {
             let path = printable(path.as_bytes());
             let mut member = Member { path, size: entry.size, sha256: None, body: Body::Other };
             if wanted(&member.path) {
-                let read = archive.read(entry, |content| member.read(entry, content, &reading));
+                let read = archive.read(entry, |content| member.read(&archive, entry, content, &reading));
                 member.body = read.unwrap_or_else(|error| Body::Unreadable(format!("{error:#}")));
             }
             member
@@ -184,7 +184,13 @@ fn is_metadata(path: &str) -> bool {
 }
 
 impl Member {
-    fn read(&mut self, entry: Entry, content: &mut dyn Read, reading: &Reading) -> Result<Body> {
+    fn read(
+        &mut self,
+        archive: &Archive,
+        entry: Entry,
+        content: &mut dyn Read,
+        reading: &Reading,
+    ) -> Result<Body> {
         interrupt::check()?;
         let mut source = Hashing(content, (reading.depth == Depth::Full).then(Sha256::new));
         let mut head = Vec::new();
@@ -199,15 +205,22 @@ impl Member {
         let [size, packed, shown] = [self.size, entry.packed, limit].map(ByteSize);
         ensure!(self.size <= limit, "it claims to expand from {packed} to {size}, and the limit is {shown}");
 
-        let spool =
-            native.then(|| Spool::fill(&mut head.as_slice().chain(&mut source), self.size)).transpose()?;
-        if is_metadata {
-            source.read_to_end(&mut head)?;
-        }
-        // The archive checks the CRC only at the end.
-        let buffer = self.size.clamp(1, 1 << 17) as usize;
-        io::copy(&mut BufReader::with_capacity(buffer, &mut source), &mut io::sink())?;
-        self.sha256 = source.1.map(|hasher| hasher.finalize().into());
+        let spool = if let Some(bytes) = native.then(|| archive.inflate_whole(entry)).flatten() {
+            self.sha256 = source.1.map(|_| Sha256::digest(&bytes).into());
+            Some(Spool::Memory(bytes))
+        } else {
+            let spool = native
+                .then(|| Spool::fill(&mut head.as_slice().chain(&mut source), self.size))
+                .transpose()?;
+            if is_metadata {
+                source.read_to_end(&mut head)?;
+            }
+            // The archive checks the CRC only at the end.
+            let buffer = self.size.clamp(1, 1 << 17) as usize;
+            io::copy(&mut BufReader::with_capacity(buffer, &mut source), &mut io::sink())?;
+            self.sha256 = source.1.map(|hasher| hasher.finalize().into());
+            spool
+        };
         Ok(match kind.zip(spool).map(|(kind, spool)| kind.read(spool.region(), reading)).transpose()? {
             Some(Parsed::Host(binary)) => Body::Library(binary),
             Some(Parsed::Loose(kind, code)) => Body::Loose(kind, code),

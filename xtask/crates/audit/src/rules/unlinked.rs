@@ -1,7 +1,7 @@
 //! A file that calls HIP, or one of ROCm's libraries, needs a library that has those functions. A linker accepts a
 //! shared library that does not, and the fault shows only when it is loaded.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use hipwheel_formats::binary::Format;
 use hipwheel_formats::provided::{self, Provider};
@@ -38,39 +38,40 @@ const BELOW_HIP: [&str; 7] =
     ["hiprtc", "hsa-runtime64", "amd_comgr", "amd_smi", "rocm_smi64", "roctx64", "rocm-core"];
 
 pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
-    let links = Links::new(&subject.libraries);
     // A Windows library cannot be linked without naming the DLL of each function.
     let files = subject.libraries.iter().filter(|file| file.binary.linkage.format == Format::Elf);
-    let needed: HashSet<&str> = files
-        .clone()
-        .flat_map(|file| &file.binary.linkage.needed)
-        .filter_map(|name| Some(links.file(name)?.path()))
-        .collect();
+    // This has the functions that each file calls, by its path and their library.
+    let mut calls: BTreeMap<&str, BTreeMap<&str, Vec<&str>>> = BTreeMap::new();
     for file in files.clone() {
-        let mut lacking: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
         for symbol in file.binary.symbols.imported() {
             if let Some(library) = library_of(symbol).filter(|_| !subject.defines(symbol)) {
-                lacking.entry(library).or_default().push(symbol);
+                calls.entry(file.path()).or_default().entry(library).or_default().push(symbol);
             }
         }
-        let mut drop_those_of = |closure: Vec<&NativeFile<'_>>| {
-            lacking.retain(|library, _| !brings(&links, &closure, library));
-            lacking.is_empty()
-        };
-        // The loader also searches what the file that needs this one has brought in.
-        let needers = files.clone().filter(|_| needed.contains(file.path())).map(|it| links.closure(it));
-        if drop_those_of(links.closure(file))
-            || needers.filter(|closure| closure.iter().any(|it| it.path() == file.path())).any(drop_those_of)
-        {
-            continue;
+    }
+    // For each file that a load brings in, the loader searches everything else that it brings in.
+    let links = Links::new(&subject.libraries);
+    for file in files {
+        let (closure, mut brought) = (links.closure(file), HashMap::new());
+        for member in &closure {
+            if let Some(lacking) = calls.get_mut(member.path()) {
+                lacking.retain(|library, _| {
+                    !*brought.entry(*library).or_insert_with(|| brings(&links, &closure, library))
+                });
+            }
         }
+    }
+    for (path, lacking) in calls {
         for (library, symbols) in lacking {
-            let message = format!("it calls {}, and needs no library that has them", some_of(symbols));
+            let message = format!(
+                "it calls functions of lib{library}, and needs no library that has them: {}",
+                some_of(symbols)
+            );
             let fix = format!(
                 "link it with -l{library}, after its objects; waive the rule if the package first loads that library \
                  with RTLD_GLOBAL"
             );
-            findings.push(Finding::error(Rule::Unlinked, file.path(), message, fix));
+            findings.push(Finding::error(Rule::Unlinked, path, message, fix));
         }
     }
 }

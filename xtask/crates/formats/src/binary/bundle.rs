@@ -8,8 +8,8 @@ use std::io::{self, BufRead, BufReader, Read, Seek};
 
 use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
+use fast_md5::Md5;
 use hipwheel_support::interrupt;
-use md5::{Digest, Md5};
 
 use super::reading::{Allowance, Room, in_parallel};
 use super::region::{Region, Spool};

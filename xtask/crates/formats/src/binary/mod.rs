@@ -42,6 +42,7 @@ pub use linkage::{Format, Linkage, SymbolVersion};
 pub use name::{is_library_name, is_module_name, is_native_name};
 pub use python::{PythonSymbols, is_python_symbol, stable_since};
 pub use reading::{Depth, Reading, workers};
+pub(crate) use region::MAX_IN_MEMORY;
 pub use region::{Region, Spool};
 pub use registration::MissingKernel;
 pub use segments::LoadFault;

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use object::{ReadCache, ReadRef};
 
 /// Anything larger goes to a temporary file.
-pub(super) const MAX_IN_MEMORY: u64 = 32 << 20;
+pub(crate) const MAX_IN_MEMORY: u64 = 32 << 20;
 /// For one file's headers, names and symbols together.
 const MAX_TABLE_BYTES: u64 = 128 << 20;
 

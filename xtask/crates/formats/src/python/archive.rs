@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 use zip::read::{ArchiveOffset, Config};
 use zip::{CompressionMethod, ZipArchive};
 
-use crate::binary::{Region, Spool, is_library_name, printable};
+use crate::binary::{MAX_IN_MEMORY, Region, Spool, is_library_name, printable};
 
 const MAX_MEMBERS: usize = 500_000;
 /// Anything may expand to this many times its packed size, or to its allowance if that is more.
@@ -131,6 +131,18 @@ impl Archive {
         let raw = zip.by_index_raw(entry.index)?;
         let start = raw.data_start().filter(|_| raw.compression() == CompressionMethod::Deflated);
         start.map(|start| self.file.region().part(start, entry.packed)).transpose()
+    }
+
+    /// Unpacks a member in one step, which is nearly twice as fast as [`Archive::read`]. It gives `None` for one that
+    /// is large, damaged or not deflated, and that function then says what is wrong.
+    pub fn inflate_whole(&self, entry: Entry) -> Option<Vec<u8>> {
+        if entry.size > MAX_IN_MEMORY || entry.packed > MAX_IN_MEMORY / 2 {
+            return None;
+        }
+        let packed = self.deflated(entry).ok()??.head(entry.packed).ok()?;
+        let mut bytes = vec![0; entry.size as usize];
+        let size = libdeflater::Decompressor::new().deflate_decompress(&packed, &mut bytes).ok()?;
+        (size == bytes.len() && libdeflater::crc32(&bytes) == entry.crc).then_some(bytes)
     }
 
     /// Gives a member's first `length` bytes, or all of them if there are fewer.

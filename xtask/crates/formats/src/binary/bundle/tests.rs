@@ -54,7 +54,7 @@ fn pack(raw: &[u8], packing: Packing) -> Vec<u8> {
         &version.to_le_bytes(),
         &method.to_le_bytes(),
         &sizes,
-        &Md5::digest(raw)[..8],
+        &<md5::Md5 as md5::Digest>::digest(raw)[..8],
         &payload,
     ]
     .concat()
