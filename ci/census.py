@@ -54,6 +54,11 @@ class Project:
         return KEPT / f"{self.name}-{hashlib.sha256(repr(self).encode()).hexdigest()[:12]}.json"
 
 
+def read_projects() -> dict[str, Project]:
+    tables = tomllib.loads((CI / "census.toml").read_text())
+    return {name: Project(name, **table) for name, table in tables.items()}
+
+
 def download(project: Project) -> Path:
     """Fetches the archive with pip's own index and settings. `pip download` would also run its setup.py."""
     archive = KEPT / f"{project.sha256}.tar.gz"
@@ -72,6 +77,7 @@ def download(project: Project) -> Path:
         content = session.get(urljoin(page.url, html.unescape(link[1]))).content
     if hashlib.sha256(content).hexdigest() != project.sha256:
         sys.exit(f"the archive of {project.name} {project.version} does not have the pinned sha256")
+    KEPT.mkdir(parents=True, exist_ok=True)
     archive.write_bytes(content)
     return archive
 
@@ -187,8 +193,7 @@ def row(project: Project) -> str:
 
 
 def main() -> int:
-    tables = tomllib.loads((CI / "census.toml").read_text())
-    projects = {name: Project(name, **table) for name, table in tables.items()}
+    projects = read_projects()
     parser = argparse.ArgumentParser(usage="ci/census [--table | NAME ...]", description=__doc__)
     parser.add_argument("hipwheel", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(projects)} (default: all)")

@@ -7,29 +7,46 @@ import re
 import shutil
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 REPO = Path(__file__).resolve().parents[2]
-BUILD_TYPE = "MinSizeRel"
 CLANG_23 = ["clang-23", "clang-tools-23", "libclang-rt-23-dev", "lld-23", "llvm-23"]
 
 # GitHub's runners and the user's own settings would steer the tool.
-STEERING = ("RUNNER_", "ROCM_", "GITHUB_", "HIPWHEEL_REMOTE", "HIPWHEEL_CACHE")
+STEERING = ("RUNNER_", "ROCM_", "GITHUB_", "HIPWHEEL_REMOTE", "HIPWHEEL_CACHE", "AWS_")
+
+T = TypeVar("T")
+
+
+def environment(variables: Mapping[str, str] | None) -> dict[str, str]:
+    own = {name: value for name, value in os.environ.items() if not name.startswith(STEERING)}
+    return {**own, **(variables or {})}
+
+
+def with_cpu_time(work: Callable[[], T]) -> tuple[T, float]:
+    """Also gives the CPU time of the whole machine, since a sandbox's processes do not count as children."""
+
+    def spent() -> float:
+        user, nice, system, _, _, *interrupts = map(int, Path("/proc/stat").read_text().split()[1:8])
+        return (user + nice + system + sum(interrupts)) / os.sysconf("SC_CLK_TCK")
+
+    before = spent()
+    return work(), spent() - before
 
 
 def timed(
-    command: Sequence[str | Path], cwd: Path, variables: Mapping[str, str] | None = None
+    command: Sequence[str | Path], cwd: Path, variables: Mapping[str, str] | None = None, code: int = 0
 ) -> tuple[float, str]:
-    """The wall time and the stdout of a command that must succeed."""
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(STEERING)}
-    environment.update(variables or {})
+    """The wall time and the stdout of a command that must end with `code`."""
     started = time.perf_counter()
-    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        command, cwd=cwd, env=environment(variables), capture_output=True, text=True, check=False
+    )
     seconds = time.perf_counter() - started
-    if done.returncode:
+    if done.returncode != code:
         raise SystemExit(f"{' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
     return seconds, done.stdout
 
@@ -40,9 +57,13 @@ class Toolchain:
 
     debian: Mapping[str, Any]
     new_driver: bool = False
+    rocm: str = "6.4"
+    build_type: str = "MinSizeRel"
 
     def with_new_driver(self) -> "Toolchain":
-        return Toolchain({**self.debian, "packages": [*self.debian["packages"], *CLANG_23]}, True)
+        return replace(
+            self, debian={**self.debian, "packages": [*self.debian["packages"], *CLANG_23]}, new_driver=True
+        )
 
     @property
     def flags(self) -> list[str]:
@@ -66,6 +87,10 @@ class Built:
         return int(self.report["compile"]["device_compiled"])
 
     @property
+    def code_generations(self) -> int:
+        return int(self.report["compile"]["code_generations"])
+
+    @property
     def digests(self) -> list[str]:
         return [library["sha256"] for library in self.report["libraries"]]
 
@@ -84,18 +109,33 @@ class Hipwheel:
     def __post_init__(self) -> None:
         shutil.copytree(self.source, self.folder / "source")
         project = {"source": "source", "package": "bench", "cmake": self.options}
-        target = {"os": "Linux", "rocm": "6.4", "debian": self.toolchain.debian, "default": True}
+        target = {
+            "os": "Linux",
+            "rocm": self.toolchain.rocm,
+            "debian": self.toolchain.debian,
+            "default": True,
+        }
         target["env"] = self.toolchain.variables
         matrix = {
             "version": 1,
-            "project": {**project, "build-type": BUILD_TYPE, "hip-flags": self.toolchain.flags},
+            "project": {
+                **project,
+                "build-type": self.toolchain.build_type,
+                "hip-flags": self.toolchain.flags,
+            },
             "architectures": [{"add": ["gfx90a"]}],
             "targets": [target],
         }
         (self.folder / "matrix.yaml").write_text(json.dumps(matrix))
 
-    def run(self, *arguments: str | Path) -> tuple[float, str]:
-        return timed([self.binary, *arguments], self.folder, {"HIPWHEEL_CACHE_DIR": str(self.cache)})
+    def run(self, *arguments: str | Path, code: int = 0) -> tuple[float, str]:
+        return timed([self.binary, *arguments], self.folder, {"HIPWHEEL_CACHE_DIR": str(self.cache)}, code)
+
+    def start(self, *arguments: str) -> "subprocess.Popen[bytes]":
+        variables, quiet = environment({"HIPWHEEL_CACHE_DIR": str(self.cache)}), subprocess.DEVNULL
+        return subprocess.Popen(
+            [self.binary, *arguments], cwd=self.folder, env=variables, stdout=quiet, stderr=quiet
+        )
 
     def build(self, architectures: Sequence[str], *arguments: str) -> Built:
         seconds, printed = self.run("build", "--json", "--arch", ",".join(architectures), *arguments)
@@ -112,13 +152,17 @@ class CMake:
     source: Path
     ccache: Path | None = None
     options: Mapping[str, str] = field(default_factory=dict)
+    # Each command runs behind these words, with these variables, and sees these further paths.
+    prefix: Sequence[str] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)
+    more: Sequence[Path] = ()
 
     def build(self, architectures: Sequence[str]) -> float:
         return self.configure(architectures) + self.run("ninja")[0]
 
     def configure(self, architectures: Sequence[str]) -> float:
         options = {
-            "CMAKE_BUILD_TYPE": BUILD_TYPE,
+            "CMAKE_BUILD_TYPE": self.toolchain.build_type,
             "CMAKE_HIP_ARCHITECTURES": ";".join(architectures),
             "CMAKE_HIP_FLAGS": " ".join(self.toolchain.flags),
             **self.options,
@@ -147,13 +191,15 @@ class CMake:
                 command += ["--bind", folder, inside]
         command += ["--ro-bind", self.source, "/src", "--chdir", "/build", "--clearenv"]
         command += ["--setenv", "PATH", "/usr/bin:/host", "--setenv", "CCACHE_DIR", "/ccache"]
-        for name, value in self.toolchain.variables.items():
+        for path in self.more:
+            command += ["--bind", path, path]
+        for name, value in {**self.toolchain.variables, **self.variables}.items():
             command += ["--setenv", name, value]
         if self.ccache:
             command += ["--setenv", "LD_LIBRARY_PATH", "/host"]
             for file in ccache_files(self.root):
                 command += ["--ro-bind", file, f"/host/{file.name}"]
-        return timed([*command, "--", *arguments], self.folder)
+        return timed([*command, "--", *self.prefix, *arguments], self.folder)
 
 
 @functools.cache

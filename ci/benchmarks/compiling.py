@@ -3,16 +3,14 @@
 import itertools
 import json
 import os
-import resource
-import shutil
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from statistics import median
 
 import projects
-from builders import REPO, Built, CMake, Hipwheel, Toolchain, root_of, toolchain
+from builders import REPO, Built, CMake, Hipwheel, Toolchain, root_of, toolchain, with_cpu_time
 
 # The release matrix for ROCm 6.4, and what 7.0 adds.
 TWELVE = ["gfx90a", "gfx942", *(f"gfx{base + n}" for base in (1100, 1150) for n in range(4))]
@@ -21,7 +19,6 @@ THIRTEEN = [*TWELVE, "gfx950"]
 TWENTY_ONE = [*TWELVE, "gfx906", "gfx908", *(f"gfx{1030 + n}" for n in range(7))]
 FOUR = ["gfx90a", "gfx942", "gfx1100", "gfx1201"]
 KERNELS_OPTIONS = {"COMPUTE_BACKEND": "hip"}
-SHARDS = 4
 SMALL_FILES = 24
 
 
@@ -46,9 +43,9 @@ def at_most(case: str, baseline: str, theirs: float, ours: float, limit: float) 
     )
 
 
-def faster(case: str, theirs: float, ours: float, factor: float) -> Row:
+def faster(case: str, theirs: float, ours: float, factor: float, baseline: str = "warm ccache") -> Row:
     result, target = f"{theirs / ours:.1f}x faster", f"{factor}x faster"
-    return Row(case, f"warm ccache: {theirs:.2f} s", ours, result, target, theirs / ours >= factor)
+    return Row(case, f"{baseline}: {theirs:.2f} s", ours, result, target, theirs / ours >= factor)
 
 
 def require(condition: bool, fault: str) -> None:
@@ -69,6 +66,10 @@ class Bench:
     @cached_property
     def with_new_driver(self) -> "Bench":
         return Bench(self.binary, next(self.folders), self.toolchain.with_new_driver())
+
+    @cached_property
+    def for_release(self) -> "Bench":
+        return Bench(self.binary, next(self.folders), replace(self.toolchain, build_type="Release"))
 
     @cached_property
     def root(self) -> Path:
@@ -178,10 +179,8 @@ def small_edit(bench: Bench) -> Iterator[Row]:
     theirs, printed = tree.run("env", "CCACHE_DISABLE=1", "ninja")
     ours = checkout.build(TWELVE)
     (tree.source / "fill_0.hip").write_text(original)
-    require(
-        (printed.count("Building HIP"), ours.device_compiles) == (1, len(TWELVE)),
-        "one file should be compiled",
-    )
+    touched = {unit["file"] for unit in ours.report["compile"]["units"] if unit["outcome"] != "reused"}
+    require((printed.count("Building HIP"), touched) == (1, {"fill_0.hip"}), "one file should be compiled")
     case = f"one of {SMALL_FILES} small files edited, 12 architectures"
     yield at_most(case, "Ninja in its tree", theirs, ours.seconds, 0.7)
 
@@ -200,16 +199,12 @@ def added_22nd_new(bench: Bench) -> Iterator[Row]:
 
 
 def cores(bench: Bench) -> Iterator[Row]:
-    def cpu_time() -> float:
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
     for each in (bench, bench.with_new_driver):
         source = projects.heavy(next(each.folders), headers=not each.toolchain.new_driver)
         tree, checkout = each.cmake(source), each.hipwheel(source)
         tree.configure(FOUR)
-        before = cpu_time()
-        tree.run("ninja", "CMakeFiles/bench_rocm.dir/tiles.hip.o")
-        ideal = (cpu_time() - before) / min(len(os.sched_getaffinity(0)), len(FOUR))
+        _, cpu_time = with_cpu_time(partial(tree.run, "ninja", "CMakeFiles/bench_rocm.dir/tiles.hip.o"))
+        ideal = cpu_time / min(len(os.sched_getaffinity(0)), len(FOUR))
         require(checkout.build(FOUR, "--timings").device_compiles == len(FOUR), "the file was not split")
         events = json.loads((checkout.folder / ".hipwheel/timings.json").read_text())["traceEvents"]
         spans = [(event["ts"], event["ts"] + event["dur"]) for event in events if event["ph"] == "X"]
@@ -218,45 +213,15 @@ def cores(bench: Bench) -> Iterator[Row]:
         yield at_most(case, "a plain build's CPU time for each core", ideal, ours, 1.1)
 
 
-def shards(bench: Bench) -> Iterator[Row]:
-    whole, bundles, times = bench.ours_with_twelve[1], next(bench.folders), []
-    for number in range(1, SHARDS + 1):
-        job = bench.hipwheel(bench.dominant)
-        seconds = job.build(TWELVE, "--shard", f"{number}/{SHARDS}").seconds
-        times.append(seconds + job.run("cache", "export", bundles / f"{number}.tar.gz", "--last-build")[0])
-    job = bench.hipwheel(bench.dominant)
-    imported, linked = job.run("cache", "import", bundles)[0], job.build(TWELVE)
-    require((linked.device_compiles, linked.digests) == (0, whole.digests), "the link job did other work")
-    case = f"the slowest of {SHARDS} shards and the link job, 12 architectures"
-    yield at_most(case, "one unsharded job", whole.seconds, max(times) + imported + linked.seconds, 0.55)
-
-
-def files(bench: Bench) -> Iterator[Row]:
-    times = []
-    for count in (12, 120):
-        source = projects.many(next(bench.folders), count)
-        first = bench.hipwheel(source)
-        empty = first.build(FOUR[:2]).seconds
-        shutil.rmtree(first.folder)
-        times.append((empty, bench.hipwheel(source, first.cache).build(FOUR[:2]).seconds))
-    for state, few, many in zip(("cold", "warm"), *times, strict=True):
-        yield at_most(f"120 files, {state} cache", "12 files", few, many, 10)
-
-
-CASES: dict[str, Callable[[Bench], Iterator[Row]]] = {
-    case.__name__: case
-    for case in (
-        cold,
-        cores,
-        kernels,
-        added,
-        added_22nd,
-        added_22nd_new,
-        subset,
-        checkout,
-        small_checkout,
-        small_edit,
-        shards,
-        files,
-    )
-}
+CASES = [
+    cold,
+    cores,
+    kernels,
+    added,
+    added_22nd,
+    added_22nd_new,
+    subset,
+    checkout,
+    small_checkout,
+    small_edit,
+]

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from builders import REPO, Built, ccache_files, root_of, timed, toolchain
-from compiling import FOUR, THIRTEEN, TWELVE, Row, at_most, faster, require
+from builders import REPO, Built, ccache_files, root_of, timed, toolchain, with_cpu_time
+from compiling import FOUR, THIRTEEN, TWELVE, TWENTY_ONE, Row, at_most, faster, require
 from projects import HEAVY
 
 PYTHONS = ["3.10", "3.12", "3.13", "3.14"]
@@ -128,15 +128,20 @@ def torch(binary: Path, folder: Path) -> Iterator[Row]:
     pip = Pip(root_of(ours.wheels(TWELVE, [TORCH_PYTHON])[1][0]), folder / "theirs", TORCH_PYTHON)
     pip.run(["install", str(next(index.glob("torch/*.whl")))], {}, [index])
 
-    def with_ccache(gpus: Sequence[str]) -> float:
-        compilers = {"PYTORCH_NVCC": "ccache hipcc", "ROCM_HOME": "/usr"}
+    def own_build(gpus: Sequence[str], compiler: str = "ccache hipcc") -> float:
+        compilers = {"PYTORCH_NVCC": compiler, "ROCM_HOME": "/usr"}
         return pip.wheel(source, {"PYTORCH_ROCM_ARCH": ";".join(gpus), **compilers}, "--no-build-isolation")
 
-    with_ccache(TWELVE)
+    own_build(TWELVE)
     require(any((pip.folder / ".cache/ccache").rglob("*R")), "ccache stored nothing")
-    theirs, (seconds, (built,)) = with_ccache(THIRTEEN), ours.wheels(THIRTEEN, [TORCH_PYTHON])
+    theirs, (seconds, (built,)) = own_build(THIRTEEN), ours.wheels(THIRTEEN, [TORCH_PYTHON])
     require(built.device_compiles == 1, "only the new GPU should compile")
     yield faster("a PyTorch extension, a 13th GPU added", theirs, seconds, 5)
+
+    shutil.rmtree(ours.folder / "cache")
+    _, their_cpu = with_cpu_time(lambda: own_build(TWENTY_ONE, "hipcc"))
+    _, our_cpu = with_cpu_time(lambda: ours.wheels(TWENTY_ONE, [TORCH_PYTHON]))
+    yield faster("a PyTorch extension, cold, 21 GPUs, in CPU time", their_cpu, our_cpu, 2, "its own build")
 
 
 def main(binary: Path, chosen: Sequence[str]) -> int:

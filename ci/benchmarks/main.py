@@ -7,10 +7,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from compiling import CASES, Bench
+import compiling
+import large
+import sharing
+
+CASES = {case.__name__: case for module in (compiling, sharing, large) for case in module.CASES}
 
 # Each runs by itself as `python NAME.py HIPWHEEL`, and prints a table of its own.
-SCRIPTS = ["extensions", "scale", "packaging", "audit", "repair", "publishing"]
+SCRIPTS = ["extensions", "scale", "packaging", "audit", "repair", "same_bytes", "publishing"]
 
 
 def main() -> int:
@@ -29,7 +33,7 @@ def main() -> int:
     if cases := [CASES[name] for name in chosen if name in CASES]:
         print("\n| case | baseline | hipwheel | result | target |\n| --- | --- | --- | --- | --- |")
         with tempfile.TemporaryDirectory(prefix="hipwheel-bench-") as folder:
-            bench = Bench(hipwheel, Path(folder))
+            bench = compiling.Bench(hipwheel, Path(folder))
             for row in (row for case in cases for row in case(bench)):
                 print(row, flush=True)
                 reached &= row.reached

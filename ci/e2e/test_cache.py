@@ -28,7 +28,7 @@ def digests(first):
 @pytest.fixture
 def warm(first, tmp_path):
     """A copy of a built checkout and of its cache."""
-    shutil.copytree(first[0].path, tmp_path / "project", ignore=shutil.ignore_patterns("socket", "launcher"))
+    shutil.copytree(first[0].path, tmp_path / "project", ignore=shutil.ignore_patterns("launcher"))
     shutil.copytree(first[0].cache, tmp_path / "project-cache")
     return Cached(tmp_path / "project")
 

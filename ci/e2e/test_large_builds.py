@@ -12,7 +12,8 @@ size, names = 2200 << 20, b"\0.hip_fatbin\0.shstrtab\0"
 def section(name, kind, flags, offset, length):
     return struct.pack("<IIQQQQIIQQ", name, kind, flags, 0, offset, length, 0, 0, 1, 0)
 with open(sys.argv[1], "wb") as file:
-    file.write(struct.pack("<4s3B9xHHIQQQI6H", b"\x7fELF", 2, 1, 1, 1, 62, 1, 0, 0, 64, 0, 64, 0, 0, 64, 3, 2))
+    file.write(b"\x7fELF" + struct.pack("<3B9xHHIQQQI6H", 2, 1, 1,
+        1, 62, 1, 0, 0, 64, 0, 64, 0, 0, 64, 3, 2))
     file.write(bytes(64) + section(1, 1, 2, 4096, size) + section(13, 3, 0, 256, len(names)) + names)
     file.truncate(4096 + size)
 """
@@ -46,7 +47,8 @@ def test_a_link_line_of_three_megabytes_works(tmp_path, engine):
     project = Scripted(tmp_path / "project")
     project.build(
         'sh("hipcc -nogpuinc -fPIC -c device.hip && : >empty.c && gcc -c empty.c")',
-        'subprocess.run(["c++", "-shared", "device.o", *["./" * 1500 + "empty.o"] * 1000, "-o", "tiny/libdevice.so", "-lamdhip64"], check=True)',
+        'objects = ["device.o", *["./" * 1500 + "empty.o"] * 1000]',
+        'subprocess.run(["c++", "-shared", *objects, "-o", "tiny/libdevice.so", "-lamdhip64"], check=True)',
         arguments=["--engine", engine],
     )
     assert list(project.output.rglob("*.whl"))

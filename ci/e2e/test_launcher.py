@@ -175,13 +175,14 @@ def test_jobs_bounds_the_compiles_and_links_of_nested_builds(tmp_path):
     mark = 'case "$*" in *-###*) ;; *part*) echo {} >>/hipwheel/build/running; sleep 0.1 ;; esac'
     executable(project.path / "tools/c++", f'{mark.format(1)}\n/usr/bin/g++ "$@" || exit\n{mark.format(-1)}')
     project.matrix["targets"][1]["env"] = {"PATH": "/hipwheel/src/tools:/usr/bin"}
-    project.write("inner/part.cpp", "int part;")
+    project.write("inner/part.cpp", "int part = NUMBER;")
     project.write(
         "inner/CMakeLists.txt",
         "cmake_minimum_required(VERSION 3.21)\nproject(inner CXX)\n"
-        "foreach(n 1 2 3 4)\n  add_library(part${n} SHARED part.cpp)\nendforeach()\n",
+        "foreach(n 1 2 3 4)\n  add_library(part${n} SHARED part.cpp)\n"
+        "  target_compile_definitions(part${n} PRIVATE NUMBER=${n})\nendforeach()\n",
     )
-    rule = "part%.bin:\n\tc++ -shared -fPIC /hipwheel/src/inner/part.cpp -o $@\n"
+    rule = "part%.bin:\n\tc++ -DNUMBER=1$* -shared -fPIC /hipwheel/src/inner/part.cpp -o $@\n"
     project.write("inner/Makefile", f"all: part1.bin part2.bin part3.bin part4.bin\n{rule}")
     project.append("CMakeLists.txt", NESTED)
     project.matrix["project"]["libraries"] = {"cpu": ["libtiny_cpu.so"]}

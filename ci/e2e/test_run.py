@@ -1,4 +1,4 @@
-"""`hipwheel run` gives any build on the machine the split and the cache, and changes nothing else about it."""
+"""`hipwheel run` gives any build the split and the cache, and changes nothing else about it."""
 
 import json
 import os
@@ -121,7 +121,8 @@ def test_a_compiler_that_is_killed_runs_again_alone(tree):
     executable(
         tree.path / "bin/gcc",
         """case "$*" in *-###*) exit 1 ;; *hungry*) [ -e tried ] || { touch tried; kill -KILL $$; } ;; esac
-touch live.$$; sleep 0.3; case "$*" in *hungry*) ls live.* >beside ;; esac; rm live.$$; exec /usr/bin/gcc "$@\"""",
+touch live.$$; sleep 0.3; case "$*" in *hungry*) ls live.* >beside ;; esac
+rm live.$$; exec /usr/bin/gcc "$@\"""",
     )
     names = ["a.c", "hungry.c", "b.c", "c.c", "d.c", "e.c"]
     for name in names:
@@ -169,7 +170,8 @@ def test_killing_hipwheel_stops_its_compilers_and_spares_the_callers_group(tmp_p
     env = executable(
         tmp_path / "bin/gcc", 'case "$*" in *-###*) exit 1 ;; esac; echo $$ >pid; exec sleep 600'
     )
-    script = '"$0" run -- sh -c "gcc -c a.c; :" & until [ -s pid ]; do sleep 0.05; done; kill -KILL $!; sleep 1; echo alive'
+    script = '"$0" run -- sh -c "gcc -c a.c; :" & until [ -s pid ]; do sleep 0.05; done'
+    script += "; kill -KILL $!; sleep 1; echo alive"
     command = ["sh", "-c", script, BINARY]
     done = subprocess.run(
         command, cwd=tmp_path, env=environment(env), capture_output=True, start_new_session=True, timeout=60
@@ -216,7 +218,7 @@ class Build(build_ext):
     def build_extension(self, extension):
         os.makedirs(self.build_temp, exist_ok=True)
         made = os.path.join(self.build_temp, "scale.o")
-        subprocess.run(["/usr/bin/hipcc", "-nogpuinc", "-Ilate", "-fPIC", "-c", "scale.hip", "-o", made], check=True)
+        subprocess.run([*"/usr/bin/hipcc -nogpuinc -Ilate -fPIC -c scale.hip -o".split(), made], check=True)
         subprocess.run(["g++", "-shared", made, "-o", self.get_ext_fullpath(extension.name)], check=True)
     def run(self):
         os.makedirs(self.build_lib, exist_ok=True)

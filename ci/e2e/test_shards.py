@@ -69,7 +69,7 @@ def test_a_backends_shards_divide_its_files_though_it_fails_without_the_others_o
     project, env = Scripted(tmp_path / "project"), {"HIPWHEEL_CACHE_DIR": tmp_path / "cache"}
     for number in range(4):
         project.write(f"kernels/{number}.hip", f"__attribute__((device)) int part{number};")
-    steps = "hipcc -nogpuinc -fPIC -c kernels/*.hip && hipcc -shared ?.o -o tiny/libdevice.so && nm tiny/libdevice.so"
+    steps = "hipcc -nogpuinc -fPIC -c kernels/*.hip && hipcc -shared ?.o -o tiny/libk.so && nm tiny/libk.so"
     project.write("own.py", own_backend(f'sh("{steps}")'))
 
     def compiled(*arguments):

@@ -1,4 +1,4 @@
-"""GPUs share a front end and a code generation only where that gives the bytes and messages of a plain build."""
+"""GPUs share work only where that gives the bytes and the messages of a plain build."""
 
 import json
 import re
@@ -187,6 +187,8 @@ def test_what_shows_a_position_or_a_comment_is_never_stale(tmp_path, compiler):
         "line": ("int line = __LINE__;", ""),
         "builtin": ("int line = __builtin_LINE();", ""),
         "lambda": ("template <class T> auto f(T) { return __PRETTY_FUNCTION__; }\nauto name = f([] {});", ""),
+        "copy": ("int value() { return 1; }", ""),
+        "original": ("int value() { return 1; }", ""),
         "debug": ("int value() { return 1; }", "-g"),
         "warns": ("static int unused; // first", "-Wall"),
         "packed": ("#define N 1\n#pragma pack(N)\nstruct S { char a; int b; };\nint size = sizeof(S);", ""),
@@ -212,8 +214,7 @@ def test_what_shows_a_position_or_a_comment_is_never_stale(tmp_path, compiler):
 
 def test_the_code_generators_messages_are_those_of_a_plain_build(tmp_path):
     project = Cached(tmp_path / "project")
-    loop = '\n#pragma unroll\nwhile (x[1] != 7) { asm volatile("s_nop 0"); if (*x) __builtin_amdgcn_s_barrier(); }'
-    loop = loop.replace("#pragma unroll", "#pragma clang loop vectorize(enable)")
+    loop = '\n#pragma clang loop vectorize(enable)\nwhile (x[1] != 7) asm volatile("s_nop 0");'
     add_kernel(project, "loud", loop)
     add_kernel(project, "hushed", loop, '#pragma clang diagnostic ignored "-Wpass-failed"')
     add_kernel(

@@ -83,7 +83,7 @@ pub enum Request {
     /// The reply says whether the payload holds a secret. The secrets themselves never cross the socket.
     Screen(Reply<bool>),
     /// The object is the payload. It is refused if it holds a secret.
-    Insert(Name, Variant, Reply<bool>),
+    Insert(Name, Box<Variant>, Reply<bool>),
     Tell(Event, Reply<()>),
 }
 

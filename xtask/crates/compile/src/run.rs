@@ -48,8 +48,8 @@ pub fn run(
 /// Says why a command may have compiled no HIP file through the launcher.
 pub fn advice() -> Fault {
     Fault::new("no HIP compile came through hipwheel").hint(
-        "unless everything was up to date, the build calls clang by its full path. Have it call `hipcc` or `clang++`. \
-         A CMake tree has to be configured under `hipwheel run` too, with `cmake --fresh`",
+        "that is expected of a configure, and of a build that is up to date. Otherwise have the build call `hipcc` \
+         or `clang++`, not clang's full path. Configure a CMake tree under `hipwheel run` too, with `cmake --fresh`",
     )
 }
 

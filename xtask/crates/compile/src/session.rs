@@ -17,7 +17,7 @@ use super::server::Server;
 use super::settings::{BY_CMAKE, BY_GCC, BY_SHIM, Settings};
 use super::shims::Shims;
 use super::wiring::{self, Wired, Wiring};
-use super::{COMMANDS_PER_JOB, Division, LAUNCH, Options, Summary, journal, machine};
+use super::{COMMANDS_PER_JOB, Division, LAUNCH, Options, Summary, journal, machine, protocol};
 
 /// A command line may take a quarter of the stack's limit, and at most 6 MiB. The usual 8 MiB allow only 2.
 const STACK_BYTES: u64 = 32 << 20;
@@ -124,6 +124,8 @@ impl Session {
         let queues = self.cache.is_some() && !gpus.is_empty() && !has_custom_commands(build);
         let commands = if queues { self.jobs.saturating_mul(COMMANDS_PER_JOB) } else { self.jobs };
         let (result, mut summary) = server.during(|| ninja(commands));
+        // Many tools cannot copy a folder that holds a socket.
+        let _ = files::remove(&protocol::folder(build));
         self.cache.iter().for_each(Cache::settle);
         let used = &mut *self.used.lock().unwrap();
         used.append(&mut summary.entries);

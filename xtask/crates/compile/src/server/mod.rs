@@ -258,7 +258,7 @@ impl<'a> Server<'a> {
                 if is_kept {
                     variant.diagnostics = self.secrets.redact(&variant.diagnostics);
                     tally().entries.extend([key.clone(), variant.object.clone()]);
-                    cache()?.insert(&key, variant, payload);
+                    cache()?.insert(&key, *variant, payload);
                 }
                 connection.reply(reply, is_kept, &[])
             }

@@ -1,10 +1,12 @@
 //! A child that has the terminal, as if the shell had started it.
 
 use std::process::{Command, ExitStatus};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use signal_hook::flag::register_conditional_default;
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
@@ -22,13 +24,17 @@ pub fn run_in_foreground(mut command: Command) -> Result<ExitStatus> {
     let ignored =
         status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
     let passed = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
-    let passed = passed.into_iter().filter(|it| ignored.unwrap_or(0) >> (it - 1) & 1 == 0);
-    let mut signals = SignalsInfo::<WithRawSiginfo>::new(passed)?;
+    let passed = Vec::from_iter(passed.into_iter().filter(|it| ignored.unwrap_or(0) >> (it - 1) & 1 == 0));
+    let mut signals = SignalsInfo::<WithRawSiginfo>::new(&passed)?;
     let mut child =
         command.spawn().with_context(|| format!("cannot run `{}`", command.get_program().display()))?;
     let mut stopped = None;
     loop {
         if let Some(status) = child.try_wait()? {
+            // From here on, a signal is for this process again.
+            passed
+                .into_iter()
+                .try_for_each(|it| register_conditional_default(it, Arc::new(true.into())).map(drop))?;
             return Ok(status);
         }
         // What the kernel sends for the terminal has reached the whole group.

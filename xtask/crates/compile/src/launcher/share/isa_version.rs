@@ -42,11 +42,11 @@ fn follow(function: &str, version: i32) -> String {
             let constant = words.last().and_then(|it| it.parse::<i32>().ok());
             match (&words[..], constant) {
                 (["load", ..], _) if words.contains(&VERSION) && instruction.starts_with("load i32") => {
-                    drop(known.insert(name, value))
+                    _ = known.insert(name, value);
                 }
-                (["freeze", _], _) => drop(known.insert(name, value)),
-                (["add", _, _], Some(other)) => drop(known.insert(name, value.wrapping_add(other))),
-                (["and", _, _], Some(mask)) => drop(known.insert(name, value & mask)),
+                (["freeze", _], _) => _ = known.insert(name, value),
+                (["add", _, _], Some(other)) => _ = known.insert(name, value.wrapping_add(other)),
+                (["and", _, _], Some(mask)) => _ = known.insert(name, value & mask),
                 (["icmp", test, _, _], Some(other)) => {
                     decided += if holds(test, value, other) { "yes " } else { "no " }
                 }

@@ -116,7 +116,7 @@ impl Unit<'_> {
             milliseconds: entry.milliseconds,
             from_halves: entry.from_halves,
         };
-        ensure!(server.exchange(|reply| Request::Insert(key, variant, reply), content)?.0, SECRET);
+        ensure!(server.exchange(|reply| Request::Insert(key, Box::new(variant), reply), content)?.0, SECRET);
         Ok(())
     }
 }

@@ -31,7 +31,8 @@ pub(crate) const ACTIONS: [&str; 4] = ["-emit-obj", "-emit-llvm-bc", "-emit-llvm
 const SEEING: [(&str, Sees); 2] = [
     (
         "-debug-info-kind= -fcoverage-mapping -Wdocumentation -Weverything -Wimplicit-fallthrough=1 -fplugin -load \
-         -plugin -add-plugin -traditional",
+         -plugin -add-plugin -traditional -Wtrailing-whitespace -Wleading-whitespace -Wc90 -ansi -std=c89 -std=c90 \
+         -std=gnu89 -std=gnu90 -std=iso9899:199",
         Sees::Comments,
     ),
     (

@@ -269,7 +269,7 @@ impl Unit<'_> {
     fn text_key(&self, Missed { pass, parts, .. }: &Missed, sources: &Sources) -> Option<Name> {
         let text = sources.text.as_ref().filter(|_| pass.given.sees == Sees::Tokens)?;
         let steps = pass.key_after_preprocessing(&pass.described, self.call, self.files, self.scratch);
-        Some(key::name(&("text", self.identity, steps, &parts.device_code, &text.tokens)))
+        Some(key::name(&("text", self.identity, &self.call.file, steps, &parts.device_code, &text.tokens)))
     }
 
     fn report(&self, pass: &Pass, parts: KeyParts, outcome: Outcome) -> Report {
