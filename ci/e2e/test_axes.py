@@ -48,11 +48,11 @@ def test_device_code_that_reads_pythons_headers_is_compiled_for_each(module, tmp
 
 def test_a_wheel_for_the_stable_abi_is_built_once_and_tested_on_each_python(module):
     module.edit("setup.py", "libraries=", "py_limited_api=True, libraries=")
-    module.write("setup.cfg", "[bdist_wheel]\npy_limited_api = cp310\n")
-    module.settings["python"] = ["3.10", "3.14"]
+    module.write("setup.cfg", "[bdist_wheel]\npy_limited_api = cp311\n")
+    module.settings["python"] = ["3.11", "3.14"]
     printed = module("ci").stderr
-    assert tags_of(module.wheel()) == "cp310-abi3"
-    assert printed.count("Building") == 1 and pythons_tested(printed) == ["3.10", "3.14"]
+    assert tags_of(module.wheel()) == "cp311-abi3"
+    assert printed.count("Building") == 1 and pythons_tested(printed) == ["3.11", "3.14"]
 
 
 @full
