@@ -23,16 +23,16 @@ impl fmt::Display for Severity {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Finding {
     pub rule: Rule,
-    /// Never an error once waived.
+    /// It is never an error once the finding is waived.
     pub severity: Severity,
-    /// The wheel's file name.
+    /// This is the wheel's file name.
     pub wheel: String,
-    /// The member's path; else the name of the target or the wheel that the finding is about.
+    /// This is the member's path, or else the name of the target or the wheel that the finding is about.
     pub library: String,
-    /// The evidence.
+    /// This is the evidence.
     pub message: String,
     pub fix: String,
-    /// The waiver's reason.
+    /// This is the waiver's reason.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waived: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -43,9 +43,9 @@ pub struct Finding {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Site {
     pub architecture: String,
-    /// Its symbol.
+    /// This is its symbol.
     pub kernel: String,
-    /// The number of faults in it.
+    /// This is the number of faults in it.
     pub count: usize,
 }
 
@@ -88,7 +88,7 @@ impl Finding {
         Self { sites, ..self }
     }
 
-    /// `error`, `warning` or `waived`.
+    /// Gives `error`, `warning` or `waived`.
     pub fn level(&self) -> String {
         if self.waived.is_some() { "waived".to_owned() } else { self.severity.to_string() }
     }
@@ -98,7 +98,7 @@ pub fn passes(findings: &[Finding]) -> bool {
     findings.iter().all(|finding| finding.severity != Severity::Error)
 }
 
-/// The first few of a list that may be long.
+/// Gives the first few of a list that may be long.
 pub(super) fn some_of(items: impl IntoIterator<Item = impl fmt::Display>) -> String {
     const SHOWN: usize = 8;
     let mut items = items.into_iter();

@@ -9,14 +9,14 @@ const MAX_ROWS: usize = 24;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Grid {
-    /// Target ids.
+    /// These are target ids.
     pub columns: Vec<String>,
-    /// A label, and a cell for each column.
+    /// Each row has a label, and a cell for each column.
     pub rows: Vec<(String, Vec<String>)>,
 }
 
 impl Grid {
-    /// Where there are many rows, keeps the first of each kind and counts the others.
+    /// Keeps the first row of each kind and counts the others, where there are many rows.
     pub(crate) fn condensed(mut self) -> Self {
         if self.rows.len() > MAX_ROWS {
             let mut kinds: BTreeMap<Vec<String>, (String, usize)> = BTreeMap::new();
@@ -31,7 +31,7 @@ impl Grid {
     }
 }
 
-/// Files down and GPUs across, in as many blocks as the width calls for. An empty line follows each block.
+/// Shows files down and GPUs across, in as many blocks as the width calls for. An empty line follows each block.
 impl fmt::Display for Grid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Some(widest) = self.rows.iter().map(|(label, _)| label.chars().count()).max() else {

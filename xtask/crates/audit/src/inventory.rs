@@ -39,23 +39,23 @@ pub enum FileKind {
 
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Entry {
-    /// In the wheel, or as it was given.
+    /// This is its path in the wheel, or the path as it was given.
     pub path: String,
-    /// The wheel's file name.
+    /// This is the wheel's file name.
     pub wheel: Option<String>,
     pub size: u64,
     pub kind: FileKind,
-    /// `None` for a bundle, an archive or a CUDA fat binary in a file of its own.
+    /// It is `None` for a bundle, an archive or a CUDA fat binary in a file of its own.
     pub format: Option<Format>,
     pub machine: &'static str,
     pub architectures: Vec<String>,
     pub cuda_architectures: Vec<String>,
-    /// Uncompressed bytes of device code, by architecture.
+    /// This counts the uncompressed bytes of device code, by architecture.
     pub code_sizes: BTreeMap<String, u64>,
     pub bundles: usize,
-    /// Those outside a fat binary.
+    /// This counts the code objects outside a fat binary.
     pub loose_code_objects: usize,
-    /// Such as `plain` and `zstd v3`.
+    /// These are words such as `plain` and `zstd v3`.
     pub packing: Vec<String>,
     /// Its device code is in kpack archives, so `architectures` is empty unless its wheel has them.
     pub kpack: bool,
@@ -64,9 +64,9 @@ pub struct Entry {
     pub runpaths: Vec<String>,
     /// The loader searches an `rpath` before `LD_LIBRARY_PATH`, and a `runpath` after it.
     pub runpath_kind: Option<&'static str>,
-    /// The newest glibc version that it names.
+    /// This is the newest glibc version that it names.
     pub glibc: Option<String>,
-    /// The oldest policy that it meets, counting the C++ runtime too.
+    /// This is the oldest policy that it meets, counting the C++ runtime too.
     pub manylinux: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kernels: Option<Vec<Row>>,
@@ -144,7 +144,7 @@ impl Entry {
 }
 
 impl Inventory {
-    /// Of a wheel, a library or a file of device code. Anything in it that cannot be read is an error.
+    /// Lists what a wheel, a library or a file of device code holds. Anything in it that cannot be read is an error.
     pub fn of_path(path: &Path) -> Result<Self> {
         Self::read(path, None)
     }
@@ -203,7 +203,7 @@ impl Inventory {
         Ok(Self { libraries })
     }
 
-    /// The entries that people are shown, and the one that stands for many files of loose code.
+    /// Gives the entries that people are shown, and the one that stands for many files of loose code.
     fn condensed(&self) -> (Vec<&Entry>, Option<Entry>) {
         let (hosts, loose): (Vec<&Entry>, Vec<&Entry>) = self.libraries.iter().partition(|it| it.is_host());
         if loose.len() <= MAX_LOOSE_FILES {
@@ -233,7 +233,7 @@ impl Inventory {
         (hosts, Some(all))
     }
 
-    /// The bytes of device code in each file for each GPU, as `show` writes them.
+    /// Gives the bytes of device code in each file for each GPU, as `show` writes them.
     pub fn grid(&self, show: impl Fn(u64) -> String) -> Grid {
         let (mut entries, loose) = self.condensed();
         entries.extend(&loose);
@@ -250,7 +250,7 @@ impl Inventory {
         Grid { rows: entries.iter().map(row).collect(), columns }
     }
 
-    /// The text of `inspect --kernels`.
+    /// Gives the text of `inspect --kernels`.
     pub fn kernel_tables(&self) -> String {
         let table = |entry: &Entry| {
             let rows = entry.kernels.as_deref().filter(|rows| !rows.is_empty())?;

@@ -15,7 +15,7 @@ use serde::{Serialize, Serializer};
 use crate::units::{Source, Unit};
 use crate::wheel::{Body, Wheel};
 
-/// For the names in one listing. One name can take kilobytes, and is listed for each GPU.
+/// This limits the bytes of the names in one listing. One name can take kilobytes, and is listed for each GPU.
 const MAX_TEXT: usize = 512 << 20;
 
 /// One kernel on one GPU.
@@ -25,7 +25,7 @@ pub struct Row {
     pub name: Arc<str>,
     #[serde(serialize_with = "as_text")]
     pub symbol: Arc<str>,
-    /// The place of `architecture` among the file's, oldest GPU first.
+    /// This is the place of `architecture` among the file's, oldest GPU first.
     #[serde(skip)]
     rank: usize,
     pub architecture: String,
@@ -35,7 +35,7 @@ pub struct Row {
     pub lds: u32,
     pub scratch: u32,
     pub dynamic_stack: bool,
-    /// The next two together.
+    /// This is the sum of the next two.
     pub spills: u32,
     pub vgpr_spills: u32,
     pub sgpr_spills: u32,
@@ -50,10 +50,10 @@ fn as_text<S: Serializer>(text: &Arc<str>, serializer: S) -> Result<S::Ok, S::Er
 /// Chooses kernels, and names each symbol once.
 #[derive(Debug)]
 pub struct Lister {
-    /// In lower case.
+    /// It is in lower case.
     filter: String,
     gpus: Vec<GpuTarget>,
-    /// `None` for a symbol that the filter refuses.
+    /// The name is `None` for a symbol that the filter refuses.
     names: HashMap<Arc<str>, Option<Arc<str>>>,
     spent: usize,
 }
@@ -64,7 +64,8 @@ impl Lister {
         Self { filter: filter.to_lowercase(), gpus, names: HashMap::new(), spent: 0 }
     }
 
-    /// By name, and then oldest GPU first. A template's instance that many bundles hold is listed once.
+    /// Lists the kernels by name, and then oldest GPU first. A template's instance that many bundles hold is listed
+    /// once.
     pub fn rows(&mut self, code: &DeviceCode) -> Result<Vec<Row>> {
         let order = in_gpu_order(code.code_objects().map(|object| object.architecture.as_str()));
         let mut rows = Vec::new();

@@ -40,11 +40,11 @@ use subject::Subject;
 #[derive(Debug, Clone, Default)]
 pub struct Expectations {
     pub settings: AuditSettings,
-    /// The project's names for its libraries.
+    /// These are the project's names for its libraries.
     pub patterns: Option<Libraries>,
     /// Those of the wheel's OS must each have a library.
     pub builds: Vec<BuildSpec>,
-    /// The names of the matrix's targets that are released.
+    /// These are the names of the matrix's targets that are released.
     pub released: Vec<String>,
     /// Every library with device code must serve these.
     pub gpus: Vec<GpuTarget>,
@@ -57,7 +57,7 @@ pub struct Expectations {
 }
 
 impl Expectations {
-    /// The matrix's settings, and those of the plan's selected targets that belong in `wheel`.
+    /// Gives the matrix's settings, and those of the plan's selected targets that belong in `wheel`.
     pub fn of(plan: &Plan, wheel: &Wheel) -> Self {
         let is_another_targets = || {
             planned_as(&plan.released_wheels, wheel)
@@ -87,7 +87,7 @@ impl Expectations {
     }
 }
 
-/// Those of `plans` that `wheel` was made for, whatever their Python.
+/// Gives those of `plans` that `wheel` was made for, whatever their Python.
 fn planned_as<'a>(plans: &'a [WheelPlan], wheel: &Wheel) -> Vec<&'a WheelPlan> {
     let records: Vec<Record> = subject::records_of(wheel).into_values().flatten().collect();
     series_of(plans, Some(wheel.os()), &records)

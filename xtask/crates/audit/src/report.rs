@@ -12,15 +12,15 @@ use super::subject::Subject;
 use super::units::{Source, Unit};
 use super::{Finding, Severity, passes, wanted};
 
-/// For one cause. `--json` has them all.
+/// The text shows this many messages for one cause. `--json` has them all.
 const MAX_MESSAGES: usize = 8;
 const MAX_FILES: usize = 4;
 
 #[derive(Debug, Clone)]
 pub struct Report {
-    /// The wheel's file name.
+    /// This is the wheel's file name.
     pub wheel: String,
-    /// One for each file and fault: errors first, and waived ones last.
+    /// There is one for each file and fault. Errors come first, and waived ones last.
     pub findings: Vec<Finding>,
     pub grid: Grid,
 }
@@ -30,7 +30,7 @@ impl Report {
         passes(&self.findings)
     }
 
-    /// Such as `failed: 40 errors, 2 warnings (3 causes)`.
+    /// Gives a text such as `failed: 40 errors, 2 warnings (3 causes)`.
     pub fn verdict(&self) -> String {
         let all = &self.findings;
         let open = |severity| all.iter().filter(|it| it.waived.is_none() && it.severity == severity).count();
@@ -50,7 +50,7 @@ impl Report {
         )
     }
 
-    /// The grid, and then the findings by cause.
+    /// Gives the grid, and then the findings by cause.
     pub fn details(&self) -> String {
         let grid = self.grid.to_string();
         let mut parts = Vec::from_iter((!grid.is_empty()).then(|| grid.trim_end().to_owned()));
@@ -79,7 +79,7 @@ pub fn causes(findings: &[Finding]) -> Vec<Cause<'_>> {
     grouped(findings, key).into_iter().map(Cause).collect()
 }
 
-/// In the order of each group's first item.
+/// Gives the groups in the order of their first items.
 fn grouped<T, Key: std::hash::Hash + Eq>(
     items: impl IntoIterator<Item = T>,
     key: impl Fn(&T) -> Key,
@@ -99,7 +99,7 @@ impl<'a> Cause<'a> {
         self.0[0]
     }
 
-    /// The one file's path, or the number of files.
+    /// Gives the one file's path, or the number of files.
     pub fn subject(&self) -> String {
         match self.0.iter().map(|finding| &finding.library).collect::<BTreeSet<_>>().len() {
             1 => self.first().library.clone(),
@@ -107,7 +107,7 @@ impl<'a> Cause<'a> {
         }
     }
 
-    /// Each message with the files that it is about, both cut short where there are many.
+    /// Gives each message with the files that it is about, both cut short where there are many.
     pub fn evidence(&self) -> Vec<(String, Vec<String>)> {
         let groups = grouped(self.0.iter().copied(), |finding| finding.message.clone());
         let (shown, rest) = groups.split_at(groups.len().min(MAX_MESSAGES));
@@ -139,7 +139,7 @@ impl fmt::Display for Cause<'_> {
     }
 }
 
-/// A row for each unit of device code, and a column for each GPU that one of them holds or should.
+/// Gives a row for each unit of device code, and a column for each GPU that one of them holds or should.
 pub(super) fn grid(subject: &Subject<'_>) -> Grid {
     let units: Vec<_> = subject.units.iter().map(|unit| (unit, wanted::by_unit(subject, unit))).collect();
     let asked: BTreeSet<String> = units.iter().flat_map(|(_, gpus)| gpus).map(ToString::to_string).collect();

@@ -94,7 +94,7 @@ impl Scope {
         Ok(Some(expected))
     }
 
-    /// What the selection plans and nothing has checked, since none of the wheels is for it.
+    /// Gives what the selection plans and nothing has checked, since none of the wheels is for it.
     pub fn targets_without_a_wheel(&self) -> Vec<Finding> {
         let finding = |name: &str, message: String| {
             Finding::error(

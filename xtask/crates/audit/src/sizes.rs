@@ -28,12 +28,12 @@ const PLAIN_BUNDLE: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
 
 #[derive(Debug, Serialize)]
 pub struct Sizes {
-    /// The wheel's or the library's file name.
+    /// This is the wheel's or the library's file name.
     pub name: String,
     pub size: u64,
-    /// Largest first.
+    /// The largest comes first.
     pub files: Vec<File>,
-    /// Uncompressed bytes of device code.
+    /// This counts the uncompressed bytes of device code.
     pub gpus: BTreeMap<String, u64>,
     /// Each is the number of bytes by which `size` would shrink.
     pub savings: Savings,
@@ -42,10 +42,10 @@ pub struct Sizes {
 #[derive(Debug, Default, Serialize)]
 pub struct File {
     pub path: String,
-    /// In the wheel. The other sizes are unpacked.
+    /// This is its size in the wheel. The other sizes are unpacked.
     pub packed: u64,
     pub size: u64,
-    /// The fat binary as it lies in the file, compressed or not.
+    /// This is the size of the fat binary as it lies in the file, compressed or not.
     pub device_code: u64,
     pub symbols: u64,
     pub debug: u64,
@@ -149,7 +149,7 @@ fn deflated(part: Region<'_>) -> Result<u64> {
     Ok(encoder.finish()?.0)
 }
 
-/// The section's size under `--offload-compress`, or `None` where it has no plain bundle.
+/// Gives the section's size under `--offload-compress`, or `None` where it has no plain bundle.
 fn as_compressed_bundles(section: Region<'_>) -> Result<Option<u64>> {
     let mut starts = Vec::new();
     for offset in (0..section.size()).step_by(PAGE as usize) {

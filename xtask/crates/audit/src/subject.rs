@@ -18,16 +18,16 @@ use crate::wheel::{Body, Member, Wheel};
 pub struct Subject<'a> {
     pub wheel: &'a Wheel,
     pub expected: &'a Expectations,
-    /// The selected targets of the wheel's OS.
+    /// These are the selected targets of the wheel's OS.
     pub targets: Vec<&'a Target>,
-    /// By path.
+    /// They are in the order of their paths.
     pub libraries: Vec<NativeFile<'a>>,
     pub units: Vec<Unit<'a>>,
-    /// See [`records_of`].
+    /// These are what [`records_of`] gives.
     pub records: BTreeMap<&'a str, Result<Record>>,
-    /// The wheel's `Requires-Dist` values, and the packages that it is a plugin for.
+    /// These are the wheel's `Requires-Dist` values, and the packages that it is a plugin for.
     pub requires: Vec<String>,
-    /// Each member's file name, as Windows compares it.
+    /// These are each member's file name, as Windows compares it.
     pub lowercase_names: BTreeSet<String>,
     /// These are the exports of its own files, without those of the runtimes that it carries.
     own_symbols: Symbols,
@@ -37,7 +37,7 @@ pub struct NativeFile<'a> {
     pub member: &'a Member,
     pub binary: &'a Binary,
     pub record: Option<Record>,
-    /// The selected target that it stands for.
+    /// This is the selected target that it stands for.
     pub target: Option<&'a Target>,
 }
 
@@ -68,7 +68,7 @@ impl<'a> NativeFile<'a> {
     }
 }
 
-/// By the file that each describes: its name or, under pep517, its path.
+/// Gives the records by the file that each describes: its name or, under pep517, its path.
 pub(crate) fn records_of(wheel: &Wheel) -> BTreeMap<&str, Result<Record>> {
     let parsed = wheel.members.iter().filter_map(|member| match &member.body {
         Body::Metadata(json) => {
@@ -137,7 +137,7 @@ impl<'a> Subject<'a> {
         self.own_symbols.exports(symbol)
     }
 
-    /// By its record, else by the project's patterns, else by its name.
+    /// Finds a library's back end by its record, else by the project's patterns, else by its name.
     pub(crate) fn backend_of(&self, library: &NativeFile<'_>) -> Option<Backend> {
         let name = base_name(library.path());
         let by_pattern = || {

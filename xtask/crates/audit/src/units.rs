@@ -13,11 +13,11 @@ use hipwheel_support::text::counted;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Source {
-    /// One file's fat binaries.
+    /// It is one file's fat binaries.
     FatBinaries,
-    /// One file's fat binaries, which were moved to kpack archives. It has no lists if the wheel has no archive.
+    /// It is one file's fat binaries, which were moved to kpack archives. It has no lists if the wheel has no archive.
     Kpack,
-    /// The wheel's loose, embedded and kpack code objects.
+    /// It is the wheel's loose, embedded and kpack code objects.
     Loose,
     KernelFiles(Blas),
 }
@@ -36,7 +36,7 @@ impl Blas {
         if self == Self::Rocblas { "rocBLAS" } else { "hipBLASLt" }
     }
 
-    /// Whether `path` lies in its folder, which is `rocblas/library` or `rocblas/VERSION/library`.
+    /// Tells whether `path` lies in its folder, which is `rocblas/library` or `rocblas/VERSION/library`.
     fn owns(self, path: &str) -> bool {
         let mut below = path.split('/').skip_while(|part| !part.eq_ignore_ascii_case(self.name())).skip(1);
         below.by_ref().take(2).any(|part| part == "library") && below.next().is_some()
@@ -51,10 +51,10 @@ impl Blas {
 #[derive(Debug)]
 pub struct Unit<'a> {
     pub source: Source,
-    /// What a finding names: the one file, or else the wheel.
+    /// This is what a finding names: the one file, or else the wheel.
     pub path: &'a str,
     pub files: Vec<&'a Member>,
-    /// The target ids of each fat binary, and how many have that list. Loose code has one list.
+    /// These are the target ids of each fat binary, and how many have that list. Loose code has one list.
     pub lists: BTreeMap<BTreeSet<&'a str>, usize>,
 }
 
@@ -94,7 +94,7 @@ impl<'a> Unit<'a> {
         (!unit.lists.is_empty() || (binary.kpack && archived.is_empty())).then_some(unit)
     }
 
-    /// `None` where the wheel has neither the library nor its folder.
+    /// Gives `None` where the wheel has neither the library nor its folder.
     fn of_kernel_files(wheel: &'a Wheel, blas: Blas) -> Option<Self> {
         let files: Vec<&Member> = wheel.members.iter().filter(|member| blas.owns(&member.path)).collect();
         let library = wheel.libraries().find(|(member, _)| blas.is_library(member));
@@ -110,7 +110,7 @@ impl<'a> Unit<'a> {
         Some(Self { source: Source::KernelFiles(blas), path, files, lists })
     }
 
-    /// By a library's path: the target ids that the wheel's kpack archives hold for it.
+    /// Gives, for each library's path, the target ids that the wheel's kpack archives hold for it.
     pub(crate) fn archived_ids(wheel: &'a Wheel) -> BTreeMap<&'a str, Vec<String>> {
         let moved = Self::all_of(wheel).into_iter().filter(|unit| unit.source == Source::Kpack);
         moved.map(|unit| (unit.path, unit.held())).collect()
@@ -120,27 +120,27 @@ impl<'a> Unit<'a> {
         matches!(self.source, Source::FatBinaries | Source::Kpack)
     }
 
-    /// The number of its fat binaries.
+    /// Gives the number of its fat binaries.
     pub fn count(&self) -> usize {
         self.lists.values().sum()
     }
 
-    /// The target ids in any of it, oldest GPU first.
+    /// Gives the target ids in any of it, oldest GPU first.
     pub fn held(&self) -> Vec<String> {
         in_gpu_order(self.lists.keys().flatten().copied())
     }
 
-    /// How many of its fat binaries serve `gpu` in this way.
+    /// Tells how many of its fat binaries serve `gpu` in this way.
     pub(crate) fn count_with(&self, gpu: &GpuTarget, coverage: Coverage) -> usize {
         self.lists.iter().filter(|(ids, _)| gpu.coverage(*ids) == coverage).map(|(_, count)| count).sum()
     }
 
-    /// Whether each of its fat binaries has code that runs on `gpu`, if only under some setting of a feature.
+    /// Tells whether each of its fat binaries has code that runs on `gpu`, if only under some setting of a feature.
     pub fn serves(&self, gpu: &GpuTarget) -> bool {
         !self.lists.is_empty() && self.count_with(gpu, Coverage::None) == 0
     }
 
-    /// For a row of a grid, or the subject of a sentence.
+    /// Gives its name for a row of a grid, or for the subject of a sentence.
     pub fn label(&self) -> String {
         match (self.source, &self.files[..]) {
             (Source::KernelFiles(blas), _) => format!("{}'s kernel files", blas.name()),
@@ -153,7 +153,7 @@ impl<'a> Unit<'a> {
     }
 }
 
-/// By a library's name in the kpack archives: the target ids of each of its fat binaries.
+/// The target ids of each fat binary of a library, by that library's name in the kpack archives.
 type Archived<'a> = BTreeMap<&'a str, BTreeMap<&'a str, BTreeSet<&'a str>>>;
 
 fn archived(wheel: &Wheel) -> Archived<'_> {
@@ -170,7 +170,7 @@ fn loose_ids<'a>(files: &[&'a Member]) -> BTreeSet<&'a str> {
     objects.map(|object| object.architecture.as_str()).collect()
 }
 
-/// `gfx90a` in `TensileLibrary_lazy_gfx90a.dat` or `TensileLibrary_gfx90a-xnack-.dat`.
+/// Finds `gfx90a` in `TensileLibrary_lazy_gfx90a.dat` or `TensileLibrary_gfx90a-xnack-.dat`.
 fn gpu_in(file_name: &str) -> Option<&str> {
     let rest = &file_name[file_name.rfind("gfx")?..];
     let generic = rest.find("-generic").map(|at| at + "-generic".len());

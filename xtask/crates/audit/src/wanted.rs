@@ -25,7 +25,7 @@ pub(crate) fn by_unit(subject: &Subject<'_>, unit: &Unit<'_>) -> Gpus {
     }
 }
 
-/// Every GPU that a record, a selected target or `--arch` names.
+/// Gives every GPU that a record, a selected target or `--arch` names.
 pub(crate) fn by_wheel(subject: &Subject<'_>) -> Gpus {
     let selected = subject.targets.iter().flat_map(|target| target.gpus());
     subject
@@ -62,7 +62,8 @@ fn by_library(subject: &Subject<'_>, library: &NativeFile<'_>) -> Gpus {
         .collect()
 }
 
-/// The GPUs that the wheel's own files have code for. The ROCm libraries that it carries are built for many more.
+/// Gives the GPUs that the wheel's own files have code for. The ROCm libraries that it carries are built for many
+/// more.
 fn own_gpus(subject: &Subject<'_>) -> Gpus {
     let is_own = |unit: &&Unit<'_>| match unit.source {
         Source::KernelFiles(_) => false,

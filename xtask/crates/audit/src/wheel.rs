@@ -26,9 +26,9 @@ const MEMBER_ALLOWANCE: u64 = 6 << 30;
 pub struct Wheel {
     pub file_name: String,
     pub size: u64,
-    /// The one top-level `*.dist-info` folder.
+    /// This is the one top-level `*.dist-info` folder.
     pub dist_info: String,
-    /// Files, by path.
+    /// These are its files, in the order of their paths.
     pub members: Vec<Member>,
     /// The archive holds some name twice. Only one of the two is among `members`.
     pub repeats_a_name: bool,
@@ -37,9 +37,9 @@ pub struct Wheel {
 #[derive(Debug)]
 pub struct Member {
     pub path: String,
-    /// Unpacked.
+    /// This is its unpacked size.
     pub size: u64,
-    /// Only at [`Depth::Full`], and only if the member could be unpacked.
+    /// It is there only at [`Depth::Full`], and only if the member could be unpacked.
     pub sha256: Option<[u8; 32]>,
     pub body: Body,
 }
@@ -47,13 +47,13 @@ pub struct Member {
 #[derive(Debug)]
 pub enum Body {
     Library(Box<Binary>),
-    /// A file that holds only device code.
+    /// This is a file that holds only device code.
     Loose(LooseKind, Box<DeviceCode>),
-    /// RECORD, WHEEL, METADATA or a library's record.
+    /// This is RECORD, WHEEL, METADATA or a library's record.
     Metadata(Vec<u8>),
-    /// Anything else, and whatever was not asked for.
+    /// This is anything else, and whatever was not asked for.
     Other,
-    /// With the cause.
+    /// This holds the cause.
     Unreadable(String),
 }
 
@@ -62,7 +62,7 @@ impl Member {
         base_name(&self.path)
     }
 
-    /// For a library or a file of device code.
+    /// Gives the code of a library or of a file of device code.
     pub fn code(&self) -> Option<&DeviceCode> {
         match &self.body {
             Body::Library(binary) => Some(&binary.code),
@@ -121,7 +121,7 @@ impl Wheel {
         })
     }
 
-    /// For callers that cannot go on without every member that they asked for.
+    /// Fails unless every member that was asked for could be read.
     pub(crate) fn require_readable(self) -> Result<Self> {
         for member in &self.members {
             if let Body::Unreadable(cause) = &member.body {
@@ -143,7 +143,7 @@ impl Wheel {
         })
     }
 
-    /// RECORD, WHEEL or METADATA, if it is there and could be read.
+    /// Gives RECORD, WHEEL or METADATA, if it is there and could be read.
     pub fn metadata(&self, name: &str) -> Option<&[u8]> {
         match &self.member(&format!("{}/{name}", self.dist_info))?.body {
             Body::Metadata(bytes) => Some(bytes),
@@ -151,7 +151,7 @@ impl Wheel {
         }
     }
 
-    /// The `Requires-Dist` values, with those of the extras.
+    /// Gives the `Requires-Dist` values, with those of the extras.
     pub fn requirements(&self) -> Vec<String> {
         let text = String::from_utf8_lossy(self.metadata("METADATA").unwrap_or_default());
         Metadata::parse(&text).requirements().into_iter().take(MAX_REQUIREMENTS).collect()
@@ -162,12 +162,12 @@ impl Wheel {
         WheelName::of(Path::new(&self.file_name.to_lowercase())).ok()
     }
 
-    /// The platform tags in the file's name. Empty if it is no wheel's name.
+    /// Gives the platform tags in the file's name. There are none if it is no wheel's name.
     pub fn platforms(&self) -> Vec<String> {
         self.name().iter().flat_map(|name| name.platform.split('.')).map(str::to_owned).collect()
     }
 
-    /// By its tag, or else by the names of its libraries.
+    /// Finds the OS by the wheel's tag, or else by the names of its libraries.
     pub fn os(&self) -> Os {
         let has_dll = || self.members.iter().any(|member| member.path.ends_with(".dll"));
         let tagged = self.name().and_then(|name| name.os());

@@ -25,9 +25,9 @@ const UNREAD: &str = "it calls HIP, and any kernels are compiled when it runs, o
 
 #[derive(Debug, Serialize)]
 pub struct Answer {
-    /// The library's file name. Where several files are used, it is the one with the most device code.
+    /// This is the library's file name. Where several files are used, it is the one with the most device code.
     pub selected: Option<String>,
-    /// The paths of all the files that the answer is about.
+    /// These are the paths of all the files that the answer is about.
     pub files: Vec<String>,
     #[serde(rename = "match")]
     pub how: Match,
@@ -49,7 +49,7 @@ pub struct GpuAnswer {
 pub struct Question<'a> {
     /// Chooses among several sets of libraries, as in `lib<name>_rocm72.so`, or among files with other names.
     pub name: Option<&'a str>,
-    /// `None` where the user has not said which runtime the machine has.
+    /// It is `None` where the user has not said which runtime the machine has.
     pub machine: Option<Machine<'a>>,
     pub gpu: Option<&'a GpuTarget>,
 }
@@ -238,14 +238,14 @@ fn calls_hip(binary: &Binary) -> bool {
     provided::links_hip(&binary.linkage) || binary.loads_device_code()
 }
 
-/// By its path, its file name, or that name without `lib` and the extension.
+/// Tells whether `name` is the member's path, its file name, or that name without `lib` and the extension.
 fn is_called(member: &Member, name: &str) -> bool {
     let file = member.file_name();
     let stem = file.split('.').next().unwrap_or(file);
     [&member.path, file, stem, stem.strip_prefix("lib").unwrap_or(stem)].contains(&name)
 }
 
-/// A warning, if the wheel is linked only to other major versions of HIP than the user's.
+/// Gives a warning, if the wheel is linked only to other major versions of HIP than the user's.
 fn other_runtime(wheel: &Wheel, hip: &str) -> Option<String> {
     if wheel.libraries().any(|(member, _)| provided::runtime_in(member.file_name()) == Some("HIP")) {
         return None;
@@ -265,7 +265,7 @@ fn folder_of(member: &Member) -> &str {
     &member.path[..member.path.len() - member.file_name().len()]
 }
 
-/// The folder and the name of the libraries that one loader chooses among.
+/// Gives the folder and the name of the libraries that one loader chooses among.
 fn family<'a>(wheel: &'a Wheel, wanted: Option<&str>, extension: &str) -> Result<(&'a str, &'a str)> {
     let of = |member: &'a Member| {
         Some((folder_of(member), LibraryName::parse(member.file_name(), extension)?.name))
@@ -285,7 +285,7 @@ fn family<'a>(wheel: &'a Wheel, wanted: Option<&str>, extension: &str) -> Result
     }
 }
 
-/// Why `unit` does not run on `gpu`.
+/// Says why `unit` does not run on `gpu`.
 fn gap(unit: &Unit<'_>, gpu: &GpuTarget) -> Option<String> {
     let lacks = |ids: &BTreeSet<&str>| gpu.coverage(ids) == Coverage::None && !ids.contains(SPIRV);
     let lacking: usize = unit.lists.iter().filter(|(ids, _)| lacks(ids)).map(|(_, count)| count).sum();

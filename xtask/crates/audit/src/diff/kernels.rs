@@ -20,7 +20,7 @@ pub struct KernelChange {
     pub name: String,
     pub symbol: String,
     pub status: Status,
-    /// The GPUs on which it changed in this way.
+    /// These are the GPUs on which it changed in this way.
     pub architectures: Vec<String>,
     pub old: Option<Usage>,
     pub new: Option<Usage>,
@@ -60,7 +60,7 @@ impl Usage {
         self.hostcall |= kernel.hostcall;
     }
 
-    /// How much worse it is than `old`, gravest figure first. All zero if it is not worse.
+    /// Tells how much worse it is than `old`, gravest figure first. All are zero if it is not worse.
     fn rise_from(self, old: Self) -> [u32; 5] {
         [
             (self.hostcall && !old.hostcall).into(),
@@ -72,7 +72,7 @@ impl Usage {
     }
 }
 
-/// By target id, and then by symbol.
+/// The kernels' usage, by target id and then by symbol.
 struct Kernels<'a>(BTreeMap<&'a str, HashMap<&'a str, Usage>>);
 
 impl<'a> Kernels<'a> {
@@ -88,7 +88,7 @@ impl<'a> Kernels<'a> {
         Self(all)
     }
 
-    /// Its code for the GPUs that `id` serves: under the same id, or else under a generic or a narrower one.
+    /// Gives its code for the GPUs that `id` serves: under the same id, or else under a generic or a narrower one.
     fn serving(&self, id: &str) -> Vec<&HashMap<&'a str, Usage>> {
         if let Some(same) = self.0.get(id) {
             return vec![same];
@@ -111,7 +111,7 @@ fn without_unit_id(symbol: &str) -> &str {
         .map_or(symbol, |it| it.0)
 }
 
-/// The changes in one library. A GPU that it gained or lost as a whole is reported elsewhere.
+/// Gives the changes in one library. A GPU that it gained or lost as a whole is reported elsewhere.
 pub fn between(library: &str, old: &[&CodeObject], new: &[&CodeObject]) -> Vec<KernelChange> {
     let (old, new) = (Kernels::of(old), Kernels::of(new));
     let mut changes: BTreeMap<_, Vec<&str>> = BTreeMap::new();

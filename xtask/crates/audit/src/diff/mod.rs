@@ -21,7 +21,7 @@ use crate::wheel::{Body, Wheel};
 use kernels::KernelChange;
 use lists::ListChange;
 
-/// Stands for all the files that hold only device code. Their names often change from one release to the next.
+/// This stands for all the files that hold only device code. Their names often change from one release to the next.
 const LOOSE: &str = "(loose code objects)";
 
 #[derive(Debug, Serialize)]
@@ -32,9 +32,9 @@ pub struct Diff {
     pub kernels_regressed: bool,
     pub old_size: u64,
     pub new_size: u64,
-    /// Those that changed.
+    /// These are the libraries that changed.
     pub libraries: Vec<Change>,
-    /// Worst first.
+    /// The worst comes first.
     pub kernels: Vec<KernelChange>,
     /// These are the `Requires-Dist` values, and `Requires-Python`.
     pub requirements: ListChange,
@@ -109,7 +109,7 @@ impl Diff {
     }
 }
 
-/// By installed path, without the hash that a repair tool puts in a bundled library's name.
+/// Gives the parts by installed path, without the hash that a repair tool puts in a bundled library's name.
 fn parts(wheel: &Wheel) -> BTreeMap<String, Part<'_>> {
     let archived = Unit::archived_ids(wheel);
     let (mut parts, mut loose) = (BTreeMap::new(), Part { path: LOOSE, ..Part::default() });
@@ -151,7 +151,7 @@ fn without_hash(path: &str) -> Option<String> {
     (hash.len() >= 8 && hex::decode(hash).is_ok()).then(|| format!("{stem}.{extension}"))
 }
 
-/// The GPUs that `these` serve and `those` do not. A generic target counts as its members.
+/// Gives the GPUs that `these` serve and `those` do not. A generic target counts as its members.
 fn served_only_by(these: &[String], those: &[String]) -> Vec<String> {
     let only = |id: &String| match id.parse::<GpuTarget>() {
         Ok(target) => {

@@ -9,7 +9,7 @@ use crate::subject::{NativeFile, Subject};
 use crate::wheel::Member;
 use crate::{Finding, Rule};
 
-/// Each code object version, with the first HIP and the first ROCm release that load it.
+/// This has each code object version, with the first HIP and the first ROCm release that load it.
 const SINCE: [(u8, Version, &str); 3] = [
     (4, Version { major: 4, minor: 1 }, "4.1"),
     (5, Version { major: 5, minor: 0 }, "5.0"),
@@ -19,14 +19,14 @@ const SINCE: [(u8, Version, &str); 3] = [
 /// The runtime that a file is meant for.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Runtime {
-    /// The newest code object version that it loads.
+    /// This is the newest code object version that it loads.
     loads: u8,
     /// Follows "it".
     evidence: String,
 }
 
 impl Runtime {
-    /// `None` for a runtime that loads every version in [`SINCE`], since it may load later ones too.
+    /// Gives `None` for a runtime that loads every version in [`SINCE`], since it may load later ones too.
     fn before(is_older: impl Fn(Version, &str) -> bool, evidence: String) -> Option<Self> {
         let (first_refused, ..) = SINCE.iter().find(|(_, hip, release)| is_older(*hip, release))?;
         Some(Self { loads: first_refused - 1, evidence })

@@ -105,7 +105,7 @@ fn fat_binaries(unit: &Unit<'_>, wanted: &Gpus) -> Option<Finding> {
     Some(Finding::error(RULE, unit.path, message, FIX))
 }
 
-/// Which of `wanted` some fat binaries lack, in words.
+/// Says in words which of `wanted` some fat binaries lack.
 fn gaps(unit: &Unit<'_>, wanted: &Gpus) -> Option<String> {
     let mut by_lacking: BTreeMap<usize, Vec<&GpuTarget>> = BTreeMap::new();
     for gpu in wanted {

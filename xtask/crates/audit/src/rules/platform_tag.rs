@@ -23,7 +23,7 @@ const DEBUG_RUNTIMES: [&str; 4] =
 /// What one tag promises.
 struct Promise<'a> {
     tag: &'a str,
-    /// `None` for `any`, and for systems that hipwheel does not know.
+    /// It is `None` for `any`, and for systems that hipwheel does not know.
     system: Option<(Format, &'static str)>,
     glibc: Option<u16>,
 }
@@ -131,7 +131,7 @@ fn check_promise(
     }
 }
 
-/// The needed libraries that nothing brings.
+/// Reports the needed libraries that nothing brings.
 fn check_needs(
     subject: &Subject<'_>,
     library: &NativeFile<'_>,

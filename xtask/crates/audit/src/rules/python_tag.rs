@@ -83,7 +83,7 @@ fn check_link(file: &NativeFile<'_>, need: &ModuleNeed) -> Option<Finding> {
     })
 }
 
-/// The file's path without its suffix and its Python's version: `pkg/cp312/_core.so` gives `pkg/cp/_core`.
+/// Gives the file's path without its suffix and its Python's version: `pkg/cp312/_core.so` gives `pkg/cp/_core`.
 fn module_of(file: &NativeFile<'_>, need: &ModuleNeed) -> String {
     let suffix = file.member.file_name().find('.').map_or(0, |dot| file.member.file_name().len() - dot);
     let path = file.path()[..file.path().len() - suffix].to_owned();

@@ -15,7 +15,7 @@ const RULE: Rule = Rule::SecondRuntime;
 /// PyTorch's Linux wheels load GNU's OpenMP under this name, and the loader shares a library of the same name.
 const PYTORCHS_OPENMP: &str = "libgomp.so.1";
 const SYSTEMS_CXX: &str = "libstdc++.so.6";
-/// The mangled names of the standard types that point into their runtime's state.
+/// These are the mangled names of the standard types that point into their runtime's state.
 const STATEFUL_TYPES: [&str; 7] = [
     "St10error_code",
     "St14error_category",

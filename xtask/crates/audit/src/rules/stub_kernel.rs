@@ -29,7 +29,7 @@ pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
     }
 }
 
-/// The stubs, each with its target id, whose kernel is real only on other GPUs.
+/// Gives the stubs, each with its target id, whose kernel is real only on other GPUs.
 fn real_elsewhere<'a>(objects: &[&'a CodeObject]) -> Vec<(&'a str, &'a StubKernel)> {
     let rosters = || objects.iter().filter_map(|it| Some((it.architecture.as_str(), it.roster.as_ref()?)));
     let mut stubs: Vec<_> =

@@ -64,7 +64,7 @@ fn check_sonames(subject: &Subject<'_>, library: &NativeFile<'_>) -> Option<Find
     (!own.is_empty()).then(|| Finding::warning(Rule::SuffixMismatch, library.path(), message, FIX_SONAME))
 }
 
-/// A runtime, or a symbol version of one, that HIP `named` does not have.
+/// Gives a runtime, or a symbol version of one, that HIP `named` does not have.
 fn other_runtime(linkage: &Linkage, named: Version) -> Option<&str> {
     let disagrees = |needed: &&String| {
         let lower = needed.to_lowercase();
