@@ -21,7 +21,7 @@ pub struct Found {
     pub path: PathBuf,
 }
 
-/// Every file under `folder`, at any depth and in a fixed order, but for repositories and virtual environments.
+/// Gives every file under `folder`, at any depth and in a fixed order, but for repositories and virtual environments.
 pub(crate) fn files_under(folder: &Path) -> Result<Vec<PathBuf>> {
     if !folder.is_dir() {
         return Err(hipwheel_support::usage!("{} is not a folder", folder.display()));
@@ -35,7 +35,7 @@ pub(crate) fn files_under(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths.into_iter().filter(|path| path.is_file()).collect())
 }
 
-/// The libraries among `made` that match `patterns`. None is an error, which lists what there is instead.
+/// Gives the libraries among `made` that match `patterns`. If none does, the error lists what there is instead.
 pub fn require(made: &[PathBuf], patterns: &[Pattern]) -> Result<Vec<Found>> {
     let found = choose(made, patterns)?;
     if found.is_empty() {

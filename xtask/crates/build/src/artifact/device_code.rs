@@ -13,9 +13,9 @@ use hipwheel_support::text::join;
 
 /// The AMD device code of one file.
 pub struct DeviceCode {
-    /// For messages.
+    /// Messages use this name.
     name: String,
-    /// The GPUs of each fat binary. A kernel runs only on those of its own.
+    /// These are the GPUs of each fat binary. A kernel runs only on those of its own.
     lists: BTreeSet<Vec<String>>,
     /// It has code of another kind, which only the audit can judge, since that sees the whole wheel.
     has_other: bool,

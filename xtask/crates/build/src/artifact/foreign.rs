@@ -103,7 +103,7 @@ fn check_one_for_each_backend(targets: &[Target]) -> Result<()> {
     Ok(())
 }
 
-/// The record of the target that built this very file. Collecting it again must not give it another.
+/// Gives the record of the target that built this very file. Collecting it again must not give it another.
 fn earlier_record(library: &Found) -> Result<Option<Record>> {
     let record =
         Record::beside(&library.path)?.filter(|it| it.target.is_some() && it.library == library.name);

@@ -9,7 +9,7 @@ pub(crate) fn family_of(records: &[Record]) -> Option<&String> {
     records.iter().find_map(|record| record.family.as_ref())
 }
 
-/// The plans that a wheel with these `records` was made for, whatever their Python.
+/// Gives the plans that a wheel with these `records` was made for, whatever their Python.
 pub fn series_of<'a>(wheels: &'a [WheelPlan], os: Option<Os>, records: &[Record]) -> Vec<&'a WheelPlan> {
     let family = family_of(records);
     let of_os =

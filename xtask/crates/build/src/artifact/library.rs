@@ -24,7 +24,7 @@ pub struct Library {
     pub path: PathBuf,
     pub sha256: String,
     pub linkage: Linkage,
-    /// One that something else built may have none.
+    /// A library that something else built may have none.
     pub record: Option<Record>,
 }
 

@@ -14,11 +14,11 @@ pub const FILE_NAME: &str = "hipwheel-build.json";
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Manifest {
     format: u32,
-    /// The id of the build.
+    /// This is the id of the build.
     pub build: String,
     /// Its `library` is the backend's wheel.
     pub wheel: Record,
-    /// The native files, by their paths from the folder.
+    /// These are the native files, by their paths from the folder.
     pub files: Vec<String>,
 }
 

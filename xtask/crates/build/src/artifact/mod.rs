@@ -36,7 +36,7 @@ pub(crate) struct Artifact {
 /// A wheel as the project's backend made it.
 #[derive(Clone)]
 pub(crate) struct BackendWheel {
-    /// The id of its build.
+    /// This is the id of its build.
     pub build: String,
     pub path: PathBuf,
     pub record: Record,

@@ -21,7 +21,7 @@ use crate::repair::Need;
 pub const FORMAT: u32 = 1;
 /// Follows the library's name, both in `output/` and in a wheel.
 pub const SUFFIX: &str = ".hipwheel.json";
-/// The records' folder inside `.dist-info`.
+/// This is the records' folder inside `.dist-info`.
 pub const WHEEL_FOLDER: &str = "hipwheel";
 
 /// What `collect --from` cannot know of a library that something else built is `None`.
@@ -36,41 +36,41 @@ pub struct Record {
     pub hip: Option<HipVersion>,
     pub compiler: Option<String>,
     pub toolchain: Option<Provenance>,
-    /// The planned list. The audit holds the device code to it.
+    /// This is the planned list. The audit holds the device code to it.
     pub architectures: Vec<Architecture>,
-    /// The family of GPUs that it was built for, where the matrix has families.
+    /// This is the family of GPUs that it was built for, where the matrix has families.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub family: Option<String>,
     pub sha256: String,
     pub source_digest: Option<String>,
-    /// In a wheel, where repair has changed the library: its hash as it was built.
+    /// This is the library's hash as it was built. It is set in a wheel, where repair has changed the library.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub built_sha256: Option<String>,
-    /// The target's flags and options. Older records have none.
+    /// These are the target's flags and options. Older records have none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub settings: Option<Variables>,
-    /// Under pep517: the file's path in the wheel.
+    /// Under pep517, this is the file's path in the wheel.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
-    /// Under pep517: the Python that built it.
+    /// Under pep517, this is the Python that built it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub python: Option<PythonVersion>,
-    /// The entry of `torch` that it was built for.
+    /// This is the entry of `torch` that it was built for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub torch: Option<TorchVersion>,
-    /// The exact PyTorch that it was built with.
+    /// This is the exact PyTorch that it was built with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub torch_version: Option<String>,
-    /// The libraries that the wheel must carry for it. In `output/` they lie beside it.
+    /// These are the libraries that the wheel must carry for it. In `output/` they lie beside it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub bundle: Vec<Need>,
-    /// Its files that were compiled for the build machine's own CPU.
+    /// These are its files that were compiled for the build machine's own CPU.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub native_cpu: Vec<NativeCpu>,
 }
 
 impl Record {
-    /// One that names no target.
+    /// Makes a record that names no target.
     pub fn bare(library: &str, sha256: String, os: Os, backend: Backend) -> Self {
         Self {
             format: FORMAT,
@@ -97,7 +97,7 @@ impl Record {
         }
     }
 
-    /// What the plan alone says of a library.
+    /// Makes a record of what the plan alone says of a library.
     pub fn planned(library: &str, sha256: String, target: &Target) -> Self {
         Self {
             target: Some(target.name.clone()),
@@ -108,12 +108,12 @@ impl Record {
         }
     }
 
-    /// Its own path in a wheel, from `.dist-info`.
+    /// Gives its own path in a wheel, from `.dist-info`.
     pub(crate) fn path_in_wheel(&self) -> String {
         format!("{WHEEL_FOLDER}/{}{SUFFIX}", self.path.as_ref().unwrap_or(&self.library))
     }
 
-    /// The records that a finished wheel carries.
+    /// Gives the records that a finished wheel carries.
     pub fn all_in(wheel: &Archive) -> Result<Vec<Self>> {
         let folder = format!("{}/{WHEEL_FOLDER}/", wheel.dist_info);
         let read = |name: &String| {
@@ -133,7 +133,7 @@ impl Record {
         Ok(serde_json::from_slice(json)?)
     }
 
-    /// The record beside `library`, if there is one.
+    /// Gives the record beside `library`, if there is one.
     pub fn beside(library: &Path) -> Result<Option<Self>> {
         let path = Self::path_beside(library);
         if !path.exists() {
@@ -149,7 +149,7 @@ impl Record {
         json
     }
 
-    /// How this library differs from what `target` plans, if it does. Flags and options are left to
+    /// Tells how this library differs from what `target` plans, if it does. Flags and options are left to
     /// [`Record::changed_settings`].
     pub fn departure_from(&self, target: &Target) -> Option<Departure> {
         let differ = |built: String, planned: String| Some(Departure { built, planned });

@@ -39,7 +39,7 @@ pub struct CMakeOptions {
     folder: PathBuf,
     words: Vec<String>,
     build_type: Option<String>,
-    /// The options that the matrix itself gives.
+    /// These are the options that the matrix itself gives.
     from_matrix: Vec<String>,
 }
 

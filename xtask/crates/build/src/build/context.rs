@@ -18,7 +18,7 @@ use super::runner::Build;
 use crate::source::GIT_LOCATING;
 
 pub(crate) const CMAKE_GPU_LISTS: [&str; 3] = ["CMAKE_HIP_ARCHITECTURES", "AMDGPU_TARGETS", "GPU_TARGETS"];
-/// The variables that projects read their GPUs from, each with its separator. Those with a comma go into a
+/// These are the variables that projects read their GPUs from, each with its separator. Those with a comma go into a
 /// single `--offload-arch`.
 pub const GPU_VARIABLES: [(&str, &str); 6] = [
     ("PYTORCH_ROCM_ARCH", ";"),
@@ -35,14 +35,14 @@ pub struct Context<'a> {
     owner: &'a Build<'a>,
     pub environment: &'a Environment,
     pub entered: &'a OpenToolchain,
-    /// The caller's variables that the build sees.
+    /// These are the caller's variables that the build sees.
     passed: Vec<String>,
     pub source: String,
     pub build: String,
     pub values: Values,
-    /// For CMake, whoever runs it.
+    /// These are for CMake, whoever runs it.
     pub definitions: Variables,
-    /// The names in `definitions` that the matrix gave.
+    /// These are the names in `definitions` that the matrix gave.
     pub from_matrix: Vec<String>,
     pub variables: Variables,
     pub wired: Wired,
@@ -153,7 +153,7 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// Through the variable that CMake adds to its defaults, unless the matrix has replaced those.
+    /// Adds the flags through the variable that CMake adds to its defaults, unless the matrix has replaced those.
     pub(crate) fn add_flags(&mut self, language: &str, flags: impl IntoIterator<Item = String>) {
         let definition = format!("CMAKE_{language}_FLAGS");
         let value = match self.definitions.contains_key(&definition) {
@@ -219,7 +219,7 @@ impl<'a> Context<'a> {
         job
     }
 
-    /// The matrix's options among those that CMake says it never read.
+    /// Gives the matrix's options among those that CMake says it never read.
     pub(crate) fn unread_options(&self, output: &str) -> Vec<&str> {
         let (_, after) = output.split_once("Manually-specified variables were not used").unwrap_or_default();
         let listed = after.lines().skip(1).take_while(|line| line.is_empty() || line.starts_with(' '));

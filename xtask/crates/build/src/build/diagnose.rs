@@ -19,7 +19,7 @@ const FULL_BELOW: u64 = 1 << 20;
 /// A line is cut after this many characters, since it may quote a whole command.
 const WIDTH: usize = 500;
 
-/// What to look for, the cause, and the remedy. The full disk comes first.
+/// Each row has what to look for, the cause, and the remedy. The full disk comes first.
 const CAUSES: [(&[&str], &str, &str); 5] = [
     (
         &["No space left on device", "Disk quota exceeded", "not enough space on the disk"],
@@ -61,7 +61,7 @@ const CAUSES: [(&[&str], &str, &str); 5] = [
 ];
 
 pub(crate) const CONFIGURE: &str = "the configure";
-/// Only where hipwheel itself has run CMake.
+/// This cause applies only where hipwheel itself has run CMake.
 const FOR_A_BACKEND: (&[&str], &str, &str) = (
     &["nanobind", "pybind11", "SKBUILD", "scikit-build", "Torch", "Could NOT find Python"],
     "it needs what a Python build backend provides",
@@ -97,9 +97,9 @@ pub struct Failure {
     pub step: &'static str,
     /// These lines state the cause, with the paths of the user's own source folder.
     pub excerpt: Vec<String>,
-    /// The first line of each later error, likewise.
+    /// This has the first line of each later error, with the same paths.
     pub further: Vec<String>,
-    /// That folder. CMake names files from there.
+    /// This is the user's own source folder. CMake names files from there.
     pub source: PathBuf,
     cause: Option<(String, String)>,
     log: PathBuf,
@@ -224,7 +224,7 @@ pub struct NoHipCode {
     pub fault: Fault,
     pub source: PathBuf,
     pub package: String,
-    /// The variables and the CMake options that the matrix has set.
+    /// These are the variables and the CMake options that the matrix has set.
     pub given: Variables,
 }
 

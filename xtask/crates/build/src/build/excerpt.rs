@@ -3,7 +3,7 @@
 //! A build is a stack of tools. Each repeats the command that failed, and says that the tool below it did. Only the
 //! innermost says why.
 
-/// The most lines that are shown.
+/// At most this many lines are shown.
 const LENGTH: usize = 12;
 /// An error this many lines before a traceback is what made the script give up.
 const SHORTLY_BEFORE: usize = 10;
@@ -67,9 +67,9 @@ pub(crate) fn is_statement(line: &str) -> bool {
 /// The lines that a build printed.
 pub struct Output<'a> {
     lines: Vec<&'a str>,
-    /// The positions of the errors that are outside every traceback.
+    /// These are the positions of the errors that are outside every traceback.
     errors: Vec<usize>,
-    /// For each traceback, the positions of its first line and of its exception.
+    /// This has, for each traceback, the positions of its first line and of its exception.
     tracebacks: Vec<(usize, usize)>,
 }
 

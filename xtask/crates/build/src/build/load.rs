@@ -25,7 +25,7 @@ pub struct LoadRequest<'a> {
     pub distribution: Option<&'a str>,
     /// With a package, it is imported, and so is each library that is an extension module.
     pub package: Option<&'a str>,
-    /// Whether PyTorch is imported first.
+    /// This says whether PyTorch is imported first.
     pub torch: bool,
 }
 

@@ -68,11 +68,11 @@ pub struct BackendOptions {
 #[derive(Debug, serde::Serialize)]
 pub struct Built {
     pub target: String,
-    /// The target's name, followed by the family, and under pep517 by the PyTorch and the Python.
+    /// This is the target's name, followed by the family, and under pep517 by the PyTorch and the Python.
     pub build: String,
     pub libraries: Vec<Record>,
     pub compile: Summary,
-    /// The files that `libraries` describe.
+    /// These are the files that `libraries` describe.
     #[serde(skip)]
     pub paths: Vec<PathBuf>,
     #[serde(skip)]

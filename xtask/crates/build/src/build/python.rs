@@ -25,7 +25,7 @@ pub struct BuildPython {
     build_requires: Vec<String>,
     /// There is none under `--no-isolation`.
     venv: Option<PythonEnvironment>,
-    /// Each list of requirements that the build has had, with the last one now installed.
+    /// This has each list of requirements that the build has had. The last one is now installed.
     installed: RefCell<Vec<Resolution>>,
 }
 

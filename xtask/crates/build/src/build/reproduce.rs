@@ -61,7 +61,7 @@ pub struct Invocation<'a> {
     pub options: &'a Options,
     /// The call built the wheel, which therefore is nowhere else.
     pub builds: bool,
-    /// The values of `--gpu`.
+    /// These are the values of `--gpu`.
     pub gpus: &'a [String],
 }
 
@@ -152,7 +152,7 @@ fn with_variables(plan: &Plan, command: String) -> String {
     }
 }
 
-/// On Windows with double quotes, which cmd, PowerShell and bash all read.
+/// Quotes a word. On Windows it uses double quotes, which cmd, PowerShell and bash all read.
 fn quote(word: &str) -> String {
     match shell_words::quote(word) {
         quoted if cfg!(windows) && quoted != word => format!("\"{word}\""),
@@ -160,13 +160,13 @@ fn quote(word: &str) -> String {
     }
 }
 
-/// Where the reader will type the command. The reader of a runner's log starts at the top of a checkout.
+/// Tells where the reader will type the command. The reader of a runner's log starts at the top of a checkout.
 fn starting_folder(plan: &Plan) -> std::path::PathBuf {
     let top = files::repository_of(&plan.places.root).filter(|_| actions::active());
     top.map(ToOwned::to_owned).or_else(|| dunce::canonicalize(".").ok()).unwrap_or_default()
 }
 
-/// The matrix as seen from there, unless it would be found anyway.
+/// Gives the matrix as seen from there, unless it would be found anyway.
 fn matrix_argument(plan: &Plan) -> Option<String> {
     let (path, start) = (plan.file.path(), starting_folder(plan));
     let nearest = start.ancestors().map(|folder| folder.join(FILE_NAME)).find(|found| found.is_file());

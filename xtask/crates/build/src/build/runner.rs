@@ -84,14 +84,14 @@ pub struct Products {
     /// Where there is a wheel, each is named by its path in the finished one.
     pub natives: Vec<Found>,
     pub journal: Journal,
-    /// The project's own requirements. A package among them may bring libraries.
+    /// These are the project's own requirements. A package among them may bring libraries.
     pub requires: Vec<String>,
     pub wheel: Option<WheelProduct>,
 }
 
 pub struct WheelProduct {
     pub path: PathBuf,
-    /// The exact PyTorch that it was built with.
+    /// This is the exact PyTorch that it was built with.
     pub torch: Option<String>,
     /// It has GPU code objects that are files of their own.
     pub has_loose_code: bool,

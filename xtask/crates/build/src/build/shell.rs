@@ -171,7 +171,7 @@ impl Scripts {
     }
 }
 
-/// Without start-up files, which would change the environment.
+/// Gives a shell that reads no start-up files, since those would change the environment.
 fn interactive_shell(environment: &Environment) -> &'static [&'static str] {
     match cfg!(windows) {
         true => &["cmd", "/D"],
@@ -180,7 +180,7 @@ fn interactive_shell(environment: &Environment) -> &'static [&'static str] {
     }
 }
 
-/// Arguments as a line of one of this system's scripts.
+/// Writes arguments as a line of one of this system's scripts.
 fn line(arguments: &[String]) -> String {
     if cfg!(windows) {
         return join(arguments.iter().map(|it| format!("\"{}\"", it.replace('"', "\"\""))), " ");

@@ -18,19 +18,19 @@ use crate::source::Snapshot;
 
 pub struct Workspace {
     pub folder: PathBuf,
-    /// What the toolchain sees of the checkout: the source or, where the project reads git, the repository.
+    /// This is what the toolchain sees of the checkout: the source or, where the project reads git, the repository.
     pub copy: PathBuf,
-    /// The source folder in `copy`.
+    /// This is the source folder in `copy`.
     pub source: PathBuf,
     pub build: PathBuf,
-    /// The compiler launcher's files.
+    /// This folder holds the compiler launcher's files.
     pub launcher: PathBuf,
 }
 
-/// Written when a build has ended well, and absent while one runs.
+/// It is written when a build has ended well, and absent while one runs.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct State {
-    /// A hash of all its inputs, except the Python requirements.
+    /// This is a hash of all its inputs, except the Python requirements.
     pub key: String,
     pub requirements: Vec<Resolution>,
     pub records: Vec<Record>,
@@ -61,7 +61,7 @@ impl Workspace {
         self.folder.join("state.json")
     }
 
-    /// That of the last build, if it had these inputs. Without a key, nothing is known to be the same.
+    /// Gives the state of the last build, if that had these inputs. Without a key, nothing is known to be the same.
     pub fn state(&self, key: Option<&str>) -> Option<State> {
         let state: State = serde_json::from_slice(&std::fs::read(self.state_file()).ok()?).ok()?;
         (Some(state.key.as_str()) == key).then_some(state)

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, ensure};
 use hipwheel_formats::binary::Spool;
 use hipwheel_support::error::Hint;
 
-/// How much of the data's end is searched for its own position.
+/// This is how much of the data's end is searched for its own position.
 const FOOTER: u64 = 4096;
 
 /// Writes the first `start` bytes of `input`, which are its image, to `image`.

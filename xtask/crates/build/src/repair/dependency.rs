@@ -14,7 +14,7 @@ const SUFFIX: &str = ".bundled";
 /// How a record names a library to bundle.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Need {
-    /// As `DT_NEEDED` has it.
+    /// It is spelled as `DT_NEEDED` has it.
     pub name: String,
     pub sha256: String,
 }
@@ -25,7 +25,7 @@ pub struct Origin {
     pub package: Option<String>,
     pub version: Option<String>,
     pub purl: Option<String>,
-    /// The texts, by file name.
+    /// These are the licences' texts, by file name.
     pub licences: BTreeMap<String, String>,
     /// A step of the project's own build made it, so the project's licence files speak for it.
     #[serde(default)]
@@ -35,7 +35,7 @@ pub struct Origin {
 #[derive(Debug, Clone)]
 pub struct Dependency {
     pub need: Need,
-    /// On the host. It is only read.
+    /// This path is on the host. It is only read.
     pub file: PathBuf,
     pub origin: Origin,
 }
@@ -49,13 +49,13 @@ pub(crate) fn hashed_name(name: &str, hash: &str) -> String {
 }
 
 impl Need {
-    /// The library and its origin.
+    /// Gives the library and its origin.
     fn paths(&self, folder: &Path) -> [PathBuf; 2] {
         let name = hashed_name(&self.name, &self.sha256);
         ["", ".json"].map(|end| folder.join(format!("{name}{SUFFIX}{end}")))
     }
 
-    /// `None` if `folder` does not hold it.
+    /// Gives `None` if `folder` does not hold it.
     pub(crate) fn stored_in(&self, folder: &Path) -> Result<Option<Dependency>> {
         let [file, origin] = self.paths(folder);
         if !file.exists() || !origin.exists() {

@@ -18,7 +18,7 @@ const LARGE: u64 = 48 << 20;
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Edit {
     pub soname: Option<String>,
-    /// Each needed library that gets another name.
+    /// This has each needed library that gets another name.
     pub renames: Vec<(String, String)>,
     pub runpaths: Option<Vec<String>>,
     /// They become a `DT_RUNPATH`, which `LD_LIBRARY_PATH` beats, although the file had none.

@@ -30,28 +30,28 @@ impl Extent {
 
 #[derive(Debug, Clone, Default)]
 pub struct Shape {
-    /// Where the data starts that follows its ELF image, if it has any.
+    /// This says where the data starts that follows its ELF image, if it has any.
     pub appended: Option<u64>,
     /// It has a symbol table or debug data.
     pub can_be_stripped: bool,
     /// A tool such as kpack's has moved its program headers. Most editors damage such a file.
     pub is_delicate: bool,
-    /// The symbols that it needs, and for which it names no version.
+    /// These are the symbols that it needs, and for which it names no version.
     pub unversioned: Vec<String>,
     pub defined: BTreeSet<String>,
     /// It calls `dlopen`.
     opens_libraries: bool,
     /// It calls `dladdr`, which tells it its own folder.
     pub finds_itself: bool,
-    /// Code and data, the device's included, which no edit may touch.
+    /// These are code and data, the device's included, which no edit may touch.
     contents: Vec<(String, Extent)>,
     loaded: Vec<Extent>,
-    /// The program headers and the dynamic table.
+    /// These are the program headers and the dynamic table.
     tables: Vec<Extent>,
 }
 
 impl Shape {
-    /// For a 64-bit file that [`hipwheel_formats::binary::Linkage`] has read, and so held to its limits.
+    /// Reads a 64-bit file that [`hipwheel_formats::binary::Linkage`] has read, and so held to its limits.
     pub fn of(path: &Path) -> Result<Self> {
         let spool = Spool::open(path)?;
         let data = ReadCache::new(spool.region());
@@ -176,7 +176,7 @@ pub(crate) fn cover_program_headers(path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// For two readers of one length.
+/// Compares two readers of one length.
 fn are_equal(old: impl Read, mut new: impl Read) -> Result<bool> {
     let (mut old, mut block) = (BufReader::with_capacity(1 << 18, old), vec![0; 1 << 18]);
     loop {

@@ -9,9 +9,9 @@ use hipwheel_plan::matrix::{AuditSettings, Pattern, Rule};
 #[derive(Debug, Clone, Default)]
 pub struct Exempt {
     provided: Vec<Pattern>,
-    /// The files whose needs are waived. `None` stands for all.
+    /// These are the files whose needs are waived. `None` stands for all.
     waived: Vec<Option<Pattern>>,
-    /// The wheel's requirements.
+    /// These are the wheel's requirements.
     pub requires: Vec<String>,
     /// Some file of the wheel links PyTorch.
     pub has_pytorch: bool,
@@ -28,7 +28,7 @@ impl Exempt {
         }
     }
 
-    /// Whether `library` is left to the user's machine. The file named `needer` needs it, and has `linkage`.
+    /// Tells whether `library` is left to the user's machine. The file named `needer` needs it, and has `linkage`.
     pub fn covers(&self, library: &str, needer: &str, linkage: &Linkage) -> bool {
         let is_waived = |pattern: &Option<Pattern>| {
             pattern.as_ref().is_none_or(|pattern| pattern.matches(needer) || pattern.matches(library))

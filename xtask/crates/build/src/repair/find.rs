@@ -14,8 +14,8 @@ use hipwheel_toolchain::engine::{Environment, Job};
 
 use super::{Dependency, Need, origin, plugins};
 
-/// Given a name and some paths, prints each that is a file and then its real path. An empty path stands for the
-/// system's own folders.
+/// Given a name and some paths, this script prints each that is a file and then its real path. An empty path stands
+/// for the system's own folders.
 const CANDIDATES: &str = r#"
 name=$1; shift
 for path; do
@@ -35,16 +35,16 @@ pub type Skip<'a> = &'a dyn Fn(&str, &str, &Linkage) -> bool;
 
 pub struct Finder<'a> {
     environment: &'a Environment,
-    /// On the host, and writable in the environment.
+    /// This folder is on the host, and is writable in the environment.
     scratch: PathBuf,
-    /// Searched before all else.
+    /// These folders are searched before all else.
     first: Vec<String>,
     library_path: Vec<String>,
-    /// Searched after `LD_LIBRARY_PATH` and the runpaths, and before the system's folders.
+    /// These folders are searched after `LD_LIBRARY_PATH` and the runpaths, and before the system's folders.
     pub further: Vec<String>,
-    /// The wheel's requirements. A package among them may hold a library, which then is not bundled.
+    /// These are the wheel's requirements. A package among them may hold a library, which then is not bundled.
     pub requires: Vec<String>,
-    /// What to do about a library that is missing.
+    /// This says what to do about a library that is missing.
     hint: &'a str,
     found: BTreeMap<(String, Vec<String>), Located>,
 }
@@ -53,7 +53,7 @@ pub struct Finder<'a> {
 struct Located {
     dependency: Dependency,
     linkage: Linkage,
-    /// In the environment.
+    /// This path is the one that the environment sees.
     folder: String,
 }
 
@@ -88,7 +88,7 @@ impl<'a> Finder<'a> {
         Self { first, ..self }
     }
 
-    /// Everything that `file`, which is called `name`, needs directly or through others, except what is skipped.
+    /// Gives everything that `file`, which is called `name`, needs directly or through others, except what is skipped.
     pub(crate) fn closure(&mut self, name: &str, file: &Path, skip: Skip) -> Result<Vec<Dependency>> {
         // A waiver for the wheel's own file covers all that it brings in.
         let (needer, mut all) = (base_name(name), Vec::<Located>::new());
@@ -175,7 +175,7 @@ impl<'a> Finder<'a> {
         passed_over.map_or(Ok(None), |why| Err(anyhow!(why).hint(self.hint)))
     }
 
-    /// A copy on the host.
+    /// Gives a copy on the host.
     fn fetch(&self, real: &str) -> Result<PathBuf> {
         let copy = self.scratch.join(files::fingerprint(&real)).join(files::file_name(real.as_ref()));
         if !copy.exists() {

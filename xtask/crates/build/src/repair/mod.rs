@@ -21,5 +21,5 @@ pub use find::{Finder, Skip};
 pub(crate) use rocm::rocm_folders;
 pub(crate) use runpaths::{Answer, Sibling, Siblings, clean_runpaths};
 
-/// The name of `{prefix}` in the build tree.
+/// This is the name of `{prefix}` in the build tree.
 pub(crate) const PREFIX: &str = "hipwheel-prefix";

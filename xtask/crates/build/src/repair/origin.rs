@@ -7,8 +7,8 @@ use serde::Deserialize;
 
 use super::Origin;
 
-/// Given a library's real path, prints `package TYPE VENDOR NAME VERSION` or `conda FILE`, and a `licence PATH`
-/// for each text. Outside any package, the texts are looked for beside the library and in its prefix.
+/// Given a library's real path, this script prints `package TYPE VENDOR NAME VERSION` or `conda FILE`, and a
+/// `licence PATH` for each text. Outside any package, the texts are looked for beside the library and in its prefix.
 const OWNER: &str = r#"
 file=$1 folder=${1%/*}; prefix=${folder%/*}; stem=${1##*/}; stem=${stem%%.so*}
 say() { for it; do [ ! -f "$it" ] || echo "licence $it"; done; }

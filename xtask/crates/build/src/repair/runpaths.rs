@@ -15,7 +15,7 @@ use super::{Edit, Editor};
 
 /// A native file of a wheel.
 pub struct Sibling<'a> {
-    /// Its path in the wheel.
+    /// This is its path in the wheel.
     pub path: &'a str,
     pub file: &'a Path,
     pub linkage: &'a Linkage,
@@ -45,7 +45,7 @@ pub enum Answer {
 
 pub struct Siblings<'a> {
     files: Vec<Sibling<'a>>,
-    /// The paths of copies that were dropped, each with the path that takes its place.
+    /// These are the paths of copies that were dropped, each with the path that takes its place.
     aliases: &'a BTreeMap<String, String>,
     names: BTreeSet<&'a str>,
 }
@@ -58,7 +58,7 @@ impl<'a> Siblings<'a> {
         Self { files, aliases, names }
     }
 
-    /// Whether one of the files answers to this name.
+    /// Tells whether one of the files answers to this name.
     pub fn has(&self, needed: &str) -> bool {
         self.names.contains(base_name(needed))
     }

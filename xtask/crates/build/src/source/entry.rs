@@ -47,7 +47,7 @@ fn stamp_and_mode(_: &Metadata) -> (Option<Stamp>, bool) {
 }
 
 impl Entry {
-    /// `None` for a file that has gone since it was listed, as an editor's swap file may.
+    /// Gives `None` for a file that has gone since it was listed, as an editor's swap file may.
     pub fn of_file(
         path: &Path,
         is_tracked: bool,
@@ -88,7 +88,7 @@ impl Entry {
         if let Self::File { content, .. } = self { Some(&content.exact) } else { None }
     }
 
-    /// All that a build can see of it.
+    /// Gives all that a build can see of it.
     pub fn exact(&self) -> (&str, &[u8]) {
         match self {
             Self::File { content, executable, .. } => {
@@ -99,8 +99,8 @@ impl Entry {
         }
     }
 
-    /// What every checkout of a commit has of it. Git keeps no empty folder, and on Windows it checks a link
-    /// out as a file that holds its target.
+    /// Gives what every checkout of a commit has of it. Git keeps no empty folder, and on Windows it checks a link out
+    /// as a file that holds its target.
     pub(crate) fn portable(&self) -> Option<String> {
         match self {
             Self::File { content, .. } => Some(content.portable.clone()),

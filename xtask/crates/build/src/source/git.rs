@@ -13,7 +13,7 @@ use xshell::{Cmd, Shell, cmd};
 
 use super::leftovers::FOLDER_NAMES;
 
-/// Set inside a git hook. They would point every command, a wheel backend's too, at the user's repository.
+/// These are set inside a git hook. They would point every command, a wheel backend's too, at the user's repository.
 pub(crate) const LOCATING: [&str; 5] =
     ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY"];
 const SUBMODULE_MODE: &str = "160000 ";
@@ -39,13 +39,13 @@ impl Git {
         answer(self.command(arguments))
     }
 
-    /// For a repository of our own, which an older git in a toolchain must be able to read.
+    /// Runs git on a repository of our own, which an older git in a toolchain must be able to read.
     fn tell(&self, arguments: &[&str], input: &str) -> Result<()> {
         let command = self.command(arguments).stdin(input);
         answer(command.env("GIT_CONFIG_GLOBAL", "/dev/null").env("GIT_CONFIG_NOSYSTEM", "1")).map(drop)
     }
 
-    /// Each entry of the index under the folder, as `MODE OBJECT STAGE<tab>PATH<nul>`.
+    /// Gives each entry of the index under the folder, as `MODE OBJECT STAGE<tab>PATH<nul>`.
     fn index(&self) -> Result<String> {
         self.ask(&["ls-files", "--stage", "-z"])
     }
@@ -131,7 +131,7 @@ pub fn files(folder: &Path) -> Result<Option<Vec<(PathBuf, Status)>>> {
     Ok((!is_archive).then_some(found))
 }
 
-/// The submodules under `folder`, at any depth, that have not been checked out.
+/// Gives the submodules under `folder`, at any depth, that have not been checked out.
 pub(crate) fn absent_submodules(folder: &Path) -> Vec<PathBuf> {
     let index = Git::at(folder).and_then(|git| git.index()).unwrap_or_default();
     let within = |path: PathBuf| match path.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
@@ -143,26 +143,26 @@ pub(crate) fn absent_submodules(folder: &Path) -> Vec<PathBuf> {
 }
 
 pub struct Repository {
-    /// The path of the source folder from the repository's top.
+    /// This is the path of the source folder from the repository's top.
     pub prefix: PathBuf,
     pub commit: String,
-    /// Such as `refs/heads/main`; none where HEAD is detached.
+    /// This is a name such as `refs/heads/main`. It is `None` where HEAD is detached.
     branch: Option<String>,
-    /// In the format of `packed-refs`.
+    /// They are in the format of `packed-refs`.
     tags: String,
-    /// The commits at which a shallow clone's history ends.
+    /// These are the commits at which a shallow clone's history ends.
     shallow: Option<String>,
-    /// Its folder of objects, and those that it borrows from.
+    /// These are its folder of objects, and those that it borrows from.
     stores: Vec<PathBuf>,
     index: String,
-    /// The tracked files that differ from the commit, anywhere in the repository.
+    /// These are the tracked files that differ from the commit, anywhere in the repository.
     pub changed: BTreeSet<String>,
-    /// Those in the source folder, by their path from the top.
+    /// These are the submodules in the source folder, by their path from the top.
     submodules: Vec<(String, Self)>,
 }
 
 impl Repository {
-    /// The repository that tracks `folder`.
+    /// Gives the repository that tracks `folder`.
     pub fn read(folder: &Path) -> Result<Self> {
         let git = Git::at(folder)?;
         let prefix = git.ask(&["rev-parse", "--show-prefix"])?;
@@ -202,7 +202,7 @@ impl Repository {
         Ok(printed.split(' ').next().unwrap_or_default().parse()?)
     }
 
-    /// Whether a shallow clone has cut the commit off from every tag.
+    /// Tells whether a shallow clone has cut the commit off from every tag.
     pub(crate) fn is_cut_from_tags(&self, folder: &Path) -> bool {
         self.shallow.is_some() && Git::at(folder).and_then(|git| git.ask(&["describe", "--tags"])).is_err()
     }
@@ -241,7 +241,7 @@ impl Repository {
     }
 }
 
-/// `objects`, and the folders that `git clone --reference` or `--shared` made it depend on.
+/// Gives `objects`, and the folders that `git clone --reference` or `--shared` made it depend on.
 fn stores(objects: PathBuf) -> Vec<PathBuf> {
     let mut found: Vec<PathBuf> = dunce::canonicalize(objects).into_iter().collect();
     let mut next = 0;

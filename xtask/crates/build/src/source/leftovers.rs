@@ -22,10 +22,10 @@ pub struct Leftovers<'a> {
     plan: &'a Plan,
     /// An sdist keeps all that it shipped, even a folder with one of the [`MARKS`].
     is_sdist: bool,
-    /// The folder in which setuptools builds, if that is the project's backend.
+    /// This is the folder in which setuptools builds, if that is the project's backend.
     setuptools: Option<PathBuf>,
     dist: PathBuf,
-    /// Whether each folder that has been seen is left over.
+    /// This says whether each folder that has been seen is left over.
     folders: HashMap<PathBuf, bool>,
 }
 
@@ -74,7 +74,7 @@ impl<'a> Leftovers<'a> {
     }
 }
 
-/// Whether hipwheel wrote this file. A flag such as `--out` may have put it anywhere, so its content decides.
+/// Tells whether hipwheel wrote this file. A flag such as `--out` may have put it anywhere, so its content decides.
 fn is_hipwheels(path: &Path, name: &str) -> bool {
     let has_record = |name: &str| path.with_file_name(format!("{name}.hipwheel.json")).exists();
     let open = || path.is_file().then(|| File::open(path).ok()).flatten();
@@ -104,7 +104,7 @@ fn starts_with(mut content: impl Read, start: &str) -> bool {
     content.read_exact(&mut head).is_ok() && head == start.as_bytes()
 }
 
-/// Whether setuptools makes a folder of this name under `build/`. It packs whatever it finds there.
+/// Tells whether setuptools makes a folder of this name under `build/`. It packs whatever it finds there.
 pub(crate) fn is_setuptools_folder(name: &str) -> bool {
     name == "lib" || ["lib.", "temp.", "bdist.", "scripts-"].iter().any(|start| name.starts_with(start))
 }

@@ -39,7 +39,8 @@ pub fn list(top: &Path, plan: &Plan) -> Result<BTreeMap<String, Listed>> {
 struct Listing<'a> {
     top: &'a Path,
     leftovers: Leftovers<'a>,
-    /// The top and each folder to which a link has led on the way here: its real place, and its path in the source.
+    /// These are the top and each folder to which a link has led on the way here: its real place, and its path in the
+    /// source.
     above: Vec<(PathBuf, PathBuf)>,
     found: BTreeMap<String, Listed>,
 }
@@ -105,7 +106,7 @@ impl Listing<'_> {
         Ok(())
     }
 
-    /// Whether the link stays inside the source at every step. After a link to elsewhere, `..` does not.
+    /// Tells whether the link stays inside the source at every step. After a link to elsewhere, `..` does not.
     fn works_in_a_copy(&self, link: &Path, target: &Path) -> bool {
         let mut place = link.parent().unwrap_or(link).to_owned();
         target.components().all(|part| match part {

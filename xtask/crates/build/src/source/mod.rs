@@ -42,14 +42,14 @@ const NEWEST: Duration = Duration::from_secs(946_684_800);
 
 pub struct Snapshot {
     folder: PathBuf,
-    /// The matrix's name in `entries`, and a folder with an empty file for each hash that it has had.
+    /// This is the matrix's name in `entries`, and a folder with an empty file for each hash that it has had.
     matrix: (String, PathBuf),
     store: Store,
-    /// By their paths from the source folder.
+    /// The keys are paths from the source folder.
     entries: BTreeMap<String, Entry>,
-    /// Only for a project that reads git.
+    /// It is there only for a project that reads git.
     repository: Option<Repository>,
-    /// Only where a wheel is named after it.
+    /// It is there only where a wheel is named after it.
     pub(crate) commit: Option<Commit>,
     identity: String,
     digest: String,
@@ -98,7 +98,7 @@ impl Snapshot {
         Ok(snapshot)
     }
 
-    /// For messages. Its files may have changed since.
+    /// Gives the source folder, for messages. Its files may have changed since.
     pub fn folder(&self) -> &Path {
         &self.folder
     }
@@ -108,13 +108,13 @@ impl Snapshot {
         &self.identity
     }
 
-    /// Blind to line endings and permissions, so that every checkout of one commit gives the same.
+    /// The digest is blind to line endings and permissions, so that every checkout of one commit gives the same.
     pub fn digest(&self) -> &str {
         &self.digest
     }
 
-    /// Whether a build that recorded this digest had this source. The matrix may have been edited in this checkout
-    /// since then, because its settings are compared apart, and most of them do not concern a build.
+    /// Tells whether a build that recorded this digest had this source. The matrix may have been edited in this
+    /// checkout since then, because its settings are compared apart, and most of them do not concern a build.
     pub(crate) fn has_digest(&self, recorded: &str) -> bool {
         let (name, hashes) = &self.matrix;
         let mut hashes = std::fs::read_dir(hashes).into_iter().flatten().flatten();
@@ -123,7 +123,7 @@ impl Snapshot {
                 .any(|hash| recorded == digest(&self.entries, Some((name, &files::file_name(&hash.path())))))
     }
 
-    /// Whether some file of the source has these bytes.
+    /// Tells whether some file of the source has these bytes.
     pub fn holds(&self, sha256: &str) -> bool {
         self.entries.values().any(|entry| entry.hash() == Some(sha256))
     }
@@ -136,7 +136,7 @@ impl Snapshot {
         self.entries.keys().any(|path| path.rsplit('/').next() == Some(name))
     }
 
-    /// A file's bytes, or none if there is no such file.
+    /// Gives a file's bytes, or none if there is no such file.
     pub fn read(&self, folder: &Subfolder, name: &str) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         let hash = self.file(&folder.under(Path::new("")).join(name));
@@ -151,7 +151,7 @@ impl Snapshot {
         )
     }
 
-    /// The hash of the file that `path` leads to, through any links.
+    /// Gives the hash of the file that `path` leads to, through any links.
     fn file(&self, path: &Path) -> Option<&str> {
         const MOST_STEPS: usize = 4096;
         let (mut place, mut rest) = (PathBuf::new(), Vec::from_iter(path.components().rev()));
@@ -187,12 +187,12 @@ impl Snapshot {
             .error_at(at, Fault::new(format!("{} has no {}", folder.display(), names[0])).hint(hint)))
     }
 
-    /// Where the source is in `copy`. With a repository, `copy` stands for its top.
+    /// Tells where the source is in `copy`. With a repository, `copy` stands for its top.
     pub fn within(&self, copy: &Path) -> PathBuf {
         copy.iter().chain(self.repository.iter().flat_map(|repository| &repository.prefix)).collect()
     }
 
-    /// Said only after a failure, since many projects have submodules that most builds do without.
+    /// This is said only after a failure, since many projects have submodules that most builds do without.
     pub(crate) fn warn_of_absent_submodules(&self) {
         for path in git::absent_submodules(&self.folder) {
             let absent = Fault::new(format!("the submodule {} is not checked out", path.display()));

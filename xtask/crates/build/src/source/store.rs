@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 
 pub struct Store {
     folder: PathBuf,
-    /// What it held when it was opened.
+    /// These are the names of what it held when it was opened.
     names: HashSet<OsString>,
 }
 
@@ -20,7 +20,7 @@ pub struct Store {
 #[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Content {
     pub exact: String,
-    /// With each CRLF as LF, so that it is the same in a Linux and a Windows checkout.
+    /// This hash is taken with each CRLF as LF, so that it is the same in a Linux and a Windows checkout.
     pub portable: String,
     pub is_compiled: bool,
 }
@@ -40,7 +40,7 @@ impl Store {
         self.names.contains(std::ffi::OsStr::new(hash))
     }
 
-    /// Content the file and keeps it in one pass, so that the hashes are those of the kept bytes.
+    /// Hashes the file and keeps it in one pass, so that the hashes are those of the kept bytes.
     pub fn add(&self, file: impl Read) -> Result<Content> {
         let mut kept = tempfile::NamedTempFile::new_in(&self.folder)?;
         let (mut exact, mut portable) = (Sha256::new(), Sha256::new());

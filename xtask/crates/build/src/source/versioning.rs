@@ -10,8 +10,8 @@ use hipwheel_support::ui;
 
 use super::git::{self, Repository};
 
-/// `project.git`, or else what pyproject.toml asks for. A file that cannot be read is reported when the wheel
-/// is made.
+/// Gives `project.git`, or else what pyproject.toml asks for. A file that cannot be read is reported when the wheel is
+/// made.
 pub fn uses_git(plan: &Plan, pyproject: Option<&Pyproject>) -> bool {
     plan.project().git.unwrap_or_else(|| pyproject.is_some_and(Pyproject::takes_version_from_git))
 }
@@ -48,7 +48,7 @@ pub fn repository(plan: &Plan, folder: &Path, reads_git: bool) -> Result<Option<
     Ok(repository)
 }
 
-/// Whether the backend gets one of the variables that its plug-in takes in place of git's answer.
+/// Tells whether the backend gets one of the variables that its plug-in takes in place of git's answer.
 fn version_is_given(plan: &Plan) -> bool {
     let project = plan.project();
     let on_host = project.driver == hipwheel_plan::matrix::Driver::CMake && project.wheel.toolchain.is_none();

@@ -73,9 +73,9 @@ impl Closure {
 /// copy. A library that must stay one with whatever else is loaded under its old name keeps that name.
 #[derive(Default)]
 pub(super) struct Names {
-    /// By the name that is needed.
+    /// The key is the name that is needed.
     kept: BTreeMap<String, String>,
-    /// By [`Closure::hash`], so that a library that is needed under two names stays one file.
+    /// The key is [`Closure::hash`], so that a library that is needed under two names stays one file.
     hashed: BTreeMap<String, String>,
 }
 

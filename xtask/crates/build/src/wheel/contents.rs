@@ -17,11 +17,11 @@ use crate::repair::Dependency;
 
 /// A native file from a build. It replaces the backend's member of the same path, or is added.
 pub struct BuiltFile {
-    /// Its path in the backend's wheel, with `.data/platlib/` and `.data/purelib/` left out.
+    /// This is its path in the backend's wheel, with `.data/platlib/` and `.data/purelib/` left out.
     pub path: String,
     pub file: PathBuf,
     pub record: Option<Record>,
-    /// The libraries that the build found for it.
+    /// These are the libraries that the build found for it.
     pub bundle: Vec<Dependency>,
 }
 
@@ -42,16 +42,16 @@ pub struct Contents {
     pub(super) name: WheelName,
     pub(super) os: Os,
     pub(super) dist_info: String,
-    /// The wheel that it started from.
+    /// This is the wheel that it started from.
     pub(super) archive: Archive,
-    /// Every member but RECORD, the native files and their records.
+    /// This has every member but RECORD, the native files and their records.
     pub(super) members: BTreeMap<String, Source>,
     pub(super) natives: Vec<Native>,
     pub(super) scratch: PathBuf,
 }
 
 pub(super) enum Source {
-    /// The archive's member of this path.
+    /// This is the archive's member of this path.
     Archived(String),
     Bytes(Vec<u8>),
 }
@@ -62,16 +62,16 @@ pub(super) struct Native {
     pub path: String,
     /// It is only read. An edit gives another file.
     pub file: PathBuf,
-    /// The tables of the file as it was built.
+    /// These are the tables of the file as it was built.
     pub linkage: Linkage,
     pub executable: bool,
     pub is_edited: bool,
-    /// The archive's member that it was unpacked from, or that it replaces.
+    /// This is the archive's member that it was unpacked from, or that it replaces.
     pub archived: Option<String>,
     pub record: Option<Record>,
-    /// The libraries that its build found for it.
+    /// These are the libraries that its build found for it.
     pub stored: Vec<Dependency>,
-    /// What it is a copy of, if repair added it.
+    /// This is what it is a copy of, if repair added it.
     pub bundled: Option<Dependency>,
 }
 

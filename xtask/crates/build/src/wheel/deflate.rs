@@ -6,17 +6,17 @@ use anyhow::{Result, ensure};
 use flate2::{Compress, Compression, FlushCompress, Status};
 
 pub(crate) const CHUNK: usize = 256 << 10;
-/// How far back deflate can refer.
+/// This is how far back deflate can refer.
 pub(crate) const WINDOW: usize = 32 << 10;
-/// The part of a chunk that is compressed on trial.
+/// This is the part of a chunk that is compressed on trial.
 const SAMPLE: usize = 8 << 10;
 
-/// Within a hundredth of the size that level 6 gives, and faster.
+/// This level comes within a hundredth of the size that level 6 gives, and is faster.
 const THOROUGH: u32 = 5;
 const QUICK: u32 = 2;
 const STORE: u32 = 0;
 
-/// A piece of a deflate stream. `before` is the content that precedes `chunk`, or the end of it.
+/// Gives a piece of a deflate stream. `before` is the content that precedes `chunk`, or the end of it.
 pub fn piece(before: &[u8], chunk: &[u8], is_last: bool) -> Result<Vec<u8>> {
     deflate(before, chunk, level_for(chunk)?, is_last)
 }
@@ -39,7 +39,7 @@ fn level_for(chunk: &[u8]) -> Result<u32> {
     })
 }
 
-/// From 1 where all bytes are alike to 255 where they are random: one in so many pairs of bytes is equal.
+/// Gives 1 where all bytes are alike, and up to 255 where they are random. One in so many pairs of bytes is equal.
 fn spread(chunk: &[u8]) -> u64 {
     let mut counts = [0_u64; 256];
     // An odd step, so that it meets every byte of an instruction or a number.

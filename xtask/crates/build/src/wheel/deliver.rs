@@ -19,7 +19,7 @@ use crate::artifact::record::Record;
 pub(super) const TELL_APART: &str =
     "give each its own name: set `wheel.per: target`, with a `wheel.local` such as \"rocm{rocm}\"";
 
-/// Whether the two are one wheel to an installer: they differ at most in their glibc floor.
+/// Tells whether the two are one wheel to an installer: they differ at most in their glibc floor.
 pub(super) fn replaces(name: &WheelName, other: &WheelName) -> bool {
     let is_of_glibc =
         |it: &WheelName| it.platform.ends_with("_x86_64") && it.platform.parse::<PlatformTag>().is_ok();
@@ -76,7 +76,7 @@ pub fn move_into(wheel: &Path, folder: &Path, debug: &Path) -> Result<PathBuf> {
     Ok(path)
 }
 
-/// `None` for a file that hipwheel did not make.
+/// Gives `None` for a file that hipwheel did not make.
 fn gpu_targets_in(wheel: &Path) -> Option<BTreeSet<String>> {
     let archive = Archive::open(wheel).ok().filter(|it| it.metadata(sbom::FILE).is_ok())?;
     let records = Record::all_in(&archive).ok()?.into_iter();

@@ -23,7 +23,7 @@ pub(crate) fn is_of(library: &Library, backend: Backend, plan: &Plan) -> bool {
     }
 }
 
-/// Every library, under the names that `build` would keep of its links.
+/// Gives every library, under the names that `build` would keep of its links.
 pub fn under(plan: &Plan, folder: &Path) -> Result<Vec<Found>> {
     let own = Backend::ALL.into_iter().flat_map(|backend| plan.project().libraries.of(backend)).cloned();
     let patterns: Vec<Pattern> = own.chain(["*".parse().expect("a fixed pattern")]).collect();
@@ -51,7 +51,7 @@ pub(crate) fn check_device_code(plan: &Plan, snapshot: &Snapshot, libraries: &[&
     })
 }
 
-/// In the order of their names.
+/// Gives each library once, in the order of their names.
 pub(crate) fn without_repeats(found: Vec<Library>) -> Result<Vec<Library>> {
     let mut libraries = Vec::new();
     found.into_iter().try_for_each(|library| add(&mut libraries, library))?;

@@ -38,7 +38,7 @@ impl Contents {
         Ok(())
     }
 
-    /// Where `keep` picks some of a library's names, drops the others that the Python code does not spell out.
+    /// Where `keep` picks some of a library's names, this drops the others that the Python code does not spell out.
     /// Gives each path that was dropped, with the path that takes its place.
     pub(super) fn merge_copies(&mut self, keep: &dyn Fn(&str) -> bool) -> Result<BTreeMap<String, String>> {
         let mut chains: BTreeMap<_, Vec<&Native>> = BTreeMap::new();

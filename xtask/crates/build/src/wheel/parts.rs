@@ -21,7 +21,7 @@ const ONE_SOURCE: &str = "run `hipwheel build` again, which compiles only what h
 
 pub struct Parts {
     pub wheel: WheelPlan,
-    /// All that its finished builds have left. It has no wheel where the base wheel has yet to be made.
+    /// This is all that its finished builds have left. It has no wheel where the base wheel has yet to be made.
     pub built: Artifact,
 }
 

@@ -21,7 +21,7 @@ use crate::repair::{Answer, Edit, Editor, Exempt, Finder, Shape, Sibling, Siblin
 
 pub struct Repair<'a> {
     pub audit: &'a AuditSettings,
-    /// Whether the user has chosen this one among a library's several names.
+    /// This says whether the user has chosen this one among a library's several names.
     pub keep: &'a dyn Fn(&str) -> bool,
     pub strip: bool,
     pub editor: &'a Editor<'a>,

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::contents::Native;
 use crate::repair::Dependency;
 
-/// Its path inside `.dist-info`.
+/// This is its path inside `.dist-info`.
 pub const FILE: &str = "sboms/hipwheel.cdx.json";
 
 /// `natives` are in the order of their paths, each with its hash. `earlier` is the text of the document that the
@@ -109,7 +109,7 @@ fn property(name: &str, value: &str) -> Value {
     json!({"name": format!("hipwheel:{name}"), "value": value})
 }
 
-/// A UUID of version 8, which is the one for a maker's own hash.
+/// Gives a UUID of version 8, which is the one for a maker's own hash.
 fn serial_number(hash: &str) -> String {
     format!(
         "urn:uuid:{}-{}-8{}-a{}-{}",

@@ -20,7 +20,7 @@ use zip::{DateTime, ZipWriter};
 
 use super::deflate::{self, CHUNK, WINDOW};
 
-/// How much of a member is in memory at a time.
+/// This is how much of a member is in memory at a time.
 const BATCH: usize = 16 * CHUNK;
 
 /// A member that is compressed and waits in its packer's spool.
@@ -30,15 +30,15 @@ pub(super) struct Member {
     size: u64,
     crc: u32,
     executable: bool,
-    /// Where the parts of its deflate stream lie in the spool.
+    /// This says where the parts of its deflate stream lie in the spool.
     parts: Vec<Range<u64>>,
 }
 
 pub struct Packer {
     time: DateTime,
-    /// A temporary file with the compressed bytes of all members.
+    /// This is a temporary file with the compressed bytes of all members.
     spool: Mutex<File>,
-    /// The files that were compressed before it was known what they would be called.
+    /// These are the files that were compressed before it was known what they would be called.
     ahead: Mutex<BTreeMap<PathBuf, Member>>,
 }
 
@@ -257,7 +257,7 @@ impl Member {
 struct Parts<'a> {
     spool: &'a mut File,
     parts: std::slice::Iter<'a, Range<u64>>,
-    /// Of the current part.
+    /// This many bytes are left of the current part.
     left: u64,
 }
 
