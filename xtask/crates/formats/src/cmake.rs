@@ -2,7 +2,7 @@
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Call {
-    /// In lower case.
+    /// It is in lower case.
     pub name: String,
     pub arguments: Vec<Argument>,
 }
@@ -66,7 +66,7 @@ fn until(text: &str, end: impl Fn(char) -> bool) -> (&str, &str) {
     text.split_at(stop.unwrap_or(text.len()))
 }
 
-/// What a leading `[==[ ]==]` holds, and the text after it.
+/// Gives what a leading `[==[ ]==]` holds, and the text after it.
 fn bracketed(text: &str) -> Option<(&str, &str)> {
     let after = text.strip_prefix('[')?;
     let equals = after.len() - after.trim_start_matches('=').len();

@@ -18,11 +18,11 @@ const CUDA: &str = "cuda nvcuda cudart cublas cublaslt cufft cufftw curand cusol
 const ONEAPI: &str = "sycl ur_loader ze_loader opencl svml imf irng intlc iomp5 tbb tbbmalloc dnnl ccl umf mkl_rt \
     mkl_core mkl_sycl mkl_sycl_blas mkl_sycl_dft mkl_sycl_lapack mkl_sycl_rng mkl_sycl_sparse mkl_intel_lp64 \
     mkl_intel_ilp64 mkl_intel_thread mkl_gnu_thread mkl_tbb_thread mkl_sequential";
-/// The Windows names of oneAPI's compiler libraries, and what a graphics driver installs.
+/// These are the Windows names of oneAPI's compiler libraries, and what a graphics driver installs.
 const OTHER_GPU_DLLS: &str = "mmd svml_dispmd iomp5md ur_win_proxy_loader vulkan-1";
 const PYTORCH: &str = "torch torch_cpu torch_hip torch_cuda torch_cuda_linalg torch_xpu torch_python \
     torch_global_deps torch_nvshmem torch_rocshmem c10 c10_hip c10_cuda c10_xpu shm caffe2_nvrtc aotriton_v2";
-/// The DLLs that every desktop and server edition of Windows has.
+/// These are the DLLs that every desktop and server edition of Windows has.
 const WINDOWS: &str = "advapi32 authz avicap32 avrt bcrypt bcryptprimitives cabinet cfgmgr32 combase comctl32 \
     comdlg32 credui crypt32 cryptbase cryptui d2d1 d3d9 d3d11 d3d12 d3dcompiler_47 dbgeng dbghelp dcomp dhcpcsvc \
     dinput8 directml dnsapi dsound dwmapi dwrite dxcore dxgi dxva2 fwpuclnt gdi32 gdiplus glu32 hid httpapi icu \
@@ -31,20 +31,21 @@ const WINDOWS: &str = "advapi32 authz avicap32 avrt bcrypt bcryptprimitives cabi
     powrprof propsys psapi rpcrt4 rstrtmgr sechost secur32 setupapi shcore shell32 shlwapi sspicli tdh ucrtbase \
     uiautomationcore urlmon user32 userenv usp10 uxtheme version wer wevtapi windowscodecs winhttp wininet winmm \
     winscard winspool wintrust winusb wlanapi wldap32 ws2_32 wsock32 wtsapi32 xmllite";
-/// Microsoft's redistributable. It has neither the debug runtimes nor LLVM's OpenMP (`libomp140`).
+/// These are the DLLs of Microsoft's redistributable. It has neither the debug runtimes nor LLVM's OpenMP
+/// (`libomp140`).
 const MSVC: &str = "vcruntime140 vcruntime140_1 vcruntime140_threads msvcp140 msvcp140_1 msvcp140_2 \
     msvcp140_atomic_wait msvcp140_codecvt_ids concrt140 vcomp140 vcamp140 vccorlib140 mfc140 mfc140u";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Provider {
-    /// Installed on the system or by pip.
+    /// It is installed on the system or by pip.
     Rocm,
-    /// CUDA, oneAPI or a graphics driver.
+    /// It is CUDA, oneAPI or a graphics driver.
     OtherGpuRuntime,
     PyTorch,
-    /// Windows itself, or the MSVC redistributable.
+    /// It is Windows itself, or the MSVC redistributable.
     Windows,
-    /// Only on Windows. A Linux Python need not have a `libpython`.
+    /// This applies only on Windows. A Linux Python need not have a `libpython`.
     Python,
 }
 
@@ -73,7 +74,7 @@ pub fn links_hip(linkage: &Linkage) -> bool {
     linkage.needed.iter().any(is_hip)
 }
 
-/// Whether a library is an OpenMP runtime, renamed or not.
+/// Tells whether a library is an OpenMP runtime, renamed or not.
 pub fn is_openmp(library: &str) -> bool {
     ["gomp", "omp", "omp5", "iomp5"].contains(&original_stem(library).as_str())
 }
@@ -82,7 +83,7 @@ pub fn is_rocm(library: &str) -> bool {
     by_name(library) == Some(Provider::Rocm)
 }
 
-/// The name that a file had before a repair tool added its hash: `rocblas` for `librocblas-1a2b3c4d.so.4`.
+/// Gives the name that a file had before a repair tool added its hash: `rocblas` for `librocblas-1a2b3c4d.so.4`.
 pub fn original_stem(file_name: &str) -> String {
     let stem = stem(file_name);
     let is_hash = |text: &str| text.len() >= 8 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
@@ -93,13 +94,13 @@ pub fn original_stem(file_name: &str) -> String {
     rest.to_owned()
 }
 
-/// Whether a file in a wheel is one of ROCm's own libraries, renamed or not.
+/// Tells whether a file in a wheel is one of ROCm's own libraries, renamed or not.
 pub fn is_copy_of_rocm(file_name: &str) -> bool {
     let extension = if is_windows(file_name) { "dll" } else { "so" };
     is_library(file_name) && is_rocm(&format!("{}.{extension}", original_stem(file_name)))
 }
 
-/// `HIP` or `HSA`, for a file that is a copy of that runtime.
+/// Gives `HIP` or `HSA`, for a file that is a copy of that runtime.
 pub fn runtime_in(file_name: &str) -> Option<&'static str> {
     match original_stem(file_name).split('_').next() {
         _ if !is_copy_of_rocm(file_name) => None,

@@ -44,7 +44,7 @@ impl fmt::Display for Packing {
     }
 }
 
-/// Every bundle of a `.hip_fatbin` section. One that cannot be read fails them all.
+/// Reads every bundle of a `.hip_fatbin` section. One that cannot be read fails them all.
 pub(crate) fn read_bundles(section: Region<'_>, reading: &Reading) -> Result<Vec<Bundle>> {
     let blame = |index: usize, offset: u64| format!("offload bundle {}, at offset {offset:#x}", index + 1);
     let allowance = Allowance::to_expand(section.size());
@@ -61,7 +61,7 @@ pub(crate) fn read_bundles(section: Region<'_>, reading: &Reading) -> Result<Vec
     in_parallel(&found, |index, (start, stored)| stored.read(reading).with_context(|| blame(index, *start)))
 }
 
-/// Whether a file's first 64 bytes are those of a bundle. The four letters alone can start any text.
+/// Tells whether a file's first 64 bytes are those of a bundle. The four letters alone can start any text.
 pub(super) fn starts(head: &[u8]) -> bool {
     let [b'C', b'C', b'O', b'B', version @ 1..=3, 0, method, 0, ..] = *head else {
         return head.starts_with(PLAIN_MAGIC);
@@ -70,7 +70,7 @@ pub(super) fn starts(head: &[u8]) -> bool {
     matches!((method, payload), (0, [0x78, ..]) | (1, [0x28, 0xb5, 0x2f, 0xfd, ..]))
 }
 
-/// The bundle at the start of `rest`, and the bytes that it takes. `None` where only its magic is there.
+/// Gives the bundle at the start of `rest`, and the bytes that it takes. It is `None` where only its magic is there.
 pub(super) fn read_embedded(rest: Region<'_>, reading: &Reading) -> Result<Option<(Bundle, u64)>> {
     let head = rest.head(64)?;
     let is_decoy = || read_header(&mut BufReader::new(rest), rest.size()).is_err();
@@ -86,12 +86,12 @@ struct Stored<'a> {
     packing: Packing,
     payload: Region<'a>,
     raw_size: u64,
-    /// The first half of the MD5 of the uncompressed bundle.
+    /// This is the first half of the MD5 of the uncompressed bundle.
     hash: [u8; 8],
 }
 
 impl<'a> Stored<'a> {
-    /// The bundle at the start of `rest`, and the bytes that it takes there.
+    /// Gives the bundle at the start of `rest`, and the bytes that it takes there.
     fn locate(mut rest: Region<'a>, allowance: &Allowance, reading: &Reading) -> Result<(Self, u64)> {
         if !rest.head(4)?.starts_with(COMPRESSED_MAGIC) {
             let (entries, header_size) = read_header(&mut BufReader::new(rest), rest.size())?;
@@ -222,7 +222,7 @@ struct Entry {
     size: u64,
 }
 
-/// The entries by offset, and the header's size. They lie within `available` and do not overlap.
+/// Gives the entries by offset, and the header's size. They lie within `available` and do not overlap.
 fn read_header(input: &mut dyn Read, available: u64) -> Result<(Vec<Entry>, u64)> {
     ensure!(field(input)? == *PLAIN_MAGIC, "it does not start as a bundle does");
     let count = number(input)?;
@@ -261,7 +261,7 @@ fn number(input: &mut dyn Read) -> Result<u64> {
     field(input).map(u64::from_le_bytes)
 }
 
-/// The target id in `<kind>-<triple>-<target id>`. Compilers differ in how many parts the triple has.
+/// Gives the target id in `<kind>-<triple>-<target id>`. Compilers differ in how many parts the triple has.
 fn architecture_of(id: &str) -> Option<String> {
     let start = ["-gfx", "-amdgcnspirv"].iter().find_map(|mark| id.find(mark)).or_else(|| id.find('-'));
     (!id.starts_with("host-")).then(|| id[start.map_or(0, |dash| dash + 1)..].to_owned())

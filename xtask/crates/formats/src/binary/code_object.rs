@@ -15,7 +15,7 @@ use super::truncation::{self, Scan};
 use super::unoptimised::is_unoptimised;
 use super::{Depth, Reading, printable, processor};
 
-/// A 64-bit, little-endian ELF file for the HSA ABI.
+/// These bytes start a 64-bit, little-endian ELF file for the HSA ABI.
 pub(crate) const MAGIC: &[u8; 8] = b"\x7fELF\x02\x01\x01\x40";
 const NT_AMDGPU_METADATA: u32 = 32;
 const MAX_SYMBOL_BYTES: usize = 1 << 20;
@@ -27,24 +27,24 @@ type Sections<'a, 'f> = SectionTable<'a, Header, &'a Tables<'f>>;
 /// One source file's code for one target.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct CodeObject {
-    /// The target id, with its features: `gfx90a:xnack-`.
+    /// This is the target id, with its features: `gfx90a:xnack-`.
     pub architecture: String,
-    /// Uncompressed.
+    /// This is its uncompressed size.
     pub size: u64,
-    /// The code object version, such as 5. A bundle's are not known at [`Depth::Listing`].
+    /// This is the code object version, such as 5. A bundle's are not known at [`Depth::Listing`].
     pub version: Option<u8>,
-    /// Only at [`Depth::Kernels`].
+    /// They are read only at [`Depth::Kernels`].
     pub kernels: Vec<Kernel>,
-    /// Only at [`Depth::Full`], and not for SPIR-V or bitcode.
+    /// It is there only at [`Depth::Full`], and not for SPIR-V or bitcode.
     pub roster: Option<Roster>,
-    /// Only at [`Depth::Full`].
+    /// It is filled only at [`Depth::Full`].
     pub scan: Scan,
 }
 
 /// The kernels of a code object, in as little memory as the audit can work with.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Roster {
-    /// Every kernel, sorted.
+    /// This has every kernel, sorted.
     pub ids: Vec<KernelId>,
     pub stubs: Vec<StubKernel>,
     /// These are the symbols of the kernels that were compiled with `-O0`, cut as a stub's is.
@@ -54,7 +54,8 @@ pub struct Roster {
 #[derive(Debug, Clone, PartialEq)]
 pub struct StubKernel {
     pub id: KernelId,
-    /// Only the start of a long one: a template library can have thousands of stubs, with kilobytes for each name.
+    /// This is only the start of a long symbol, since a template library can have thousands of stubs, with kilobytes
+    /// for each name.
     pub symbol: Arc<str>,
     pub kind: Stub,
 }
@@ -71,21 +72,21 @@ impl KernelId {
     }
 }
 
-/// Whether a file's first 20 bytes are those of a code object.
+/// Tells whether a file's first 20 bytes are those of a code object.
 pub fn starts(head: &[u8]) -> bool {
     head.starts_with(MAGIC) && head.get(18..20) == Some(&[224, 0])
 }
 
 impl CodeObject {
-    /// One that is listed and not opened.
+    /// Makes a code object that is listed and not opened.
     pub(super) fn listed(architecture: String, size: u64, reading: &Reading) -> Result<Self> {
         reading.keep(2 * size_of::<Self>() + architecture.len())?;
         reading.count_target(&architecture)?;
         Ok(Self { architecture, size, ..Self::default() })
     }
 
-    /// One that a bundle or an archive names. SPIR-V and bitcode are compiled on the user's machine, so they
-    /// are only listed.
+    /// Reads a code object that a bundle or an archive names. SPIR-V and bitcode are compiled on the user's machine,
+    /// so they are only listed.
     pub(super) fn named(architecture: String, file: Region<'_>, reading: &Reading) -> Result<Self> {
         let mut object = Self::listed(architecture, file.size(), reading)?;
         let magic = file.head(4)?;
@@ -96,7 +97,7 @@ impl CodeObject {
         Ok(object)
     }
 
-    /// One that stands alone, so that only its header says which GPU it is for.
+    /// Reads a code object that stands alone, so that only its header says which GPU it is for.
     pub fn loose(file: Region<'_>, reading: &Reading) -> Result<Self> {
         let mut object = Self::listed(String::new(), file.size(), reading)?;
         Tables::read(file, |tables| object.read(file, tables, reading))
@@ -192,7 +193,7 @@ impl CodeObject {
     }
 }
 
-/// The MessagePack notes. A code object that was linked from several parts has one for each.
+/// Gives the MessagePack notes. A code object that was linked from several parts has one for each.
 fn metadata<'a, 'f>(sections: &Sections<'a, 'f>, tables: &'a Tables<'f>) -> Result<Vec<&'a [u8]>> {
     let mut found = Vec::new();
     for section in sections.iter() {
@@ -212,7 +213,7 @@ struct Function<'a> {
     name: &'a [u8],
 }
 
-/// The functions in the order of the file, and the kernels. A kernel has a descriptor called `NAME.kd`.
+/// Gives the functions in the order of the file, and the kernels. A kernel has a descriptor called `NAME.kd`.
 fn symbols<'a, 'f>(
     sections: &Sections<'a, 'f>,
     tables: &'a Tables<'f>,
@@ -251,8 +252,8 @@ fn symbols<'a, 'f>(
     Ok((functions, kernels))
 }
 
-/// The size of the code object at the start of `rest`, which nothing else states. `None` where the bytes only
-/// look like the start of one, as a constant in a program that handles code objects does.
+/// Gives the size of the code object at the start of `rest`, which nothing else states. It is `None` where the bytes
+/// only look like the start of one, as a constant in a program that handles code objects does.
 pub(super) fn extent(rest: Region<'_>) -> Option<u64> {
     let head = rest.head(size_of::<Header>() as u64).ok().filter(|head| starts(head))?;
     let header = Header::parse(head.as_slice()).ok()?;

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::region::Region;
 
-/// 0xba55ed50, version 1, and the size of the header.
+/// These bytes are 0xba55ed50, version 1, and the size of the header.
 pub(crate) const MAGIC: &[u8; 8] = b"\x50\xed\x55\xba\x01\x00\x10\x00";
 const ENTRY_HEADER: u64 = 48;
 const MAX_ENTRIES: usize = 1024;
@@ -39,7 +39,7 @@ impl fmt::Display for CudaArchitecture {
     }
 }
 
-/// Every fat binary of a `.nv_fatbin` section or a `.fatbin` file.
+/// Reads every fat binary of a `.nv_fatbin` section or a `.fatbin` file.
 pub(crate) fn read_fat_binaries(section: Region<'_>) -> Result<BTreeSet<CudaArchitecture>> {
     let (mut all, mut end) = (BTreeSet::new(), 0);
     while let Some(start) = section.skip_zeros(end)? {
@@ -64,7 +64,7 @@ pub(super) fn add(
     Ok(())
 }
 
-/// The fat binary at the start of `rest`, and the bytes that it takes.
+/// Gives the fat binary at the start of `rest`, and the bytes that it takes.
 pub(super) fn read_one(rest: Region<'_>) -> Result<(Vec<CudaArchitecture>, u64)> {
     let number = |bytes: &[u8]| bytes.iter().rfold(0, |number, byte| number << 8 | u64::from(*byte));
     let header = rest.part(0, 16)?.head(16)?;

@@ -6,13 +6,13 @@ use super::{Bundle, CodeObject, CudaArchitecture, Packing, in_gpu_order};
 
 #[derive(Debug, Clone, Default)]
 pub struct DeviceCode {
-    /// The fat binaries that the HIP runtime loads by itself: one for each source file with device code.
+    /// These are the fat binaries that the HIP runtime loads by itself: one for each source file with device code.
     pub bundles: Vec<Bundle>,
-    /// Code that a program loads when it chooses to: embedded as data, in a file of its own, or in an archive.
+    /// This is code that a program loads when it chooses to: embedded as data, in a file of its own, or in an archive.
     pub loose: Vec<CodeObject>,
-    /// How each bundle was packed whose code objects are among `loose`.
+    /// This says how each bundle was packed whose code objects are among `loose`.
     pub loose_bundles: Vec<Packing>,
-    /// For a kpack archive: the GPUs of each `library#N`.
+    /// For a kpack archive, this has the GPUs of each `library#N`.
     pub kpack_toc: BTreeMap<String, Vec<String>>,
     pub cuda: BTreeSet<CudaArchitecture>,
 }
@@ -22,12 +22,12 @@ impl DeviceCode {
         self.bundles.iter().flat_map(|bundle| &bundle.code_objects).chain(&self.loose)
     }
 
-    /// Whether it holds any code for AMD GPUs.
+    /// Tells whether it holds any code for AMD GPUs.
     pub fn is_for_amd(&self) -> bool {
         self.code_objects().next().is_some()
     }
 
-    /// Uncompressed bytes of device code, by target id.
+    /// Gives the uncompressed bytes of device code, by target id.
     pub fn code_sizes(&self) -> BTreeMap<&str, u64> {
         let mut sizes = BTreeMap::new();
         for object in self.code_objects() {
@@ -36,7 +36,7 @@ impl DeviceCode {
         sizes
     }
 
-    /// The target ids in any of it, oldest GPU first.
+    /// Gives the target ids in any of it, oldest GPU first.
     pub fn architectures(&self) -> Vec<String> {
         in_gpu_order(self.code_objects().map(|object| object.architecture.as_str()))
     }

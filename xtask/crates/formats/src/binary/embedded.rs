@@ -7,7 +7,7 @@ use super::region::Region;
 use super::{DeviceCode, Reading, bundle, cuda};
 
 const MAGICS: [&[u8]; 4] = [code_object::MAGIC, bundle::PLAIN_MAGIC, bundle::COMPRESSED_MAGIC, cuda::MAGIC];
-/// Places in one section that start like device code, whether or not they are.
+/// One section may have this many places that start like device code, whether or not they are.
 const MAX_CANDIDATES: usize = 500_000;
 /// A program that handles device code has its magic numbers as constants, but only a few times.
 const MAX_DECOYS: usize = 10_000;
@@ -33,7 +33,7 @@ pub fn search(section: Region<'_>, reading: &Reading, code: &mut DeviceCode) -> 
     Ok(())
 }
 
-/// The bytes that it takes, or `None` for something that only starts like device code.
+/// Gives the bytes that it takes, or `None` for something that only starts like device code.
 fn read(magic: &[u8], rest: Region<'_>, reading: &Reading, code: &mut DeviceCode) -> Result<Option<u64>> {
     if magic == cuda::MAGIC {
         let Ok((architectures, size)) = cuda::read_one(rest) else { return Ok(None) };

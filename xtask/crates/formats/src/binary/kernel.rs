@@ -20,9 +20,9 @@ pub struct Kernel {
     pub vgprs: u32,
     pub agprs: u32,
     pub sgprs: u32,
-    /// Bytes of static shared memory for each block.
+    /// This counts the bytes of static shared memory for each block.
     pub lds: u32,
-    /// Bytes of private memory for each thread.
+    /// This counts the bytes of private memory for each thread.
     pub scratch: u32,
     /// It recurses or calls through a pointer, so it needs more than `scratch`.
     pub dynamic_stack: bool,
@@ -76,7 +76,7 @@ fn has_hostcall_buffer<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Res
     Ok(arguments.0.iter().any(|argument| argument.kind == "hidden_hostcall_buffer"))
 }
 
-/// The kernels of one `NT_AMDGPU_METADATA` note.
+/// Reads the kernels of one `NT_AMDGPU_METADATA` note.
 pub fn read_kernels(note: &[u8], reading: &Reading) -> Result<Vec<Kernel>> {
     let described = msgpack::parse::<Metadata>(note)?.kernels.0;
     reading.keep(described.len() * size_of::<Kernel>())?;
@@ -98,12 +98,12 @@ pub fn read_kernels(note: &[u8], reading: &Reading) -> Result<Vec<Kernel>> {
     described.iter().map(kernel).collect()
 }
 
-/// Whether [`read_kernels`] can read the note. The runtime refuses a code object whose note is damaged.
+/// Checks that [`read_kernels`] can read the note. The runtime refuses a code object whose note is damaged.
 pub(super) fn check_kernels(note: &[u8]) -> Result<()> {
     msgpack::parse::<Metadata>(note).map(drop)
 }
 
-/// The target id that a note names.
+/// Gives the target id that a note names.
 pub(super) fn read_target(note: &[u8]) -> Option<&str> {
     #[derive(Deserialize)]
     struct Target<'a> {
@@ -114,7 +114,7 @@ pub(super) fn read_target(note: &[u8]) -> Option<&str> {
     Some(&id[id.find("gfx")?..]).filter(|id| id.len() <= 64)
 }
 
-/// `void fill<8>(int*)` for `_Z4fillILi8EEvPi`. Anything that is not a C++ symbol stays as it is.
+/// Gives `void fill<8>(int*)` for `_Z4fillILi8EEvPi`. Anything that is not a C++ symbol stays as it is.
 pub fn demangle(symbol: &str) -> String {
     struct Limited(String);
 
@@ -136,8 +136,8 @@ pub fn demangle(symbol: &str) -> String {
     is_cpp.then(demangled).flatten().unwrap_or_else(|| symbol.to_owned())
 }
 
-/// A name that fits into a sentence: `fill<8>`, or `sum` where the template's arguments are long. It also works on
-/// the start of a symbol.
+/// Gives a name that fits into a sentence: `fill<8>`, or `sum` where the template's arguments are long. It also works
+/// on the start of a symbol.
 pub fn short_name(symbol: &str) -> String {
     let plain = plain_name(symbol);
     let full = if symbol.len() <= 200 { demangle(symbol) } else { String::new() };
@@ -148,7 +148,7 @@ pub fn short_name(symbol: &str) -> String {
     }
 }
 
-/// A C++ symbol's name without its template arguments and parameters, so that instances read as one.
+/// Gives a C++ symbol's name without its template arguments and parameters, so that instances read as one.
 pub fn plain_name(symbol: &str) -> String {
     let mangled = symbol.strip_prefix("_Z").unwrap_or_default();
     let nested = mangled.strip_prefix('N');

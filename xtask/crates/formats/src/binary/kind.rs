@@ -11,7 +11,7 @@ use super::{
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
-    /// A library, an extension module or a program.
+    /// This is a library, an extension module or a program.
     Host,
     Loose(LooseKind),
 }
@@ -20,7 +20,7 @@ pub enum Kind {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LooseKind {
     CodeObject,
-    /// What `hipcc --genco` writes.
+    /// This is what `hipcc --genco` writes.
     Bundle,
     Kpack,
     CudaFatBinary,
@@ -33,10 +33,10 @@ pub enum Parsed {
 }
 
 impl Kind {
-    /// How many of a file's first bytes [`Kind::of`] wants.
+    /// This is how many of a file's first bytes [`Kind::of`] wants.
     pub const HEAD: u64 = 512;
 
-    /// `None` for any other file. It is an error where the name promises what the bytes are not.
+    /// Gives `None` for any other file. It is an error where the name promises what the bytes are not.
     pub fn of(name: &str, head: &[u8]) -> Result<Option<Self>> {
         let lower = name.to_lowercase();
         let ends = |extensions: &[&str]| extensions.iter().any(|extension| lower.ends_with(extension));
@@ -89,7 +89,7 @@ fn is_linker_script(head: &[u8]) -> bool {
 }
 
 impl Parsed {
-    /// `None` for a file that is neither native nor device code.
+    /// Gives `None` for a file that is neither native nor device code.
     pub fn of_file(path: &Path, depth: Depth) -> Result<Option<Self>> {
         let spool = Spool::open(path)?;
         let file = spool.region();

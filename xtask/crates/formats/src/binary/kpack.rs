@@ -74,7 +74,7 @@ struct Blob {
     size: u64,
 }
 
-/// The name under which a library's code is found in the archives, from its `.rocm_kpack_ref` section.
+/// Gives the name under which a library's code is found in the archives, from its `.rocm_kpack_ref` section.
 pub(crate) fn read_reference(section: Region<'_>) -> Result<String> {
     #[derive(Deserialize)]
     struct Reference<'a> {
@@ -109,7 +109,8 @@ pub(crate) fn read_archive(file: Region<'_>, reading: &Reading) -> Result<Device
 }
 
 impl Table<'_> {
-    /// The stored code objects by their numbers, if the table says where they are, and whether they are compressed.
+    /// Gives the stored code objects by their numbers, if the table says where they are, and whether they are
+    /// compressed.
     fn blobs<'a>(&self, file: Region<'a>) -> Result<(Option<Vec<Region<'a>>>, bool)> {
         match self.compression_scheme.unwrap_or("none") {
             "none" => {
@@ -129,7 +130,7 @@ impl Table<'_> {
     }
 }
 
-/// A count, and then each frame after its size.
+/// Reads a count, and then each frame after its size.
 fn frames(stored: Region<'_>) -> Result<Vec<Region<'_>>> {
     let number = |at| anyhow::Ok(u32::from_le_bytes(stored.part(at, 4)?.head(4)?[..].try_into()?));
     let (count, mut at) = (number(0)?, 4);

@@ -20,7 +20,7 @@ impl Format {
         if self == Self::Pe { crate::rocm::Os::Windows } else { crate::rocm::Os::Linux }
     }
 
-    /// By a file's first bytes.
+    /// Tells the format by a file's first bytes.
     pub fn of(head: &[u8]) -> Option<Self> {
         match head {
             [0x7f, b'E', b'L', b'F', ..] => Some(Self::Elf),
@@ -30,7 +30,7 @@ impl Format {
     }
 }
 
-/// Such as `GLIBC_2.34` from `libc.so.6`.
+/// A symbol version that a file needs, such as `GLIBC_2.34` from `libc.so.6`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct SymbolVersion {
     pub library: String,
@@ -40,12 +40,12 @@ pub struct SymbolVersion {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Linkage {
     pub format: Format,
-    /// As platform tags spell it: `x86_64`, `aarch64`.
+    /// It is spelled as in platform tags: `x86_64`, `aarch64`.
     pub machine: &'static str,
     pub soname: Option<String>,
-    /// `DT_NEEDED`, or the imported DLLs.
+    /// These are the entries of `DT_NEEDED`, or the imported DLLs.
     pub needed: Vec<String>,
-    /// Each folder of `DT_RUNPATH` or, in a file without that, of `DT_RPATH`.
+    /// This has each folder of `DT_RUNPATH` or, in a file without that, of `DT_RPATH`.
     pub runpaths: Vec<String>,
     /// It has `DT_RUNPATH`, which the loader searches after `LD_LIBRARY_PATH`. Without it, the file's `DT_RPATH`
     /// is searched first, and then that of each file that caused it to be loaded.
@@ -75,7 +75,7 @@ impl Linkage {
         }
     }
 
-    /// Whether Python can import the file under this name: `_core.so` must export `PyInit__core`.
+    /// Tells whether Python can import the file under this name: `_core.so` must export `PyInit__core`.
     pub fn is_extension_module(&self, file_name: &str) -> bool {
         self.python.has_init_for(file_name)
     }
@@ -88,7 +88,7 @@ pub(super) struct Layout<'a> {
     pub fat_binaries: Option<Region<'a>>,
     pub cuda: Vec<Region<'a>>,
     pub kpack_reference: Option<Region<'a>>,
-    /// The other sections that are loaded, by address.
+    /// These are the other sections that are loaded, by address.
     pub sections: Vec<Section<'a>>,
     pub load_faults: Vec<LoadFault>,
     pub is_program: bool,

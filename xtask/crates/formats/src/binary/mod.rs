@@ -60,16 +60,16 @@ pub struct Binary {
     pub code: DeviceCode,
     /// Its fat binaries were moved to `.kpack` archives.
     pub kpack: bool,
-    /// The name that it has in those archives.
+    /// This is the name that it has in those archives.
     pub kpack_name: Option<String>,
-    /// Only at [`Depth::Full`].
+    /// They are looked for only at [`Depth::Full`].
     pub missing_kernels: Vec<MissingKernel>,
     pub load_faults: Vec<LoadFault>,
     /// It is started, and not loaded into Python.
     pub is_program: bool,
     /// It has libstdc++ linked in, and needs no shared one. This is known only at [`Depth::Full`].
     pub holds_cxx_runtime: bool,
-    /// The linker's hash of the file, which stays when a repair tool renames or strips it.
+    /// This is the linker's hash of the file, which stays when a repair tool renames or strips it.
     pub build_id: Option<Vec<u8>>,
 }
 
@@ -122,7 +122,7 @@ impl Binary {
         ["hipModuleLoad", "hipLibraryLoad", "hiprtc"].iter().any(|start| self.symbols.imports_any(start))
     }
 
-    /// The target ids of all its code for AMD GPUs, oldest GPU first.
+    /// Gives the target ids of all its code for AMD GPUs, oldest GPU first.
     pub fn architectures(&self) -> Vec<String> {
         self.code.architectures()
     }
@@ -138,7 +138,7 @@ fn holds_cxx_runtime(layout: &Layout<'_>) -> bool {
         && data.any(|section| section.contents.find(&[MESSAGE], 64).is_ok_and(|places| !places.is_empty()))
 }
 
-/// The target ids of the AMD device code in any file: a library, a program, a code object or an archive.
+/// Gives the target ids of the AMD device code in any file: a library, a program, a code object or an archive.
 ///
 /// The list is empty for a file that holds none, such as a host library or a text. A file that should be
 /// native, by its name or its first bytes, and cannot be read is an error.
@@ -157,7 +157,7 @@ pub fn in_gpu_order<'a>(ids: impl IntoIterator<Item = &'a str>) -> Vec<String> {
     sorted.into_iter().map(|(.., id)| id.to_owned()).collect()
 }
 
-/// A name from a file, made safe to print.
+/// Gives a name from a file, made safe to print.
 pub fn printable(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).replace(char::is_control, "\u{fffd}")
 }

@@ -1,6 +1,6 @@
 //! What a file's name says of its kind, in any letter case.
 
-/// `.so`, `.so.1.2` or `.dll`.
+/// Tells whether a name ends in `.so`, `.so.1.2` or `.dll`.
 pub fn is_library_name(name: &str) -> bool {
     let name = name.to_lowercase();
     name.ends_with(".dll")
@@ -8,7 +8,7 @@ pub fn is_library_name(name: &str) -> bool {
             && !name.ends_with('.')
 }
 
-/// A library, or an extension module for Windows.
+/// Tells whether a name is that of a library, or of an extension module for Windows.
 pub fn is_native_name(name: &str) -> bool {
     is_library_name(name) || name.to_lowercase().ends_with(".pyd")
 }

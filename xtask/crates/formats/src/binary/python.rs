@@ -5,9 +5,9 @@ use std::sync::LazyLock;
 
 use super::printable;
 
-/// The functions that an import calls. Python 3.15 adds the second kind.
+/// The names of the functions that an import calls start with these. Python 3.15 adds the second kind.
 const INIT_PREFIXES: [&str; 2] = ["PyInit_", "PyModExport_"];
-/// The same for a module whose name is not ASCII. The name follows in Punycode.
+/// These take their place for a module whose name is not ASCII. The name follows in Punycode.
 const ENCODED_PREFIXES: [&str; 2] = ["PyInitU_", "PyModExportU_"];
 const STABLE_ABI: &str = include_str!("../../assets/stable_abi.txt");
 const MAX_MODULES: usize = 4096;
@@ -30,7 +30,7 @@ pub fn is_python_symbol(name: &[u8]) -> bool {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct PythonSymbols {
-    /// The modules whose init function it exports: `_core` for `PyInit__core`.
+    /// These are the modules whose init function it exports: `_core` for `PyInit__core`.
     pub modules: Vec<String>,
     /// It exports the init function of a module whose name is not ASCII.
     pub encoded_module: bool,
@@ -41,7 +41,7 @@ pub struct PythonSymbols {
 }
 
 impl PythonSymbols {
-    /// Whether a symbol that starts with these bytes can matter.
+    /// Tells whether a symbol that starts with these bytes can matter.
     pub(super) fn may_matter(name: &[u8]) -> bool {
         name.starts_with(b"Py") || name.starts_with(b"_Py")
     }
@@ -61,7 +61,7 @@ impl PythonSymbols {
         }
     }
 
-    /// Whether Python can import a file of this name. An `__init__` module has the name of its folder.
+    /// Tells whether Python can import a file of this name. An `__init__` module has the name of its folder.
     pub(super) fn has_init_for(&self, file_name: &str) -> bool {
         let name = file_name.split('.').next().unwrap_or_default().replace('-', "_");
         self.modules.iter().any(|module| *module == name || name == "__init__")

@@ -18,7 +18,7 @@ const MAX_TARGETS: usize = 256;
 /// zstd refuses a larger window.
 const MAX_WINDOW: u64 = 128 << 20;
 
-/// How many members, and how many bundles, are read at once. It stops at four, so memory does not grow with the
+/// Tells how many members, and how many bundles, are read at once. It stops at four, so memory does not grow with the
 /// number of cores.
 pub fn workers() -> usize {
     std::thread::available_parallelism().map_or(2, |cores| cores.get().min(4))
@@ -26,11 +26,11 @@ pub fn workers() -> usize {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
-    /// Enough to say what is there.
+    /// It reads enough to say what is there.
     Listing,
-    /// Also each kernel's resources.
+    /// It also reads each kernel's resources.
     Kernels,
-    /// What the audit needs: it decodes the instructions, and hashes every member of a wheel.
+    /// This is what the audit needs: it decodes the instructions, and hashes every member of a wheel.
     Full,
 }
 

@@ -12,7 +12,7 @@ use object::{ReadCache, ReadRef};
 
 /// Anything larger goes to a temporary file.
 pub(crate) const MAX_IN_MEMORY: u64 = 32 << 20;
-/// For one file's headers, names and symbols together.
+/// This limit is for one file's headers, names and symbols together.
 const MAX_TABLE_BYTES: u64 = 128 << 20;
 
 /// Owns the bytes behind a [`Region`].
@@ -94,14 +94,14 @@ impl<'a> Region<'a> {
         self.part(offset, self.size().saturating_sub(offset))
     }
 
-    /// The first `count` bytes, or all if there are fewer.
+    /// Gives the first `count` bytes, or all if there are fewer.
     pub fn head(&self, count: u64) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; count.min(self.size()) as usize];
         Self { position: 0, ..*self }.read_exact(&mut bytes)?;
         Ok(bytes)
     }
 
-    /// All of it. The caller has checked that it is not too large.
+    /// Gives all of it. The caller has checked that it is not too large.
     pub(super) fn contents(&self) -> io::Result<Cow<'a, [u8]>> {
         self.in_memory().map_or_else(|| self.head(self.size()).map(Cow::Owned), |bytes| Ok(bytes.into()))
     }
@@ -113,7 +113,7 @@ impl<'a> Region<'a> {
         }
     }
 
-    /// The offset of the first byte from `offset` on that is not zero.
+    /// Gives the offset of the first byte from `offset` on that is not zero.
     pub fn skip_zeros(&self, mut offset: u64) -> Result<Option<u64>> {
         static ZEROS: [u8; 4096] = [0; 4096];
         while offset < self.size() {
@@ -126,7 +126,7 @@ impl<'a> Region<'a> {
         Ok(None)
     }
 
-    /// Each place where one of `needles` starts, in order, with the needle's index.
+    /// Gives each place where one of `needles` starts, in order, with the needle's index.
     pub fn find(&self, needles: &[&[u8]], limit: usize) -> Result<Vec<(u64, usize)>> {
         const BLOCK: u64 = 256 << 10;
         let overlap = needles.iter().map(|needle| needle.len() as u64).max().unwrap_or(0);
@@ -175,7 +175,7 @@ impl Seek for Region<'_> {
     }
 }
 
-/// The name at `offset` of a string table, unless it is longer than `limit` or has no end.
+/// Gives the name at `offset` of a string table, unless it is longer than `limit` or has no end.
 pub(super) fn name_at(table: &[u8], offset: usize, limit: usize) -> Option<&[u8]> {
     let rest = table.get(offset..)?;
     Some(&rest[..memchr::memchr(0, &rest[..rest.len().min(limit + 1)])?])

@@ -12,7 +12,7 @@ use memchr::memmem;
 use super::linkage::{Format, Layout, Section};
 use super::{Bundle, DeviceCode, KernelId, Reading, in_gpu_order};
 
-/// `mov r8d, -1`, and for Windows `mov dword [rsp+32], -1`.
+/// These encode `mov r8d, -1`, and for Windows `mov dword [rsp+32], -1`.
 const FIFTH_ARGUMENT: [&[u8]; 2] = [b"\x41\xb8\xff\xff\xff\xff", b"\xc7\x44\x24\x20\xff\xff\xff\xff"];
 /// The other arguments are set within this many bytes.
 const REACH: u64 = 32;
@@ -22,7 +22,7 @@ const MAX_NAME_BYTES: u64 = 1 << 20;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct MissingKernel {
     pub symbol: Arc<str>,
-    /// The target ids whose code lacks it.
+    /// These are the target ids whose code lacks it.
     pub architectures: Vec<String>,
 }
 
@@ -72,7 +72,7 @@ pub(super) fn missing_kernels(
     Ok(missing.into_iter().map(|(symbol, architectures)| MissingKernel { symbol, architectures }).collect())
 }
 
-/// For each kernel of the fat binaries, the target ids that lack it.
+/// The target ids that lack each kernel of the fat binaries.
 struct Holders<'a>(HashMap<KernelId, BTreeSet<&'a str>>);
 
 impl<'a> Holders<'a> {
@@ -110,7 +110,7 @@ impl<'a> Holders<'a> {
 
 struct Call {
     address: u64,
-    /// The address of the kernel's name.
+    /// This is the address of the kernel's name.
     name: u64,
     id: KernelId,
 }
@@ -135,7 +135,7 @@ fn registrations(layout: &Layout<'_>, reading: &Reading) -> Result<Vec<Call>> {
     Ok(calls)
 }
 
-/// The address that the code around `window[anchor]` passes as both its third and its fourth argument.
+/// Gives the address that the code around `window[anchor]` passes as both its third and its fourth argument.
 fn name_argument(window: &[u8], anchor: usize, address: u64, windows: bool) -> Option<u64> {
     // `lea` into one of the two registers, and the `mov` that copies it to the other.
     let forms: [(&[u8], &[u8]); 2] = match windows {
@@ -158,7 +158,7 @@ fn name_argument(window: &[u8], anchor: usize, address: u64, windows: bool) -> O
     Some(u32::from_le_bytes(word((0..anchor).rfind(is_pair)? + 1)?).into())
 }
 
-/// The symbol that is stored at this address, if one is.
+/// Gives the symbol that is stored at this address, if one is.
 fn name_at(sections: &[Section<'_>], address: u64) -> Result<Option<Vec<u8>>> {
     let after = sections.partition_point(|section| section.address <= address);
     let holds = |section: &&Section| address - section.address < section.contents.size();

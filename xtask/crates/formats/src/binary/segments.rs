@@ -16,7 +16,7 @@ pub enum LoadFault {
     },
     NoSegments,
     Misaligned,
-    /// Aligned to the page, but not as its header claims. glibc before 2.35 refuses that.
+    /// It is aligned to the page, but not as its header claims.
     MisalignedForOldGlibc,
     Truncated,
     OutOfOrder,

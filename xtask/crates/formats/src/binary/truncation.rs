@@ -17,13 +17,13 @@ const MAX_PASSES: usize = 16;
 /// What a code object's instructions showed.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Scan {
-    /// Truncating lane moves, by the symbol of the kernel or function.
+    /// This counts the truncating lane moves, by the symbol of the kernel or function.
     pub truncations: BTreeMap<Arc<str>, usize>,
     /// Some code could not be followed.
     pub incomplete: bool,
 }
 
-/// The truncating lane moves in one function, or `None` if it cannot be decoded.
+/// Counts the truncating lane moves in one function, or `None` if it cannot be decoded.
 pub(super) fn count_in(isa: Isa, code: &[u8]) -> Option<usize> {
     if !may_use_dpp(code) {
         return Some(0);
@@ -64,7 +64,7 @@ pub(super) fn count_in(isa: Isa, code: &[u8]) -> Option<usize> {
     None
 }
 
-/// A quick look that spares most functions the decoder: is any word shaped like VOP1 or VOP3 with DPP?
+/// Tells whether any word is shaped like VOP1 or VOP3 with DPP. This quick look spares most functions the decoder.
 fn may_use_dpp(code: &[u8]) -> bool {
     memchr::memchr3_iter(isa::DPP[0], isa::DPP[1], isa::DPP[2], code).any(|at| {
         at % 4 == 0
@@ -74,11 +74,11 @@ fn may_use_dpp(code: &[u8]) -> bool {
     })
 }
 
-/// A float that was rounded on purpose, so that converting it loses nothing.
+/// This marks a float that was rounded on purpose, so that converting it loses nothing.
 const WHOLE: u8 = 1;
-/// An integer that was a float with a fraction.
+/// This marks an integer that was a float with a fraction.
 const TRUNCATED: u8 = 2;
-/// Such an integer after a lane move.
+/// This marks such an integer after a lane move.
 const MOVED: u8 = 4;
 
 /// What each vector register may hold, on any path to here.
@@ -92,7 +92,7 @@ impl Default for Registers {
 }
 
 impl Registers {
-    /// Whether anything was added.
+    /// Tells whether anything was added.
     fn merge(&mut self, other: &Self) -> bool {
         let before = self.0;
         if before != other.0 {
@@ -101,7 +101,7 @@ impl Registers {
         self.0 != before
     }
 
-    /// Whether the instruction turns a truncated float from another lane back into a float.
+    /// Tells whether the instruction turns a truncated float from another lane back into a float.
     fn apply(&mut self, writes: [Write; 2]) -> bool {
         // Both halves of a dual instruction read before either writes.
         let results = [self.result(writes[0]), self.result(writes[1])];
@@ -130,11 +130,11 @@ mod tests {
     use super::*;
 
     const ALL: [Isa; 5] = [Isa::Gfx9, Isa::Gfx10, Isa::Gfx11, Isa::Gfx12, Isa::Gfx125];
-    /// `v_cvt_i32_f32 v1, v0`
+    /// This is `v_cvt_i32_f32 v1, v0`.
     const TO_INTEGER: &[u32] = &[0x7e02_1100];
-    /// `v_cvt_f32_i32_dpp v1, v1 row_shl:8`
+    /// This is `v_cvt_f32_i32_dpp v1, v1 row_shl:8`.
     const BACK_FROM_LANE: &[u32] = &[0x7e02_0afa, 0xff09_0801];
-    /// `v_mov_b32 v1, 0`
+    /// This is `v_mov_b32 v1, 0`.
     const OVERWRITE: &[u32] = &[0x7e02_0280];
 
     fn count(isa: Isa, instructions: &[&[u32]]) -> Option<usize> {

@@ -15,14 +15,14 @@ const MAX_MEMBERS: usize = 500_000;
 /// Anything may expand to this many times its packed size, or to its allowance if that is more.
 pub const MAX_RATIO: u64 = 100;
 const WHEEL_ALLOWANCE: u64 = 12 << 30;
-/// The most bytes that are read into memory as text.
+/// At most this many bytes are read into memory as text.
 pub const MAX_TEXT: u64 = 64 << 20;
 
 /// An open wheel. Several threads can read from it at once.
 pub struct Archive {
-    /// The one top-level `*.dist-info` folder.
+    /// This is the one top-level `*.dist-info` folder.
     pub dist_info: String,
-    /// The paths of its files, in order. Folders are left out.
+    /// These are the paths of its files, in order. Folders are left out.
     pub members: Vec<String>,
     entries: Vec<Entry>,
     file: Arc<Spool>,
@@ -106,7 +106,7 @@ impl Archive {
         self.file.region().size()
     }
 
-    /// Whether it holds some name twice. Only one of the two is among the members.
+    /// Tells whether it holds some name twice. Only one of the two is among the members.
     pub fn repeats_a_name(&self) -> bool {
         self.zip.has_duplicate_names()
     }
@@ -226,7 +226,7 @@ pub fn folder_of(path: &str) -> &str {
     path.rsplit_once('/').unwrap_or_default().0
 }
 
-/// Whether an installer would put a member of this path inside the environment.
+/// Tells whether an installer would put a member of this path inside the environment.
 pub fn is_plain_path(path: &str) -> bool {
     let has_drive = path.as_bytes().get(1) == Some(&b':');
     !has_drive && !path.contains('\\') && !path.split('/').any(|part| ["", ".."].contains(&part))

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use super::metadata::{escaped, split_name};
 
-/// The functions that take a distribution's name first, after the last part of their module's or class's name.
+/// These are the functions that take a distribution's name first, after the last part of their module's or class's
+/// name.
 const LOOKUPS: [(&str, &str); 4] = [
     ("metadata", OF_IMPORTLIB),
     ("importlib_metadata", OF_IMPORTLIB),
@@ -15,10 +16,10 @@ const OF_IMPORTLIB: &str = "version metadata distribution files requires";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Token<'a> {
-    /// A keyword or a name, with its dots.
+    /// This is a keyword or a name, with its dots.
     Name(&'a str),
     Text(&'a str),
-    /// Any other character. A line end counts only outside brackets.
+    /// This is any other character. A line end counts only outside brackets.
     Mark(char),
 }
 use Token::{Mark, Name, Text};
@@ -62,7 +63,7 @@ pub fn stale_lookup(path: &str, source: &str, old: &str, new: &str) -> Option<St
 /// What the names in one file stand for, in any of its scopes.
 #[derive(Default)]
 struct Module<'a> {
-    /// The dotted names that each name was imported or assigned from. Those of `*` are whole modules.
+    /// This has the dotted names that each name was imported or assigned from. Those of `*` are whole modules.
     aliases: BTreeMap<&'a str, Vec<String>>,
     texts: BTreeMap<&'a str, Vec<String>>,
 }

@@ -3,7 +3,7 @@
 use hipwheel_support::text::join;
 use pep440_rs::{Version, VersionSpecifiers};
 
-/// Letters and digits, with `-`, `_` or `.` between them. A local version has the same shape.
+/// Tells whether a text is letters and digits, with `-`, `_` or `.` between them. A local version has the same shape.
 pub fn is_name(text: &str) -> bool {
     text.split(['-', '_', '.'])
         .all(|part| !part.is_empty() && part.chars().all(|c| c.is_ascii_alphanumeric()))
@@ -72,12 +72,12 @@ pub fn split_name(requirement: &str) -> (&str, &str) {
     requirement.split_at(end.unwrap_or(requirement.len()))
 }
 
-/// A distribution's name as a wheel's file name spells it.
+/// Gives a distribution's name as a wheel's file name spells it.
 pub fn escaped(name: &str) -> String {
     join(name.split(['-', '_', '.']).filter(|part| !part.is_empty()), "_").to_lowercase()
 }
 
-/// `version` with `local` at its end, in the normal form. It follows a local version that is already there.
+/// Gives `version` with `local` at its end, in the normal form. It follows a local version that is already there.
 pub fn with_local(version: &str, local: &str) -> String {
     let normal =
         |part: &str| part.parse::<u64>().map_or_else(|_| part.to_lowercase(), |number| number.to_string());
@@ -87,7 +87,7 @@ pub fn with_local(version: &str, local: &str) -> String {
 
 /// The text of a METADATA file.
 pub struct Metadata {
-    /// Each with its continuation lines and its line end.
+    /// Each has its continuation lines and its line end.
     headers: Vec<String>,
     body: String,
 }

@@ -7,12 +7,12 @@ use anyhow::{Result, ensure};
 
 use crate::binary::{Format, Linkage, SymbolVersion};
 
-/// The N of each `manylinux_2_N` that has a policy.
+/// This has the N of each `manylinux_2_N` that has a policy.
 const POLICIES: [u16; 16] = [5, 12, 17, 24, 26, 27, 28, 31, 34, 35, 36, 37, 38, 39, 40, 41];
 /// A version that no policy allows comes from a system newer than all of them.
 const AFTER_POLICIES: u16 = POLICIES[POLICIES.len() - 1] + 1;
 
-/// For each family of symbol versions on x86-64: the policies that raise it, each with its newest version.
+/// This has, for each family of symbol versions on x86-64, the policies that raise it, each with its newest version.
 const CEILINGS: [(&str, &[(u16, &str)]); 5] = [
     (
         "GLIBCXX",
@@ -46,7 +46,7 @@ const CEILINGS: [(&str, &[(u16, &str)]); 5] = [
     ("LIBATOMIC", &[(24, "1.2")]),
 ];
 
-/// The libraries that every manylinux system has.
+/// These are the libraries that every manylinux system has.
 const SYSTEM_LIBRARIES: &str = "libc.so.6 libm.so.6 libdl.so.2 librt.so.1 libpthread.so.0 libutil.so.1 \
     libnsl.so.1 libanl.so.1 libresolv.so.2 libgcc_s.so.1 libstdc++.so.6 libatomic.so.1 libz.so.1 libGL.so.1 \
     libX11.so.6 libXext.so.6 libXrender.so.1 libICE.so.6 libSM.so.6 libglib-2.0.so.0 libgobject-2.0.so.0 \
@@ -54,9 +54,9 @@ const SYSTEM_LIBRARIES: &str = "libc.so.6 libm.so.6 libdl.so.2 librt.so.1 libpth
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum PlatformTag {
-    /// `manylinux_2_N_x86_64`, by its N.
+    /// This is `manylinux_2_N_x86_64`, by its N.
     Manylinux(u16),
-    /// `linux_x86_64`: no promise, and refused by the public index.
+    /// This is `linux_x86_64`, which promises nothing and is refused by the public index.
     Linux,
     Windows,
 }
@@ -67,7 +67,7 @@ impl PlatformTag {
         if let Self::Manylinux(minor) = self { minor } else { u16::MAX }
     }
 
-    /// The oldest tag that a library meets, and the evidence, such as `GLIBC_2.34 from libc.so.6`.
+    /// Gives the oldest tag that a library meets, and the evidence, such as `GLIBC_2.34 from libc.so.6`.
     pub fn required_by(linkage: &Linkage) -> Result<(Self, String)> {
         let machine = linkage.machine;
         ensure!(machine == "x86_64", "it is built for {machine}, and hipwheel makes only x86-64 wheels");
@@ -83,7 +83,7 @@ impl PlatformTag {
 /// The oldest manylinux that a library loads on.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Floor {
-    /// The N of `manylinux_2_N`. `None` where the library is tied to one build of glibc.
+    /// This is the N of `manylinux_2_N`. It is `None` where the library is tied to one build of glibc.
     pub minor: Option<u16>,
     pub evidence: String,
 }
@@ -114,7 +114,7 @@ impl Floor {
     }
 }
 
-/// The first manylinux that promises `library`, if any does.
+/// Gives the first manylinux that promises `library`, if any does.
 pub fn first_policy_with(library: &str) -> Option<u16> {
     let loader = library.starts_with("ld-linux") || library.starts_with("ld64.so.");
     match library {
@@ -124,7 +124,7 @@ pub fn first_policy_with(library: &str) -> Option<u16> {
     }
 }
 
-/// The first manylinux that allows a symbol version, such as `GLIBCXX_3.4.21`.
+/// Gives the first manylinux that allows a symbol version, such as `GLIBCXX_3.4.21`.
 pub fn first_policy_allowing(version: &str) -> Option<u16> {
     let (family, rest) = version.split_once('_').unwrap_or((version, ""));
     let ceilings = CEILINGS.iter().find(|(name, _)| *name == family).map(|(_, ceilings)| *ceilings);
@@ -147,7 +147,7 @@ fn numbers(dotted: &str) -> Option<Vec<u16>> {
     dotted.split('.').map(|part| part.parse::<u16>().ok()).collect()
 }
 
-/// The newest glibc version that a library names, such as `2.34`.
+/// Gives the newest glibc version that a library names, such as `2.34`.
 pub fn glibc_floor(linkage: &Linkage) -> Option<&str> {
     let dotted = linkage.versions.iter().filter_map(|version| version.name.strip_prefix("GLIBC_"));
     dotted.filter_map(|text| Some((numbers(text)?, text))).max().map(|(_, text)| text)

@@ -9,7 +9,7 @@ use toml::{Table, Value};
 use super::PythonVersion;
 
 pub const FILE_NAME: &str = "pyproject.toml";
-/// What PEP 517 prescribes for a project that names no backend.
+/// This is what PEP 517 prescribes for a project that names no backend.
 const LEGACY_BACKEND: &str = "setuptools.build_meta:__legacy__";
 const LEGACY_REQUIREMENTS: [&str; 2] = ["setuptools>=40.8.0", "wheel"];
 const GIT_PLUG_INS: [&str; 10] = [
@@ -50,7 +50,7 @@ impl Pyproject {
         self.at(path)?.as_str()
     }
 
-    /// One string, a list's strings or a table's.
+    /// Gives one string, a list's strings or a table's.
     pub fn texts(&self, path: &str) -> Vec<&str> {
         match self.at(path) {
             Some(Value::Array(items)) => items.iter().filter_map(Value::as_str).collect(),
@@ -95,7 +95,7 @@ impl Pyproject {
     }
 }
 
-/// The package that a requirement names: `Setuptools_SCM[toml]>=6` names `setuptools-scm`.
+/// Gives the package that a requirement names: `Setuptools_SCM[toml]>=6` names `setuptools-scm`.
 pub fn package_of(requirement: &str) -> String {
     let plain = requirement.trim().to_lowercase().replace(['_', '.'], "-");
     plain.chars().take_while(|c| c.is_ascii_alphanumeric() || *c == '-').collect()

@@ -8,7 +8,7 @@ pub enum Place {
     /// Only the build machine has it; on any other, whoever makes it decides what is loaded.
     Build,
     Sdk,
-    /// Where a compiler or other software was installed on the build machine.
+    /// This is where a compiler or other software was installed on the build machine.
     Installed,
 }
 

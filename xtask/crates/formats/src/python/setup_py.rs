@@ -1,6 +1,7 @@
 //! What the text of a build script, such as setup.py, shows without running it.
 
-/// The modules that build scripts often import without declaring them, each with the requirement that has it.
+/// These are the modules that build scripts often import without declaring them, each with the requirement that has
+/// it.
 const REQUIREMENTS: [(&str, &str); 13] = [
     ("Cython", "cython"),
     ("cffi", "cffi"),
@@ -17,7 +18,7 @@ const REQUIREMENTS: [(&str, &str); 13] = [
     ("tabulate", "tabulate"),
     ("yaml", "pyyaml"),
 ];
-/// How many tokens after a variable's name can still be about its value.
+/// This many tokens after a variable's name can still be about its value.
 const NEARBY: usize = 80;
 
 /// Gives the requirement that provides a top-level module, if the module is a well-known one.
@@ -28,7 +29,7 @@ pub fn requirement_for(module: &str) -> Option<&'static str> {
 #[derive(Debug, PartialEq)]
 enum Token {
     Name(String),
-    /// The content of a string.
+    /// This is the content of a string.
     Text(String),
     Mark(char),
     /// A statement starts. It is `true` where the statement is not indented.
@@ -48,7 +49,7 @@ pub struct Variable<'a> {
 }
 
 pub struct Import<'a> {
-    /// The parts of the module's dotted name.
+    /// These are the parts of the module's dotted name.
     pub module: Vec<&'a str>,
     /// The statement is outside every function, condition and `try`.
     pub always_runs: bool,

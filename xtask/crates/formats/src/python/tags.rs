@@ -9,19 +9,19 @@ use crate::binary::Linkage;
 /// What an extension module needs of the Python that imports it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ModuleNeed {
-    /// One CPython 3: `_core.cpython-314t-x86_64-linux-gnu.so`, or a module that needs `python314t.dll`.
+    /// It needs one CPython 3: `_core.cpython-314t-x86_64-linux-gnu.so`, or a module that needs `python314t.dll`.
     CPython { minor: u16, free_threaded: bool },
-    /// The stable ABI: `_core.abi3.so`, or a module that needs `python3.dll`. The file does not say from which
-    /// version on. `abi3t` also serves free-threaded Pythons.
+    /// It needs the stable ABI: `_core.abi3.so`, or a module that needs `python3.dll`. The file does not say from
+    /// which version on. `abi3t` also serves free-threaded Pythons.
     Stable { free_threaded: bool },
-    /// A bare `_core.so`. It suits the Python that built it, and the file does not say which that was.
+    /// It is a bare `_core.so`. It suits the Python that built it, and the file does not say which that was.
     Unstated,
-    /// Another implementation, by the tag in the file's name: `pypy311-pp73-x86_64-linux-gnu`.
+    /// It needs another implementation, by the tag in the file's name: `pypy311-pp73-x86_64-linux-gnu`.
     Other(String),
 }
 
 impl ModuleNeed {
-    /// `None` for a file that any Python can load, such as a library for ctypes.
+    /// Gives `None` for a file that any Python can load, such as a library for ctypes.
     ///
     /// A name with a Python's tag counts even where the file has no init function, since packages find such a
     /// file by the running Python's suffix. [`Linkage::is_extension_module`] tells the two apart.
@@ -45,7 +45,7 @@ impl ModuleNeed {
         })
     }
 
-    /// By the tag between the module's name and `.so` or `.pyd`.
+    /// Reads the need from the tag between the module's name and `.so` or `.pyd`.
     fn named(file_name: &str) -> Option<Self> {
         let lower = file_name.to_lowercase();
         let (_, tag) = lower.strip_suffix(".so").or(lower.strip_suffix(".pyd"))?.rsplit_once('.')?;
@@ -61,7 +61,7 @@ impl ModuleNeed {
         }
     }
 
-    /// By the Python library that the file needs.
+    /// Reads the need from the Python library that the file is linked to.
     pub fn linked(linkage: &Linkage) -> Option<Self> {
         linkage.needed.iter().find_map(|name| {
             let lower = name.to_lowercase();
@@ -74,14 +74,14 @@ impl ModuleNeed {
         })
     }
 
-    /// From `312`, `314t` or `37m`.
+    /// Reads a version such as `312`, `314t` or `37m`.
     fn cpython(version: &str) -> Option<Self> {
         let rest = version.strip_prefix('3')?;
         let digits = rest.trim_end_matches(['t', 'd', 'm', 'u']);
         Some(Self::CPython { minor: digits.parse().ok()?, free_threaded: rest.contains('t') })
     }
 
-    /// Whether every Python that installs a wheel with this pair of tags can import the module.
+    /// Tells whether every Python that installs a wheel with this pair of tags can import the module.
     pub fn serves(&self, python: &str, abi: &str) -> bool {
         let cpython = |tag: &str| tag.strip_prefix("cp").and_then(Self::cpython);
         let Some(Self::CPython { minor: wanted, .. }) = cpython(python) else {
@@ -97,7 +97,7 @@ impl ModuleNeed {
         }
     }
 
-    /// The Python and ABI tags of a wheel that holds only such modules, where the file says enough.
+    /// Gives the Python and ABI tags of a wheel that holds only such modules, where the file says enough.
     pub fn tags(&self) -> Option<(String, String)> {
         let Self::CPython { minor, free_threaded } = self else { return None };
         let flag = match (free_threaded, minor) {
@@ -167,7 +167,7 @@ pub fn final_tags<'a>(
     tags.map_or_else(|| backend.clone(), |(python, abi)| WheelName { python, abi, ..backend.clone() })
 }
 
-/// The pairs that some Python installs, out of tags such as `cp312.cp313` and `cp312.cp313`.
+/// Gives the pairs that some Python installs, out of tags such as `cp312.cp313` and `cp312.cp313`.
 pub fn installable_pairs<'a>(pythons: &'a str, abis: &'a str) -> Vec<(&'a str, &'a str)> {
     let pairs = pythons.split('.').flat_map(|python| abis.split('.').map(move |abi| (python, abi)));
     let agree = |(python, abi): &(&str, &str)| {

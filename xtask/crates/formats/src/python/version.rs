@@ -18,7 +18,7 @@ impl PythonVersion {
     const OLDEST: u8 = 8;
     const FIRST_FREE_THREADED: u8 = 13;
 
-    /// Its ABI tag, such as `cp314t`.
+    /// Gives its ABI tag, such as `cp314t`.
     pub fn abi(self) -> String {
         format!("cp3{}{}", self.minor, if self.free_threaded { "t" } else { "" })
     }
@@ -32,7 +32,7 @@ impl PythonVersion {
             .hint("list the Pythons to build for under `project.python`")
     }
 
-    /// Whether some release of it meets a `requires-python`. One that cannot be read excludes nothing.
+    /// Tells whether some release of it meets a `requires-python`. One that cannot be read excludes nothing.
     pub fn meets(self, requirement: &str) -> bool {
         let Ok(wanted) = requirement.parse::<pep440_rs::VersionSpecifiers>() else { return true };
         (0..100).any(|patch| wanted.contains(&Version::new([3, self.minor.into(), patch])))
@@ -93,7 +93,7 @@ impl TorchVersion {
         format!("{self}{}", if self.is_series { ".*" } else { "" })
     }
 
-    /// Whether it stands for an installed version such as `2.12.1+rocm7.2`.
+    /// Tells whether it stands for an installed version such as `2.12.1+rocm7.2`.
     pub fn includes(&self, installed: &str) -> bool {
         let rest = installed.strip_prefix(&self.to_string());
         rest.is_some_and(|rest| !rest.starts_with(|c: char| c.is_ascii_digit()))

@@ -49,14 +49,14 @@ impl WheelName {
         }
     }
 
-    /// The `Tag:` values of the WHEEL file.
+    /// Gives the `Tag:` values of the WHEEL file.
     pub fn tags(&self) -> Vec<String> {
         let pairs =
             self.python.split('.').flat_map(|python| self.abi.split('.').map(move |abi| (python, abi)));
         pairs.map(|(python, abi)| format!("{python}-{abi}-{}", self.platform)).collect()
     }
 
-    /// Whether pip under `python` accepts the Python and ABI tags.
+    /// Tells whether pip under `python` accepts the Python and ABI tags.
     pub fn installs_on(&self, python: PythonVersion) -> bool {
         let fits = |interpreter: &str, abi: &str| {
             let minor = |start| interpreter.strip_prefix(start)?.parse::<u8>().ok();
@@ -71,12 +71,12 @@ impl WheelName {
         self.python.split('.').any(|interpreter| self.abi.split('.').any(|abi| fits(interpreter, abi)))
     }
 
-    /// The one Python that it installs on, if there is just one.
+    /// Gives the one Python that it installs on, if there is just one.
     pub fn only_python(&self) -> Option<PythonVersion> {
         self.abi.parse().ok()
     }
 
-    /// The wheels in `folder`, by name.
+    /// Gives the wheels in `folder`, by name.
     pub fn all_in(folder: &Path) -> Vec<(PathBuf, Self)> {
         let mut paths: Vec<PathBuf> =
             std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();

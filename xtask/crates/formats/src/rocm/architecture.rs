@@ -4,14 +4,15 @@ use std::str::FromStr;
 
 use hipwheel_support::text::did_you_mean;
 
-/// Processors that some LLVM release knows. It serves suggestions only: the compiler has the last word.
+/// These are the processors that some LLVM release knows. The list serves suggestions only: the compiler has the last
+/// word.
 const KNOWN: &str = "gfx700 gfx701 gfx702 gfx801 gfx802 gfx803 gfx805 gfx810 gfx900 gfx902 gfx904 gfx906 gfx908 \
     gfx909 gfx90a gfx90c gfx942 gfx940 gfx941 gfx950 gfx1100 gfx1101 gfx1102 gfx1103 gfx1010 gfx1011 gfx1012 \
     gfx1013 gfx1030 gfx1031 gfx1032 gfx1033 gfx1034 gfx1035 gfx1036 gfx1150 gfx1151 gfx1152 gfx1153 gfx1200 \
     gfx1201 gfx1250 gfx1251 gfx9-generic gfx9-4-generic gfx10-1-generic gfx10-3-generic gfx11-generic \
     gfx12-generic amdgcnspirv";
 
-/// The processors that each generic target's code runs on.
+/// This has the processors that each generic target's code runs on.
 const GENERIC: [(&str, &str); 6] = [
     ("gfx9-generic", "gfx900 gfx902 gfx904 gfx906 gfx909 gfx90c"),
     ("gfx9-4-generic", "gfx942 gfx950"),
@@ -21,11 +22,11 @@ const GENERIC: [(&str, &str); 6] = [
     ("gfx12-generic", "gfx1200 gfx1201"),
 ];
 
-/// Whether some device code serves a GPU.
+/// How far some device code serves a GPU.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Coverage {
     None,
-    /// Only under some settings of the features that the GPU's id leaves out.
+    /// It does so only under some settings of the features that the GPU's id leaves out.
     Partial,
     Full,
 }
@@ -47,20 +48,20 @@ impl GpuTarget {
         &self.features
     }
 
-    /// The GPUs that code for this target runs on: a generic target's members, or else itself.
+    /// Gives the GPUs that code for this target runs on: a generic target's members, or else itself.
     pub fn members(&self) -> Vec<Self> {
         let family = GENERIC.iter().find(|(name, _)| *name == self.processor);
         let processors = family.map_or(self.processor.as_str(), |(_, members)| members).split(' ');
         processors.map(|name| Self { processor: name.to_owned(), features: self.features.clone() }).collect()
     }
 
-    /// Whether code for this target can run on `gpu`, under some setting of the features that `gpu` leaves out.
+    /// Tells whether code for this target can run on `gpu`, under some setting of the features that `gpu` leaves out.
     pub fn may_run_on(&self, gpu: &Self) -> bool {
         (self.processor == gpu.processor || self.members().iter().any(|it| it.processor == gpu.processor))
             && self.features.iter().all(|(name, on)| gpu.features.get(name).is_none_or(|set| set == on))
     }
 
-    /// How far code for the target ids in `code` serves this GPU.
+    /// Tells how far code for the target ids in `code` serves this GPU.
     pub fn coverage(&self, code: impl IntoIterator<Item = impl AsRef<str>>) -> Coverage {
         let parsed = code.into_iter().filter_map(|id| id.as_ref().parse::<Self>().ok());
         let code: Vec<Self> = parsed.filter(|target| target.may_run_on(self)).collect();
@@ -79,7 +80,7 @@ impl GpuTarget {
         }
     }
 
-    /// For a well-formed name that no known GPU has: what to tell the user.
+    /// Gives what to tell the user about a well-formed name that no known GPU has.
     pub fn warning(&self) -> Option<String> {
         let name = &self.processor;
         (!KNOWN.split(' ').any(|known| known == name)).then(|| {
@@ -91,7 +92,7 @@ impl GpuTarget {
     }
 }
 
-/// `gfx`, a major version, then a minor digit and a stepping, or `-generic`.
+/// Tells whether a name is `gfx`, a major version, and then a minor digit and a stepping, or `-generic`.
 fn is_well_formed(processor: &str) -> bool {
     let Some(rest) = processor.strip_prefix("gfx").filter(|rest| rest.is_ascii()) else {
         return processor == "amdgcnspirv";
@@ -151,7 +152,7 @@ hipwheel_support::serde_as_text!(GpuTarget, "a GPU architecture such as gfx90a")
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Architecture {
     Amd(GpuTarget),
-    /// As `CMAKE_CUDA_ARCHITECTURES` takes it: `80`, `90a`, `120-real`.
+    /// It is spelled as `CMAKE_CUDA_ARCHITECTURES` takes it: `80`, `90a`, `120-real`.
     Nvidia(String),
 }
 

@@ -11,7 +11,7 @@ pub struct HipVersion {
 }
 
 impl HipVersion {
-    /// The digits after `rocm` in a file name: major and minor joined as text.
+    /// Gives the digits after `rocm` in a file name: major and minor joined as text.
     pub fn tag(self) -> String {
         Version::from(self).tag()
     }

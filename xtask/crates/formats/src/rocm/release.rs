@@ -11,7 +11,7 @@ pub struct RocmRelease {
 }
 
 impl RocmRelease {
-    /// Without the patch: 7.2 for 7.2.4.
+    /// Gives the release without its patch: 7.2 for 7.2.4.
     pub fn series(self) -> Self {
         Self { patch: None, ..self }
     }
@@ -21,7 +21,7 @@ impl RocmRelease {
         Self { patch: self.patch.or(Some(0)), ..self }
     }
 
-    /// Whether `other` is this release or, where this one names no patch, any of its patches.
+    /// Tells whether `other` is this release or, where this one names no patch, any of its patches.
     pub fn includes(self, other: Self) -> bool {
         match self.patch {
             Some(_) => self == other,

@@ -11,9 +11,9 @@ use super::suffix::{LibraryName, Version};
 /// What the loader sees on a user's machine, as text that may be wrong.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Machine<'a> {
-    /// `torch.version.hip`
+    /// This is `torch.version.hip`.
     pub hip: Option<&'a str>,
-    /// `torch.version.cuda`
+    /// This is `torch.version.cuda`.
     pub cuda: Option<&'a str>,
     pub rocm_override: Option<&'a str>,
     pub cuda_override: Option<&'a str>,
@@ -185,7 +185,7 @@ mod tests {
 
     use super::*;
 
-    /// Read when the tests run, so that the crate packages without the table.
+    /// The table is read when the tests run, so that the crate packages without the table.
     fn cases(section: &str) -> Vec<Value> {
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../kernels/tests/selection_cases.json");
         let table: Value = serde_json::from_slice(&fs_err::read(path).unwrap()).unwrap();

@@ -24,7 +24,7 @@ impl fmt::Display for Version {
     }
 }
 
-/// The leading digits of `text`, and the rest.
+/// Gives the leading digits of `text`, and the rest.
 pub(crate) fn split_digits(text: &str) -> (&str, &str) {
     text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()))
 }
@@ -85,8 +85,8 @@ impl<'a> LibraryName<'a> {
     }
 }
 
-/// The digits after `rocm` in any project's file name: empty for `libx_rocm.so`, and `None` for a name that
-/// is not a ROCm library's. ROCm's own host libraries, such as `librocm_smi64.so`, are not.
+/// Gives the digits after `rocm` in any project's file name: empty for `libx_rocm.so`, and `None` for a name that is
+/// not a ROCm library's. ROCm's own host libraries, such as `librocm_smi64.so`, are not.
 pub fn rocm_digits(file: &str) -> Option<String> {
     let lower = file.to_lowercase();
     ["_rocm", "-rocm"].iter().flat_map(|mark| lower.match_indices(mark)).find_map(|(at, mark)| {

@@ -9,7 +9,7 @@ use super::*;
 
 type Entries = Vec<((&'static str, &'static str), Vec<u8>)>;
 
-/// Each form of id that compilers write, and the target id in it.
+/// This has each form of id that compilers write, and the target id in it.
 const IDS: [(&str, &str); 6] = [
     ("hipv4-amdgcn-amd-amdhsa--gfx90a:sramecc+:xnack-", "gfx90a:sramecc+:xnack-"),
     ("hip-amdgcn-amd-amdhsa-gfx906", "gfx906"),

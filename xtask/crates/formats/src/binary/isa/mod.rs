@@ -18,7 +18,7 @@ pub enum Isa {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Operation {
     Move,
-    /// Truncate, round, floor or ceiling: the result is a float that is a whole number.
+    /// It truncates, rounds, or takes the floor or the ceiling, so the result is a float that is a whole number.
     Round,
     FloatToInteger,
     IntegerToFloat,
@@ -47,7 +47,7 @@ pub enum Flow {
     Next,
     Branch(i16),
     Jump(i16),
-    /// An end, a call or a computed jump: what follows inherits nothing that is known.
+    /// It is an end, a call or a computed jump, so what follows inherits nothing that is known.
     Leave,
 }
 
@@ -62,7 +62,7 @@ const LITERAL: u32 = 255;
 const LITERAL_64: u32 = 254;
 const SDWA: u32 = 249;
 
-/// The first source operands that say that a DPP word follows.
+/// These first source operands say that a DPP word follows.
 pub const DPP: [u8; 3] = [250, 233, 234];
 
 fn selects_dpp(operand: u32) -> bool {
@@ -81,7 +81,7 @@ fn writing(words: usize, first: u32, count: u8, input: Option<Input>) -> Instruc
     Instruction { writes: [Write { first: first as u8, count, input }, Write::default()], ..sized(words) }
 }
 
-/// `operand` as the input of `operation`, if it is a vector register or takes one from the DPP word.
+/// Gives `operand` as the input of `operation`, if it is a vector register or takes one from the DPP word.
 fn input(operation: Option<Operation>, operand: u32, dpp_word: u32) -> Option<Input> {
     let dpp = selects_dpp(operand);
     let register = if dpp { dpp_word as u8 } else { operand.checked_sub(256)? as u8 };
@@ -89,7 +89,7 @@ fn input(operation: Option<Operation>, operand: u32, dpp_word: u32) -> Option<In
 }
 
 impl Isa {
-    /// For a processor such as `gfx90a` or `gfx11-generic`.
+    /// Gives the instruction set of a processor such as `gfx90a` or `gfx11-generic`.
     pub fn of(processor: &str) -> Option<Self> {
         let number = processor.strip_prefix("gfx")?;
         let major = match number.split_once('-') {
@@ -106,7 +106,7 @@ impl Isa {
         }
     }
 
-    /// The instruction at the start of `code`, unless it is cut short or of no known encoding.
+    /// Decodes the instruction at the start of `code`, unless it is cut short or of no known encoding.
     pub fn decode(self, code: &[u32]) -> Option<Instruction> {
         let word = |index: usize| code.get(index).copied().unwrap_or(0);
         let words = [*code.first()?, word(1), word(2)];
@@ -118,7 +118,7 @@ impl Isa {
         (instruction.words <= code.len()).then_some(instruction)
     }
 
-    /// The words of the one literal that `operands` may share.
+    /// Gives the words of the one literal that `operands` may share.
     fn literal(self, operands: &[u32]) -> usize {
         if self == Self::Gfx125 && operands.contains(&LITERAL_64) {
             return 2;
@@ -137,7 +137,7 @@ impl Isa {
         }
     }
 
-    /// VOP1, VOP2 and VOPC.
+    /// Decodes VOP1, VOP2 and VOPC.
     fn short_vector(self, [word, next, _]: [u32; 3]) -> Instruction {
         let (opcode, target, operand) = (bits(word, 30, 25), bits(word, 24, 17), bits(word, 8, 0));
         let extra = match (self, opcode) {
@@ -202,7 +202,7 @@ impl Isa {
         }
     }
 
-    /// The encodings whose first two bits are set.
+    /// Decodes the encodings whose first two bits are set.
     fn long(self, words: [u32; 3]) -> Option<Instruction> {
         use Isa::*;
         let [word, second, _] = words;
@@ -250,7 +250,7 @@ impl Isa {
         })
     }
 
-    /// The length of a VOP3 or VOP3P instruction with this second word.
+    /// Gives the length of a VOP3 or VOP3P instruction with this second word.
     fn three_operand_length(self, second: u32) -> usize {
         let operands = [bits(second, 8, 0), bits(second, 17, 9), bits(second, 26, 18)];
         match self {
@@ -276,7 +276,7 @@ impl Isa {
         }
     }
 
-    /// VOP3P, which includes the matrix instructions.
+    /// Decodes VOP3P, which includes the matrix instructions.
     fn packed(self, [word, second, _]: [u32; 3]) -> Instruction {
         let opcode = bits(word, if self >= Self::Gfx12 { 23 } else { 22 }, 16);
         let count = widths::of(self, Unit::Packed, opcode);
@@ -284,7 +284,7 @@ impl Isa {
         writing(self.three_operand_length(second), word, if to_accumulators { 0 } else { count }, None)
     }
 
-    /// VOPD: two operations at once.
+    /// Decodes VOPD, which is two operations at once.
     fn dual(self, [word, second, _]: [u32; 3]) -> Instruction {
         let opcodes = [bits(word, 25, 22), bits(word, 21, 17)];
         let operands = [bits(word, 8, 0), bits(second, 8, 0)];

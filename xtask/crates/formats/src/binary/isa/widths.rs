@@ -7,12 +7,12 @@ use super::Isa::{self, *};
 pub enum Unit {
     Vop1,
     Vop2,
-    /// The opcodes that have no short form.
+    /// These are the opcodes that have no short form.
     Vop3,
     Packed,
-    /// The local data share.
+    /// This is the local data share.
     Shared,
-    /// Flat, global, scratch and buffer.
+    /// These are the flat, global, scratch and buffer instructions.
     Memory,
 }
 
