@@ -16,19 +16,19 @@ use crate::matrix::{
 /// For that reason, nothing in it may be skipped when it is serialised.
 #[derive(Debug, Clone, Serialize)]
 pub struct BuildSpec {
-    /// Names its folders and its log: `linux-rocm-7.2.4`, or `linux-rocm-7.2.4+torch2.12+py3.13`.
+    /// This names its folders and its log: `linux-rocm-7.2.4`, or `linux-rocm-7.2.4+torch2.12+py3.13`.
     pub id: String,
     pub target: Target,
     pub package: String,
-    /// The folder with pyproject.toml.
+    /// This is the folder with pyproject.toml.
     pub project: Subfolder,
     pub downloads: Vec<Download>,
     pub build_type: Option<String>,
     pub pass_env: Vec<String>,
-    /// The requirements that the matrix adds to the wheel's own.
+    /// These are the requirements that the matrix adds to the wheel's own.
     pub requires: Vec<String>,
     pub audit: AuditSettings,
-    /// The folder that gets its artifact, as seen from the matrix's folder.
+    /// This is the folder that gets its artifact, as seen from the matrix's folder.
     pub output: PathBuf,
     pub recipe: Recipe,
 }
@@ -42,7 +42,7 @@ pub enum Recipe {
 /// hipwheel runs CMake and Ninja, and collects the libraries.
 #[derive(Debug, Clone, Serialize)]
 pub struct CMakeRecipe {
-    /// The folder with CMakeLists.txt.
+    /// This is the folder with CMakeLists.txt.
     pub source: Subfolder,
     /// With none, Ninja builds its default targets.
     pub targets: Vec<String>,
@@ -66,7 +66,7 @@ pub struct BaseWheel {
     pub as_caller: bool,
     /// Any device code that it compiles must serve these.
     pub gpus: Vec<Architecture>,
-    /// The names of the libraries that the other builds add.
+    /// These are the names of the libraries that the other builds add.
     pub libraries: Vec<String>,
 }
 
@@ -213,7 +213,7 @@ pub struct Torch {
     pub version: TorchVersion,
     /// `None` is pip's usual index. The URL may hold a password.
     pub index: Option<String>,
-    /// The least room that it takes, where that is known.
+    /// This is the least room that it takes, where that is known.
     pub disk: Option<Size>,
 }
 

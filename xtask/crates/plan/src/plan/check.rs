@@ -183,7 +183,7 @@ pub(crate) fn check_axes(wheel: &WheelPlan) -> Result<(), Fault> {
     }
 }
 
-/// What is allowed, and more likely a slip.
+/// Gives what is allowed, and more likely a slip.
 pub fn warnings(project: &Project) -> Vec<String> {
     const BUILD_TYPES: [&str; 5] = ["Release", "MinSizeRel", "RelWithDebInfo", "Debug", "None"];
     let mut warnings = Vec::new();

@@ -39,7 +39,7 @@ impl Device {
         }
     }
 
-    /// The same back end and release, for other GPUs.
+    /// Gives the same back end and release, for other GPUs.
     pub(crate) fn with_gpus(&self, gpus: Vec<Architecture>) -> Self {
         match *self {
             Self::Cpu => Self::Cpu,

@@ -13,13 +13,13 @@ use crate::matrix::{Families, Matrix};
 /// Starts the name of a family's folder in `output/`, and its part of an id.
 pub const PREFIX: &str = "family-";
 
-/// `name`, followed by the family if there is one. No target's name holds a plus.
+/// Gives `name`, followed by the family if there is one. No target's name holds a plus.
 pub fn id(name: &str, family: Option<&String>) -> String {
     family.map_or_else(|| name.to_owned(), |family| format!("{name}+{PREFIX}{family}"))
 }
 
 impl Target {
-    /// Its name, and its family's if it is such a part.
+    /// Gives its name, and its family's if it is such a part.
     pub fn id(&self) -> String {
         id(&self.name, self.family.as_ref())
     }

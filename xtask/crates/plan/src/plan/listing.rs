@@ -17,7 +17,7 @@ pub struct Listing<'a> {
     pub torch: Vec<Torch>,
     /// Under `torch-abi: stable`, the oldest one's wheels are tested with each of these. Otherwise it is empty.
     pub tested_torch: Vec<Torch>,
-    /// The project's settings, with the target's own on top.
+    /// These are the project's settings, with the target's own on top.
     pub wheel: WheelSettings,
     pub runs_on: Option<&'a Runner>,
     /// This is 1 where the target is not sharded.

@@ -36,20 +36,21 @@ use hipwheel_support::places::Places;
 pub struct Plan {
     pub file: MatrixFile,
     pub places: Places,
-    /// The selected targets.
+    /// These are the selected targets.
     pub targets: Vec<Target>,
-    /// What the selected targets compile, in order.
+    /// This is what the selected targets compile, in order.
     pub builds: Vec<BuildSpec>,
-    /// What those builds are packed into.
+    /// This is what those builds are packed into.
     pub wheels: Vec<WheelPlan>,
-    /// Every target of the matrix, in its order, as listed: `--python` and `--torch` apply, `--arch` does not.
+    /// This has every target of the matrix, in its order, as listed: `--python` and `--torch` apply, `--arch` does
+    /// not.
     pub listed: Vec<Target>,
-    /// The wheels that all the listed targets would make, and those that a release makes.
+    /// These are the wheels that all the listed targets would make, and those that a release makes.
     pub listed_wheels: Vec<WheelPlan>,
     pub released_wheels: Vec<WheelPlan>,
-    /// Whether the call chose the targets, rather than the matrix's defaults.
+    /// This says whether the call chose the targets, rather than the matrix's defaults.
     pub explicit: bool,
-    /// Whether it chose them with `--all`.
+    /// This says whether it chose them with `--all`.
     pub all: bool,
     pub warnings: Vec<String>,
 }
@@ -59,12 +60,12 @@ impl Plan {
         &self.file.matrix.project
     }
 
-    /// The user's source folder.
+    /// Gives the user's source folder.
     pub fn source(&self) -> PathBuf {
         self.places.root.join(self.project().source.replace('\\', "/")).components().collect()
     }
 
-    /// A target as the call selected it, or else as it is listed.
+    /// Gives a target as the call selected it, or else as it is listed.
     pub fn target(&self, name: &str) -> Option<&Target> {
         self.targets.iter().find(|it| it.name.eq_ignore_ascii_case(name)).or_else(|| self.listed_target(name))
     }
@@ -110,14 +111,16 @@ pub struct Target {
     pub os: Os,
     #[serde(flatten)]
     pub device: Device,
-    /// In a build or a wheel: the family whose part of the target this is. It then has only that family's GPUs.
+    /// In a build or a wheel, this is the family whose part of the target this is. It then has only that family's
+    /// GPUs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub family: Option<String>,
     pub toolchain: Toolchain,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub glibc: Option<crate::matrix::Glibc>,
     pub disk: Option<Size>,
-    /// As typed; [`expand`] fills the placeholders once the paths are known. So for `env` and `hip_flags`.
+    /// These are as typed, and so are `env` and `hip_flags`. [`expand`] fills the placeholders once the paths are
+    /// known.
     pub cmake: Variables,
     pub env: Variables,
     pub hip_flags: Vec<String>,
@@ -128,7 +131,7 @@ pub struct Target {
 }
 
 impl Target {
-    /// Stands for this machine with no SDK, where a backend makes a base wheel for `os`.
+    /// Makes a target that stands for this machine with no SDK, where a backend makes a base wheel for `os`.
     fn host(os: Os, build_requires: Vec<String>) -> Self {
         Self {
             name: "host".to_owned(),
@@ -164,12 +167,12 @@ impl Target {
         Self { device: self.device.with_gpus(list), ..self.clone() }
     }
 
-    /// Its AMD GPUs.
+    /// Gives its AMD GPUs.
     pub fn gpus(&self) -> impl Iterator<Item = &GpuTarget> {
         self.architectures().iter().filter_map(Architecture::amd)
     }
 
-    /// The placeholders, as far as the plan alone can fill them.
+    /// Gives the placeholders, as far as the plan alone can fill them.
     pub fn values(&self) -> Values {
         let list = hipwheel_support::text::join(self.architectures(), ";");
         let known = [
@@ -205,7 +208,7 @@ impl Toolchain {
         }
     }
 
-    /// What tells it from others of its kind. Never a URL, which may hold a password.
+    /// Gives what tells it from others of its kind. It is never a URL, which may hold a password.
     pub fn name(&self) -> String {
         match self {
             Self::Image { reference, .. } => reference.clone(),

@@ -29,7 +29,7 @@ impl Values {
         self.0.get(name)?.as_ref()
     }
 
-    /// The first placeholder in `text` that has no value here.
+    /// Gives the first placeholder in `text` that has no value here.
     pub fn lacking<'a>(&self, text: &'a str) -> Option<&'a str> {
         placeholders(text)
             .map(|(_, name)| name)
@@ -60,7 +60,7 @@ impl Values {
         expanded + &command[done..]
     }
 
-    /// Nothing, where `text` needs a value that is lacking.
+    /// Gives `None` where `text` needs a value that is lacking.
     pub fn fill(&self, text: &str) -> Option<String> {
         self.lacking(text).is_none().then(|| self.expand(text))
     }
@@ -135,7 +135,8 @@ pub fn check(text: &str, known: &[&str]) -> Result<(), Fault> {
     }
 }
 
-/// Each `{word}` with its offset. Only the forms of `{rocm}` have two words. `${word}` belongs to CMake or the shell.
+/// Gives each `{word}` with its offset. Only the forms of `{rocm}` have two words. `${word}` belongs to CMake or the
+/// shell.
 pub fn placeholders(text: &str) -> impl Iterator<Item = (usize, &str)> {
     text.match_indices('{').filter_map(move |(start, _)| {
         let rest = &text[start + 1..];

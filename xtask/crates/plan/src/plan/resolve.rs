@@ -13,7 +13,7 @@ use crate::matrix::{Driver, Matrix, MatrixFile, Per, TargetEntry, Variables, Whe
 /// A key of the entry at fault (or none), and the message.
 pub type Misfit = (&'static str, Fault);
 
-/// Every listed target. All are checked, selected or not, so that a fault shows before the release does.
+/// Gives every listed target. All are checked, selected or not, so that a fault shows before the release does.
 pub(crate) fn listed_targets(file: &MatrixFile) -> Result<Vec<Target>> {
     let matrix = &file.matrix;
     check_project(file)?;
@@ -73,7 +73,7 @@ pub(crate) fn listed_targets(file: &MatrixFile) -> Result<Vec<Target>> {
     Ok(targets)
 }
 
-/// The HIP target for a release that the matrix does not list.
+/// Gives the HIP target for a release that the matrix does not list.
 pub(crate) fn unlisted_target(matrix: &Matrix, os: Os, rocm: RocmRelease) -> Result<Target, Fault> {
     let entry =
         serde_yaml::from_str(&format!("{{os: {os}, rocm: {rocm}}}")).expect("both values were parsed");

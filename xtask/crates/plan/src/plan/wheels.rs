@@ -14,25 +14,25 @@ use crate::matrix::{Driver, Per, Project, WheelSettings};
 
 #[derive(Debug, Clone)]
 pub struct WheelPlan {
-    /// Such as `linux`, or `linux-rocm-7.2.4+py3.13`. Under pep517 it is also the id of its build.
+    /// This is a name such as `linux`, or `linux-rocm-7.2.4+py3.13`. Under pep517 it is also the id of its build.
     pub id: String,
     pub os: Os,
-    /// Those whose libraries it holds. In one target's own wheel, that target comes first.
+    /// These are the targets whose libraries it holds. In one target's own wheel, that target comes first.
     pub targets: Vec<Target>,
     pub per: Per,
     pub variant: Variant,
     /// Under `torch-abi: stable`, these are the versions of PyTorch that it is tested with.
     pub tested_torch: Vec<Torch>,
-    /// The project's, with those of the wheel's own target on top.
+    /// These are the project's settings, with those of the wheel's own target on top.
     pub settings: WheelSettings,
-    /// The build in which the project's backend makes the wheel.
+    /// This is the build in which the project's backend makes the wheel.
     pub base: BuildSpec,
-    /// The builds whose libraries are added to that wheel.
+    /// These are the builds whose libraries are added to that wheel.
     pub adds: Vec<BuildSpec>,
 }
 
 impl WheelPlan {
-    /// The target that the wheel is made for, unless it is a whole platform's.
+    /// Gives the target that the wheel is made for, unless it is a whole platform's.
     pub fn owner(&self) -> Option<&Target> {
         self.targets.first().filter(|_| self.per == Per::Target)
     }
@@ -41,7 +41,7 @@ impl WheelPlan {
         self.targets.iter().find_map(|target| target.family.as_ref())
     }
 
-    /// The GPUs of all its targets, each once.
+    /// Gives the GPUs of all its targets, each once.
     pub fn architectures(&self) -> Vec<Architecture> {
         gpus_of(&self.targets)
     }
@@ -51,7 +51,7 @@ impl WheelPlan {
         self.settings.templates().any(|(_, text)| mentions(text, placeholder))
     }
 
-    /// Whether the two differ at most in their Python.
+    /// Tells whether the two differ at most in their Python.
     pub fn is_sibling_of(&self, other: &Self) -> bool {
         let series = |it: &Self| {
             (
@@ -64,12 +64,12 @@ impl WheelPlan {
         series(self) == series(other)
     }
 
-    /// Whether a wheel that was made for a sibling serves this plan's Python too.
+    /// Tells whether a wheel that was made for a sibling serves this plan's Python too.
     pub fn is_served_by(&self, wheel: &WheelName) -> bool {
         self.variant.python.is_none_or(|python| wheel.installs_on(python))
     }
 
-    /// What its templates can hold. Only the SDK can tell `hip`, so the caller takes that from the records.
+    /// Gives what its templates can hold. Only the SDK can tell `hip`, so the caller takes that from the records.
     pub fn values(&self, hip: Option<HipVersion>) -> Values {
         let of_hip: Vec<&Target> = self.targets.iter().filter(|it| it.backend() == Backend::Hip).collect();
         let only = self.owner().or(of_hip.first().copied().filter(|_| of_hip.len() == 1));
@@ -86,7 +86,7 @@ impl WheelPlan {
         ])
     }
 
-    /// All that can make its file name differ from another's, as far as a plan can know. One toolchain has one
+    /// Gives all that can make its file name differ from another's, as far as a plan can know. One toolchain has one
     /// HIP version, so it stands in for `{hip}`.
     fn likeness(&self) -> impl PartialEq + use<> {
         let WheelSettings { name, version, local, env, config_settings, .. } = &self.settings;
@@ -247,7 +247,7 @@ pub(crate) fn check_templates(wheel: &WheelPlan) -> Result<(), Fault> {
     }
 }
 
-/// A warning for targets that share a wheel and would make a library of the same name.
+/// Gives a warning for targets that share a wheel and would make a library of the same name.
 pub fn warning(project: &Project, wheel: &WheelPlan) -> Option<String> {
     let of_hip: Vec<_> =
         wheel.targets.iter().filter(|it| it.backend() == Backend::Hip).map(|it| &it.name).collect();
