@@ -18,7 +18,7 @@ pub fn active() -> bool {
     std::env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true")
 }
 
-/// `text`, changed only where the runner would read a command.
+/// Gives `text`, changed only where the runner would read a command.
 pub(crate) fn defuse(text: &str) -> String {
     // Colour codes go first: they may be stripped later, and could then join two harmless halves.
     let plain = anstream::adapter::strip_str(text).to_string();
@@ -78,7 +78,7 @@ pub fn summary(markdown: impl FnOnce() -> String) {
     });
 }
 
-/// As many whole lines as fit in `room` bytes.
+/// Gives as many whole lines as fit in `room` bytes.
 fn fit(markdown: String, room: usize) -> String {
     if markdown.len() <= room {
         return markdown;

@@ -21,12 +21,12 @@ impl Fault {
         Self { message: message.to_string(), hint: None, is_usage: false }
     }
 
-    /// The same fault as an error of the call or the matrix, with `place` in front of its message.
+    /// Gives the same fault as an error of the call or the matrix, with `place` in front of its message.
     pub fn usage_at(self, place: impl Display) -> anyhow::Error {
         Self { message: format!("{place}: {}", self.message), is_usage: true, ..self }.into()
     }
 
-    /// The message, and the hint on a line of its own.
+    /// Gives the message, and the hint on a line of its own.
     pub fn explained(&self) -> String {
         self.hint
             .as_ref()
@@ -39,7 +39,7 @@ impl Fault {
         ExitCode::from(if self.is_usage { 2 } else { 1 })
     }
 
-    /// All of `error`'s causes as one message.
+    /// Joins all of `error`'s causes into one message.
     pub fn of(error: &anyhow::Error) -> Self {
         let faults = || error.chain().filter_map(|cause| cause.downcast_ref::<Self>());
         let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<std::io::Error>());
@@ -109,7 +109,7 @@ macro_rules! usage {
     };
 }
 
-/// An error's causes and its hint, as the user reads them.
+/// Gives an error's causes and its hint, as the user reads them.
 pub fn explain(error: &anyhow::Error) -> String {
     Fault::of(error).explained()
 }

@@ -23,7 +23,7 @@ pub fn sha256_file(path: &Path) -> Result<String> {
     Ok(hex::encode(hasher.finalize()))
 }
 
-/// A short, stable name for anything that serialises.
+/// Gives a short, stable name for anything that serialises.
 pub fn fingerprint(value: &impl serde::Serialize) -> String {
     sha256(serde_json::to_vec(value).expect("plain data serialises"))[..16].to_owned()
 }
@@ -32,18 +32,18 @@ pub fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-/// The top of the git checkout that holds `folder`.
+/// Gives the top of the git checkout that holds `folder`.
 pub fn repository_of(folder: &Path) -> Option<&Path> {
     folder.ancestors().find(|ancestor| ancestor.join(".git").exists())
 }
 
-/// A path with forward slashes, as CMake and wheels want them.
+/// Gives a path with forward slashes, as CMake and wheels want them.
 pub fn slashed(path: &Path) -> String {
     let text = path.to_string_lossy();
     if cfg!(windows) { text.replace('\\', "/") } else { text.into_owned() }
 }
 
-/// A path without `.` and `..`, whether or not its folders exist. Links are not followed.
+/// Gives a path without `.` and `..`, whether or not its folders exist. Links are not followed.
 pub fn normalize(path: impl AsRef<Path>) -> PathBuf {
     path_clean::clean(path)
 }
@@ -192,7 +192,7 @@ pub fn lock(path: &Path, what: &str) -> Result<File> {
     wait_for_lock(path, what, File::try_lock)
 }
 
-/// Like [`lock`], for a lock that many may hold at once.
+/// Takes a lock as [`lock`] does, but one that many may hold at once.
 pub fn lock_shared(path: &Path, what: &str) -> Result<File> {
     wait_for_lock(path, what, File::try_lock_shared)
 }
@@ -221,7 +221,7 @@ fn wait_for_lock(path: &Path, what: &str, try_lock: fn(&File) -> Result<(), TryL
     }
 }
 
-/// Free bytes on the file system that holds `path`, or will.
+/// Gives the free bytes on the file system that holds `path`, or will.
 pub fn free_space(path: &Path) -> Option<u64> {
     path.ancestors().find_map(|folder| fs4::available_space(folder).ok())
 }
@@ -246,7 +246,7 @@ pub fn empty_in_place(folder: &Path) -> Result<()> {
     fs_err::read_dir(folder)?.try_for_each(|entry| remove(&entry?.path()))
 }
 
-/// A file's size and date.
+/// Gives a file's size and date.
 pub fn stamp(path: &Path) -> Option<(u64, SystemTime)> {
     let found = path.metadata().ok()?;
     Some((found.len(), found.modified().ok()?))

@@ -64,7 +64,7 @@ pub fn exit_if_requested() {
     }
 }
 
-/// Held by whatever must be undone before the process ends.
+/// A guard that is held by whatever must be undone before the process ends.
 pub struct Cleanup(());
 
 impl Cleanup {

@@ -8,12 +8,12 @@ use anyhow::{Context, Result};
 use super::files;
 use crate::error::Hint;
 
-/// The absolute path in a variable; an empty one counts as unset.
+/// Gives the absolute path in a variable; an empty one counts as unset.
 pub fn from_variable(name: &str) -> Option<PathBuf> {
     std::path::absolute(std::env::var_os(name)?).ok()
 }
 
-/// Toolchain roots and downloads, shared by every checkout.
+/// Gives the folder of toolchain roots and downloads, which every checkout shares.
 pub fn home() -> Result<PathBuf> {
     from_variable("HIPWHEEL_HOME")
         .or_else(|| Some(dirs::cache_dir()?.join("hipwheel")))
@@ -32,7 +32,7 @@ impl Places {
         self.root.join("output").join(os.to_string()).join("X64")
     }
 
-    /// What `wheel.strip` takes out of the libraries.
+    /// Gives the folder for what `wheel.strip` takes out of the libraries.
     pub fn debug(&self) -> PathBuf {
         self.root.join("output").join("debug")
     }
@@ -45,7 +45,7 @@ impl Places {
         self.root.join(".hipwheel")
     }
 
-    /// Where files wait until they are whole. On the same file system as `output/` and `dist/`.
+    /// Gives the folder where files wait until they are whole. It is on the same file system as `output/` and `dist/`.
     pub fn staging(&self) -> PathBuf {
         self.state().join("staging")
     }
@@ -54,12 +54,12 @@ impl Places {
         self.state().join("targets")
     }
 
-    /// One target's source copy and build tree.
+    /// Gives the folder of one target's source copy and build tree.
     pub fn target(&self, name: &str) -> PathBuf {
         self.targets().join(name)
     }
 
-    /// Held by what uses a target's folder without the checkout's lock. It is taken before that one.
+    /// Gives the lock for whatever uses a target's folder without the checkout's lock. It is taken before that one.
     pub fn target_lock(&self, name: &str) -> PathBuf {
         self.state().join("locks").join(name)
     }

@@ -14,8 +14,8 @@ pub fn declare(names: &[String]) {
     DECLARED.lock().expect("extending does not panic").extend_from_slice(names);
 }
 
-/// The values of the declared variables and of those that are named like secrets, and the passwords of URLs
-/// in any variable. The longest come first, so that blanking one leaves no part of another.
+/// Gives the values of the declared variables and of those that are named like secrets, and the passwords of URLs in
+/// any variable. The longest come first, so that blanking one leaves no part of another.
 pub fn in_environment() -> Vec<String> {
     let declared = DECLARED.lock().expect("extending does not panic");
     let mut secrets = Vec::new();

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-/// The text of a file as an editor saved it: in UTF-8, or in the encoding that its byte order mark names. Bytes
+/// Gives the text of a file as an editor saved it: in UTF-8, or in the encoding that its byte order mark names. Bytes
 /// that are not valid there become U+FFFD.
 pub fn decode(bytes: &[u8]) -> String {
     encoding_rs::UTF_8.decode(bytes).0.into_owned()
@@ -21,7 +21,7 @@ pub fn split_list(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| c == ',' || c == ';' || c.is_whitespace()).filter(|item| !item.is_empty())
 }
 
-/// The candidate that `word` is most likely a slip for, if any is close.
+/// Gives the candidate that `word` is most likely a slip for, if any is close.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word: String = word.chars().take(100).collect::<String>().to_lowercase();
     candidates
@@ -36,7 +36,7 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
         .map(|(_, candidate)| candidate)
 }
 
-/// "; did you mean `x`?", or nothing.
+/// Gives "; did you mean `x`?", or nothing.
 pub fn did_you_mean<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
     nearest(word, candidates).map(|found| format!("; did you mean `{found}`?")).unwrap_or_default()
 }

@@ -23,10 +23,10 @@ fn inert(text: impl Display) -> String {
     if actions::active() { actions::defuse(&text.to_string()) } else { text.to_string() }
 }
 
-/// Why a result could not be written, if one could not.
+/// This is why a result could not be written, if one could not.
 static LOST_RESULT: OnceLock<std::io::Error> = OnceLock::new();
 
-/// Whether stdout has carried a file, which a line of text after it would damage.
+/// This says whether stdout has carried a file, which a line of text after it would damage.
 static STDOUT_IS_TAKEN: OnceLock<()> = OnceLock::new();
 
 /// Writes a file to stdout. Later results go to stderr.
@@ -77,7 +77,7 @@ pub fn warn(text: impl Display) {
     }
 }
 
-/// A warning with a hint.
+/// Prints a warning with a hint.
 pub fn advise(fault: &Fault) {
     warn(fault.explained());
 }
@@ -86,7 +86,7 @@ pub fn error(text: impl Display) {
     note(format_args!("{RED}error{RED:#}: {text}"));
 }
 
-/// Set by `--verbose`.
+/// `--verbose` sets this.
 static VERBOSE: AtomicBool = AtomicBool::new(false);
 
 pub fn set_verbose(verbose: bool) {
@@ -97,13 +97,13 @@ pub fn is_verbose() -> bool {
     VERBOSE.load(Ordering::Relaxed)
 }
 
-/// How often a log shows that a long step is still going.
+/// This is how often a log shows that a long step is still going.
 const REPORT_EVERY: Duration = Duration::from_secs(10);
 
 /// The output of a long step: its latest line on a terminal, every line in a log or under `--verbose`.
 pub struct Progress {
     bar: Option<ProgressBar>,
-    /// When a brief one last printed a line.
+    /// This is when a brief one last printed a line.
     reported: Option<Instant>,
 }
 
@@ -118,7 +118,7 @@ impl Progress {
         Self { bar, reported: None }
     }
 
-    /// For output that matters only if the step fails. A log gets one line every ten seconds.
+    /// Starts a display for output that matters only if the step fails. A log gets one line every ten seconds.
     pub(crate) fn brief() -> Self {
         let mut progress = Self::start();
         progress.reported = (!is_verbose()).then(Instant::now);

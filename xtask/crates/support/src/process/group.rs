@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use super::POLL;
 use crate::interrupt;
 
-/// How long a child may take to tidy up after SIGTERM before it is killed.
+/// This is how long a child may take to tidy up after SIGTERM before it is killed.
 #[cfg(unix)]
 pub(super) const GRACE: Duration = Duration::from_secs(10);
 

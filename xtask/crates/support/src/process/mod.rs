@@ -23,7 +23,7 @@ pub use orphans::signal_descendants;
 use super::{actions, interrupt, text, ui};
 
 const POLL: Duration = Duration::from_millis(50);
-/// How long a finished child's pipe may stay open and silent. A daemon that it started may hold it for ever.
+/// This is how long a finished child's pipe may stay open and silent. A daemon that it started may hold it for ever.
 const LINGER: Duration = Duration::from_secs(5);
 
 /// The error for a command that was stopped at its time limit.
@@ -84,7 +84,7 @@ pub struct Output {
 }
 
 impl Output {
-    /// The trimmed answer, or an error that holds the end of the text.
+    /// Gives the trimmed answer, or an error that holds the end of the text.
     pub fn success(self, what: &str) -> Result<String> {
         if !self.status.success() {
             ensure!(!self.text.trim().is_empty(), "{what} failed ({}), and printed nothing", self.status);
@@ -93,7 +93,7 @@ impl Output {
         Ok(self.answer.trim().to_owned())
     }
 
-    /// The last lines, indented.
+    /// Gives the last lines, indented.
     pub fn tail(&self) -> String {
         let lines: Vec<&str> = self.text.lines().collect();
         text::join(lines[lines.len().saturating_sub(20)..].iter().map(|line| format!("    {line}")), "\n")
@@ -138,7 +138,7 @@ impl Log {
         self.record(title, command, None, None, Some(ui::Progress::start()))
     }
 
-    /// Like [`Log::run`], for output that matters only on failure. With `data`, stdout goes to that pipe.
+    /// Works like [`Log::run`], for output that matters only on failure. With `data`, stdout goes to that pipe.
     pub fn run_briefly(&mut self, title: &str, command: Command, data: Option<PipeWriter>) -> Result<Output> {
         self.record(title, command, data, None, Some(ui::Progress::brief()))
     }
@@ -170,18 +170,18 @@ impl Log {
         Ok(Output { status, text, answer })
     }
 
-    /// Like [`Log::run`], where a failure is an error that points to the log.
+    /// Works like [`Log::run`], where a failure is an error that points to the log.
     pub fn require(&mut self, title: &str, command: Command) -> Result<String> {
         let output = self.run(title, command)?;
         self.judge(title, output)
     }
 
-    /// Like [`Log::require`], where the output goes only to the file.
+    /// Works like [`Log::require`], where the output goes only to the file.
     pub fn require_quietly(&mut self, title: &str, command: Command) -> Result<String> {
         self.require_within(title, command, None, false)
     }
 
-    /// Like [`Log::require`], where a command that runs past `limit` is stopped and gives [`TimedOut`].
+    /// Works like [`Log::require`], where a command that runs past `limit` is stopped and gives [`TimedOut`].
     pub fn require_within(
         &mut self,
         title: &str,
@@ -193,7 +193,7 @@ impl Log {
         self.judge(title, output)
     }
 
-    /// Like [`Log::require`], for output that matters only on failure.
+    /// Works like [`Log::require`], for output that matters only on failure.
     pub fn require_briefly(&mut self, title: &str, command: Command) -> Result<String> {
         let output = self.run_briefly(title, command, None)?;
         self.judge(title, output)
