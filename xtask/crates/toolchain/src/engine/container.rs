@@ -25,7 +25,7 @@ pub struct Container {
 }
 
 impl Container {
-    /// As the caller.
+    /// Starts a container as the caller.
     pub fn start(runtime: &Runtime, image: &str, access: &Access) -> Result<Self> {
         // The host's network, so that its proxy and its name servers work even on loopback.
         let mut options = vec![format!("--user={}", runtime.caller()), network(access, "host")];
@@ -45,8 +45,8 @@ impl Container {
         Ok(container)
     }
 
-    /// As root, for [`Container::commit`]. Under `userns-remap` it stays remapped, or Docker could not commit its
-    /// files, and so it cannot have the host's network.
+    /// Starts a container as root, for [`Container::commit`]. Under `userns-remap` it stays remapped, or Docker could
+    /// not commit its files, and so it cannot have the host's network.
     pub(crate) fn start_for_setup(runtime: &Runtime, image: &str, access: &Access) -> Result<Self> {
         let network = network(access, if runtime.remaps_users { "bridge" } else { "host" });
         Self::run(runtime, image, access, &["--user=0:0".to_owned(), network])

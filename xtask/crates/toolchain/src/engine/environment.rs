@@ -14,7 +14,7 @@ pub struct Environment {
     engine: Box<dyn Engine>,
     kind: Kind,
     mounts: Vec<Mount>,
-    /// Set for every job that does not set them itself.
+    /// These are set for every job that does not set them itself.
     pub variables: Variables,
     /// These are the variables as the engine alone gave them.
     own_variables: Variables,
@@ -65,7 +65,7 @@ impl Environment {
         self.kind == Kind::Host
     }
 
-    /// What commands call `host`, a path in one of the mounts.
+    /// Gives what commands call `host`, a path in one of the mounts.
     pub fn path(&self, host: &Path) -> String {
         let mounted = self.mounts.iter().filter(|_| !self.is_host()).find_map(|mount| {
             let inside = Path::new(&mount.inside).join(host.strip_prefix(&mount.host).ok()?);
@@ -74,7 +74,7 @@ impl Environment {
         slashed(mounted.as_deref().unwrap_or(host))
     }
 
-    /// The reverse of [`Environment::path`].
+    /// This is the reverse of [`Environment::path`].
     pub fn host_path(&self, inside: &Path) -> PathBuf {
         let mut mounts = self.mounts.iter().filter(|_| !self.is_host());
         let mounted =
@@ -94,7 +94,7 @@ impl Environment {
         process::capture(self.command(job))
     }
 
-    /// What a short command prints, if it runs and succeeds.
+    /// Gives what a short command prints, if it runs and succeeds.
     pub fn ask<S: AsRef<str>>(&self, arguments: impl IntoIterator<Item = S>) -> Option<String> {
         self.capture(&Job::new(arguments)).ok()?.success("").ok()
     }
@@ -110,7 +110,7 @@ impl Environment {
         Ok(())
     }
 
-    /// The value that commands see for a variable.
+    /// Gives the value that commands see for a variable.
     pub fn variable(&self, name: &str) -> Option<String> {
         let ambient = || match self.kind {
             Kind::Host => {
@@ -127,7 +127,7 @@ impl Environment {
         self.variables.insert(name.to_owned(), all.join(if cfg!(windows) { ";" } else { ":" }));
     }
 
-    /// Like [`Environment::prepend`], for one job.
+    /// Works like [`Environment::prepend`], for one job.
     pub fn prepend_for(&self, job: &mut Job, name: &str, folder: String) {
         let passed = || std::env::var(name).ok().filter(|_| job.passed.iter().any(|it| it == name));
         let rest = job.variables.get(name).cloned().or_else(passed).or_else(|| self.variable(name));
@@ -135,7 +135,7 @@ impl Environment {
         job.variables.insert(name.to_owned(), all.join(if cfg!(windows) { ";" } else { ":" }));
     }
 
-    /// The full path of a program on `PATH`.
+    /// Gives the full path of a program on `PATH`.
     pub fn find_program(&self, name: &str) -> Option<String> {
         match self.kind {
             Kind::Host => which::which_in(name, self.variable("PATH"), ".").ok().map(|path| slashed(&path)),
@@ -143,7 +143,7 @@ impl Environment {
         }
     }
 
-    /// The names in a folder, sorted; none where there is no such folder.
+    /// Gives the names in a folder, sorted. There are none where there is no such folder.
     pub fn list(&self, folder: &str) -> Vec<String> {
         let mut names: Vec<String> = match self.kind {
             Kind::Host => {

@@ -4,17 +4,17 @@ use std::path::{Path, PathBuf};
 
 use super::Mount;
 
-/// The folder, under `/hipwheel`, that gets WSL's two libraries.
+/// This is the folder, under `/hipwheel`, that gets WSL's two libraries.
 pub(super) const BRIDGE_MOUNT: &str = "wsl";
 const DXCORE: &str = "usr/lib/wsl/lib/libdxcore.so";
 const ROCDXG_FOLDERS: [&str; 4] = ["opt/rocm/lib", "opt/rocm/lib64", "usr/lib", "usr/lib/x86_64-linux-gnu"];
 
-/// The device files of this machine's AMD GPUs; none where it has none.
+/// Gives the device files of this machine's AMD GPUs, if it has any.
 pub fn gpu_devices() -> Vec<PathBuf> {
     gpu_devices_under(Path::new("/"))
 }
 
-/// Under WSL, the libraries that lead from the HIP runtime to Windows' driver. Elsewhere, none.
+/// Gives the libraries that lead from the HIP runtime to Windows' driver under WSL. Elsewhere there are none.
 pub(super) fn wsl_bridge() -> Vec<Mount> {
     wsl_bridge_under(Path::new("/"))
 }

@@ -6,7 +6,7 @@ use hipwheel_plan::matrix::Variables;
 
 use super::{Engine, Job};
 
-/// What finds the machine's tools and its SDK. Flags such as `CXXFLAGS` stay out, as in a container.
+/// These variables find the machine's tools and its SDK. Flags such as `CXXFLAGS` stay out, as in a container.
 const KEPT: [&str; 20] = [
     "PATH",
     "HOME",
@@ -48,7 +48,7 @@ const DROPPED: [&str; 13] = [
     "GIT_INDEX_FILE",
 ];
 
-/// The caller's variables that reach a host build.
+/// Gives the caller's variables that reach a host build.
 pub fn inherited() -> Variables {
     KEPT.iter().filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?))).collect()
 }

@@ -13,7 +13,7 @@ pub struct Job {
     pub variables: Variables,
     /// These are copied from the caller's environment, unless `variables` has them.
     pub passed: Vec<String>,
-    /// Connected to the user's terminal.
+    /// The job is connected to the user's terminal.
     pub interactive: bool,
     /// The last argument is a command line for `cmd`, which has quoting rules of its own.
     pub verbatim: bool,
@@ -24,7 +24,7 @@ impl Job {
         Self::default().args(arguments)
     }
 
-    /// A field that is documented as a command.
+    /// Makes a job of a field that is documented as a command.
     pub fn shell(script: &str) -> Self {
         if cfg!(windows) {
             return Self { verbatim: true, ..Self::new(["cmd", "/D", "/S", "/C", &format!("\"{script}\"")]) };

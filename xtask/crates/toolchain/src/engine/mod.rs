@@ -64,9 +64,9 @@ impl fmt::Display for Kind {
 #[derive(Debug, Clone)]
 pub enum Base {
     Image(Runtime, String),
-    /// A root folder under Docker or Podman.
+    /// It is a root folder under Docker or Podman.
     ContainedRoot(Runtime, PathBuf),
-    /// A root folder under bubblewrap.
+    /// It is a root folder under bubblewrap.
     Root(PathBuf),
     Host,
 }
@@ -89,7 +89,7 @@ pub struct Mount {
 }
 
 impl Mount {
-    /// `host` at `/hipwheel/<name>`.
+    /// Mounts `host` at `/hipwheel/<name>`.
     pub fn read_only(host: &Path, name: &str) -> Self {
         Self { host: host.to_owned(), inside: format!("{INSIDE}/{name}"), writable: false }
     }
@@ -109,6 +109,6 @@ pub struct Access {
 }
 
 trait Engine: Sync {
-    /// The host command that runs `job`.
+    /// Gives the host command that runs `job`.
     fn command(&self, job: &Job) -> Command;
 }

@@ -8,7 +8,7 @@ use super::Mount;
 /// Mounting folders, not the root itself, leaves `/` free for further mount points.
 pub struct RootLayout {
     pub folders: Vec<Mount>,
-    /// Name and target.
+    /// Each has a name and a target.
     pub links: Vec<(String, PathBuf)>,
 }
 

@@ -13,13 +13,13 @@ use super::Kind;
 #[derive(Debug, Clone)]
 pub struct Runtime {
     pub kind: Kind,
-    /// Where images are stored.
+    /// This is where images are stored.
     pub storage: PathBuf,
     /// A container's root is the calling user on the host.
     root_is_caller: bool,
     /// It runs without root, so a container does not have the caller's groups.
     pub(super) is_rootless: bool,
-    /// Docker's `userns-remap`: a container's users are others on the host.
+    /// This says that it has Docker's `userns-remap`: a container's users are others on the host.
     pub(super) remaps_users: bool,
 }
 
@@ -64,7 +64,7 @@ impl Runtime {
         command
     }
 
-    /// The `--user` under which new files belong to the caller.
+    /// Gives the `--user` under which new files belong to the caller.
     pub fn caller(&self) -> String {
         match self.root_is_caller {
             #[cfg(unix)]
@@ -73,7 +73,7 @@ impl Runtime {
         }
     }
 
-    /// The image, if it is on this machine.
+    /// Gives the image, if it is on this machine.
     pub fn image(&self, reference: &str) -> Result<Option<Image>> {
         // The two engines' JSON differs, even under `{{json .}}`.
         let format = "image={{.Id}}{{range .RepoDigests}} {{.}}{{end}}";

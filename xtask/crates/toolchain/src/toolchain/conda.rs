@@ -22,14 +22,14 @@ const RATTLER_SCRIPT: &str = include_str!("../../assets/conda_install.py");
 const CACHE: &str = "conda";
 /// The script prints this when the channel has no packages that fit.
 const UNSOLVABLE: &str = "Could not solve for environment specs";
-/// The oldest glibc of any ROCm image. A Python that is mounted in a toolchain has to run on it.
+/// This is the oldest glibc of any ROCm image. A Python that is mounted in a toolchain has to run on it.
 const OLDEST_GLIBC: &str = "2.28";
 
 #[derive(Debug, Clone)]
 pub struct Prefix {
-    /// On the host.
+    /// This path is on the host.
     pub path: PathBuf,
-    /// Of the names and hashes of all installed packages.
+    /// This is a digest of the names and hashes of all installed packages.
     pub digest: String,
 }
 
@@ -58,7 +58,7 @@ pub fn install(specs: &[String], inside: Option<&str>, log: PathBuf, options: &O
     Request { what: &join(specs, ", "), specs, inside, glibc: None }.install_once(log, options)
 }
 
-/// CPython with pip and its headers. `version` is like `3.10`, or `3.14t` for the free-threaded build.
+/// Installs CPython with pip and its headers. `version` is like `3.10`, or `3.14t` for the free-threaded build.
 pub fn python(version: &str, inside: Option<&str>, log: PathBuf, options: &Options) -> Result<Prefix> {
     let unknown = || {
         anyhow!("there is no Python {version}: conda-forge has no such CPython")
@@ -83,7 +83,7 @@ struct Request<'a> {
     what: &'a str,
     specs: &'a [String],
     inside: Option<&'a str>,
-    /// The glibc to choose packages for, in place of this machine's.
+    /// This is the glibc to choose packages for, in place of this machine's.
     glibc: Option<&'a str>,
 }
 

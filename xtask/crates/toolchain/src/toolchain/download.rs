@@ -28,12 +28,12 @@ pub fn folder() -> Result<PathBuf> {
     Ok(places::home()?.join("downloads"))
 }
 
-/// The checked file on this machine.
+/// Gives the checked file on this machine.
 pub fn fetch(archive: &ArchiveUrl, options: &Options) -> Result<PathBuf> {
     obtain(archive, None, options).with_context(|| format!("cannot get {archive}"))
 }
 
-/// Like [`fetch`], with pip's proxy and certificates.
+/// Works like [`fetch`], with pip's proxy and certificates.
 pub(crate) fn fetch_as_pip(
     archive: &ArchiveUrl,
     settings: &PipSettings,
@@ -79,7 +79,7 @@ fn download(archive: &ArchiveUrl, path: &Path, pip: Option<&PipSettings>, option
     transfer.discard()
 }
 
-/// Against the pin or, without one, against the archive's own checksums.
+/// Checks the file against the pin or, without one, against the archive's own checksums.
 fn verify(path: &Path, archive: &ArchiveUrl) -> Result<()> {
     if let Some(pin) = &archive.sha256 {
         let found = files::sha256_file(path)?;
@@ -110,7 +110,7 @@ fn setting<T: FromStr>(name: &str, expected: &str) -> Result<Option<T>> {
 /// A fault that another attempt may get past.
 struct Setback {
     cause: anyhow::Error,
-    /// What the server asked for.
+    /// This is what the server asked for.
     pause: Option<Duration>,
 }
 
@@ -126,7 +126,7 @@ struct Transfer<'a> {
     login: Option<netrc::Authenticator>,
     retries: u32,
     partial: PathBuf,
-    /// Holds the ETag or date of the file that `partial` is the start of.
+    /// This file holds the ETag or date of the file that `partial` is the start of.
     validator: PathBuf,
 }
 
@@ -182,7 +182,7 @@ impl<'a> Transfer<'a> {
         Ok(())
     }
 
-    /// One request. `None`: the server has nothing more to send.
+    /// Makes one request. It gives `None` if the server has nothing more to send.
     fn attempt(&self) -> Result<Option<Setback>> {
         interrupt::check()?;
         let offset = self.received();
@@ -281,7 +281,7 @@ impl<'a> Transfer<'a> {
     }
 }
 
-/// Of `bytes 100-199/1000`, where the total may be `*`.
+/// Reads `bytes 100-199/1000`, where the total may be `*`.
 fn start_and_total(range: &str) -> Option<(u64, Option<u64>)> {
     let (start, rest) = range.strip_prefix("bytes ")?.split_once('-')?;
     Some((start.parse().ok()?, rest.split_once('/')?.1.parse().ok()))

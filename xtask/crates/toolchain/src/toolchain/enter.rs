@@ -18,7 +18,7 @@ pub fn enter(ready: &PreparedToolchain, target: &Target, access: Access) -> Resu
     Ok(OpenToolchain { environment, sdk })
 }
 
-/// For looking into a toolchain in which [`enter`] has found no SDK.
+/// Opens a toolchain in which [`enter`] has found no SDK, so that it can be looked into.
 pub fn enter_without_sdk(
     ready: &PreparedToolchain,
     target: &Target,

@@ -16,7 +16,7 @@ const EXE: &str = std::env::consts::EXE_SUFFIX;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Hip {
     pub version: HipVersion,
-    /// What the SDK states. Debian's states none.
+    /// This is what the SDK states. Debian's states none.
     pub release: Option<RocmRelease>,
     pub root: String,
     pub clang: String,
@@ -82,7 +82,7 @@ impl Hip {
     }
 }
 
-/// Forward slashes, since CMake reads `\P` as an escape, and no trailing one.
+/// Gives the path with forward slashes, since CMake reads `\P` as an escape, and with no trailing one.
 fn tidy(path: &str) -> String {
     let path = if cfg!(windows) { path.trim().replace('\\', "/") } else { path.trim().to_owned() };
     path.trim_end_matches('/').to_owned()
@@ -179,7 +179,7 @@ fn find_clang(environment: &Environment, root: &str, stated_folder: Option<Strin
         .hint("set HIPCXX to its clang++")
 }
 
-/// `clang++`, or where a distribution has only numbered ones (`clang++-17`), the one that hipcc runs.
+/// Gives `clang++`, or where a distribution has only numbered ones (`clang++-17`), the one that hipcc runs.
 fn clang_in(environment: &Environment, folder: &str) -> Option<String> {
     let names = environment.list(folder);
     if let Some(plain) =

@@ -16,9 +16,9 @@ use crate::engine::{Access, Container, Downloads, Job, Runtime};
 pub(super) const USUAL_SIZE: ByteSize = ByteSize::gb(5);
 
 pub struct Prepared {
-    /// Of the image to run.
+    /// This is the id of the image to run.
     pub id: String,
-    /// Of the pulled image, by which another machine can get the same one.
+    /// This is the digest of the pulled image, by which another machine can get the same one.
     pub digest: String,
 }
 
@@ -87,7 +87,7 @@ pub fn prepare(
     Ok(Prepared { id: derived.id, digest })
 }
 
-/// The reference without its tag and digest.
+/// Gives the reference without its tag and digest.
 fn repository(reference: &str) -> &str {
     let name = reference.split('@').next().unwrap_or(reference);
     name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(name, |(repository, _)| repository)

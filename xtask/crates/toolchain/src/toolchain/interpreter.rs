@@ -12,7 +12,7 @@ use super::{Options, PreparedToolchain, conda, python};
 use crate::engine::{Access, Environment, INSIDE, Job, Kind, Mount};
 
 const DESCRIBE: &str = include_str!("../../assets/describe_python.py");
-/// The name under which a fetched Python is mounted.
+/// This is the name under which a fetched Python is mounted.
 pub const MOUNT: &str = "python";
 
 /// Its paths are those that the toolchain sees.
@@ -22,12 +22,12 @@ pub struct Interpreter {
     banner: String,
     pub program: String,
     has_headers: bool,
-    /// Where its installed packages are.
+    /// This is where its installed packages are.
     pub packages: Vec<String>,
-    /// Of the packages of one that was fetched.
+    /// This is the digest of its packages, if it was fetched.
     #[serde(default)]
     digest: Option<String>,
-    /// Where a fetched one lies on the host.
+    /// This is where a fetched one lies on the host.
     #[serde(skip)]
     pub prefix: Option<PathBuf>,
 }

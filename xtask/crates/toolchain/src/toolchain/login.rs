@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow};
 use netrc::{Authenticator, Netrc};
 use reqwest::Url;
 
-/// The entry of `url`'s host, unless `url` has a login of its own. A `default` entry goes to no server.
+/// Gives the entry of `url`'s host, unless `url` has a login of its own. A `default` entry goes to no server.
 pub fn of(url: &Url) -> Result<Option<Authenticator>> {
     let is_anonymous = url.username().is_empty() && url.password().is_none();
     let Some((host, path)) = url.host_str().zip(Netrc::get_file()).filter(|_| is_anonymous) else {

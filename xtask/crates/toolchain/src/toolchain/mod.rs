@@ -66,9 +66,9 @@ pub struct Options {
 pub struct PreparedToolchain {
     pub base: Base,
     pub provenance: Provenance,
-    /// Changes whenever the toolchain's files do. `None` where that cannot be known.
+    /// This changes whenever the toolchain's files do. It is `None` where that cannot be known.
     pub identity: Option<String>,
-    /// What makes the toolchain's programs work.
+    /// These make the toolchain's programs work.
     pub variables: Variables,
     /// Only a build has one. A test must not find the sysroot's libraries in place of the wheel's.
     pub sysroot: Option<sysroot::Sysroot>,
@@ -131,7 +131,7 @@ pub fn check(target: &Target, options: &Options) -> Result<()> {
     }
 }
 
-/// The engines that can run `toolchain`, best first.
+/// Gives the engines that can run `toolchain`, best first.
 pub fn engines(toolchain: &Toolchain) -> &'static [Kind] {
     match toolchain {
         Toolchain::Image { .. } => &[Kind::Docker, Kind::Podman],
@@ -150,7 +150,7 @@ pub fn download_folders() -> Result<[PathBuf; 3]> {
     Ok([download::folder()?, uv::folder()?, python_environment::stored_folder()?])
 }
 
-/// The free space that getting the target's toolchain takes.
+/// Gives the free space that getting the target's toolchain takes.
 pub fn space_for(target: &Target) -> bytesize::ByteSize {
     let usual = match target.toolchain {
         Toolchain::Image { .. } => image::USUAL_SIZE,
@@ -215,7 +215,7 @@ pub fn prepare(target: &Target, places: &Places, options: &Options) -> Result<Pr
     }
 }
 
-/// What brings `installed` and, on Windows, Visual Studio within reach.
+/// Gives what brings `installed` and, on Windows, Visual Studio within reach.
 fn host_variables(target: &Target, installed: Option<&pip::Installed>) -> Result<Variables> {
     let mut environment = Environment::open(&Base::Host, Access::default())?;
     if cfg!(windows) {
@@ -229,7 +229,7 @@ fn host_variables(target: &Target, installed: Option<&pip::Installed>) -> Result
     Ok(environment.variables)
 }
 
-/// The first engine that works: a container runtime, or `None` for bubblewrap.
+/// Gives the first engine that works: a container runtime, or `None` for bubblewrap.
 fn choose_engine(toolchain: &Toolchain, options: &Options) -> Result<Option<Runtime>> {
     let candidates = options.engine.map_or_else(|| engines(toolchain).to_vec(), |engine| vec![engine]);
     let installed = |kind: &Kind| which::which(kind.to_string()).is_ok();

@@ -18,7 +18,7 @@ const TOOLSET: &str = "VCToolsVersion";
 /// From this toolset on, HIP's headers do not compile with `<cmath>` (ROCm/llvm-project#2669).
 const BREAKS_HIP: [u32; 2] = [14, 51];
 
-/// The target's `env` over the caller's.
+/// Gives a variable from the target's `env`, or else from the caller's.
 fn setting(target: &Target, name: &str) -> Option<OsString> {
     let own = target.env.iter().find(|(key, _)| key.eq_ignore_ascii_case(name));
     own.map(|(_, value)| OsString::from(value)).or_else(|| std::env::var_os(name))
@@ -46,12 +46,12 @@ fn breaks_hip(toolset: &str) -> bool {
     numbers(toolset)[..] >= BREAKS_HIP[..]
 }
 
-/// The folder `VERSION` of `MSVC/VERSION/bin/HostX64/x64/cl.exe`.
+/// Gives the folder `VERSION` of `MSVC/VERSION/bin/HostX64/x64/cl.exe`.
 fn toolset_folder(compiler: &Path) -> Option<&Path> {
     compiler.ancestors().nth(4).filter(|folder| folder.parent().is_some_and(|it| it.ends_with("MSVC")))
 }
 
-/// The toolset to take in place of the `usual` one: the newest that starts with `asked`, or that HIP works with.
+/// Gives the toolset to take in place of the `usual` one: the newest that starts with `asked`, or that HIP works with.
 fn choose<'a>(
     installed: &'a [String],
     usual: &str,
@@ -123,7 +123,7 @@ pub fn require(environment: &Environment, target: &Target) -> Result<()> {
     Ok(())
 }
 
-/// Whether `compiler` is Microsoft's, which has options of its own.
+/// Tells whether `compiler` is Microsoft's, which has options of its own.
 pub(crate) fn is_cl(compiler: &str) -> bool {
     Path::new(compiler).file_stem().is_some_and(|name| name.eq_ignore_ascii_case("cl"))
 }

@@ -25,13 +25,13 @@ pub(crate) fn is_root() -> bool {
     false
 }
 
-/// How to get `packages`.
+/// Says how to get `packages`.
 pub fn hint(packages: &[&str]) -> String {
     let sudo = if is_root() { "" } else { "sudo " };
     format!("add --with-deps, or run `{sudo}apt-get install {}`", packages.join(" "))
 }
 
-/// `program` as root. sudo drops the environment, so the proxy settings are asked for by name.
+/// Gives the command that runs `program` as root.
 pub(crate) fn privileged(program: &str, options: &Options) -> Result<Command> {
     ensure!(options.with_deps, "running {program} as root needs --with-deps");
     if is_root() {

@@ -10,7 +10,7 @@ use super::{Options, conda};
 /// moved, as kpack's tool does.
 const SPEC: &str = "patchelf=0.19.1";
 
-/// The program, which runs on the host. It is fetched from conda-forge on first use.
+/// Gives the program, which runs on the host. It is fetched from conda-forge on first use.
 pub fn program(log: PathBuf, options: &Options) -> Result<PathBuf> {
     ensure!(cfg!(unix), "editing a Linux library needs patchelf, which does not run on Windows");
     Ok(conda::install(&[SPEC.to_owned()], None, log, options)?.path.join("bin/patchelf"))

@@ -27,16 +27,16 @@ pub(super) const USUAL_SIZE: ByteSize = ByteSize::gb(10);
 #[derive(Serialize, Deserialize)]
 pub struct Installed {
     folder: PathBuf,
-    /// What `rocm-sdk path --root` printed, if the packages have that program.
+    /// This is what `rocm-sdk path --root` printed, if the packages have that program.
     pub root: Option<String>,
-    /// The root of NVIDIA's toolkit, if the packages have nvcc.
+    /// This is the root of NVIDIA's toolkit, if the packages have nvcc.
     cuda: Option<String>,
-    /// Of the names and contents of the SDK's archives.
+    /// This is a digest of the names and contents of the SDK's archives.
     pub digest: String,
 }
 
 impl Installed {
-    /// `None` also where the folder was moved, or the Python behind it removed.
+    /// Gives `None` also where the folder was moved, or the Python behind it removed.
     pub fn find(wanted: &Pip) -> Result<Option<Self>> {
         Ok(Self::at(&path_of(wanted)?))
     }
@@ -81,7 +81,7 @@ pub(super) fn folder() -> Result<PathBuf> {
     Ok(places::home()?.join("sdks"))
 }
 
-/// Where `wanted` is, or will be. The name is short because of Windows' limit on paths.
+/// Gives where `wanted` is, or will be. The name is short because of Windows' limit on paths.
 fn path_of(wanted: &Pip) -> Result<PathBuf> {
     let files = wanted.files.iter().map(|url| identity(url)).collect::<Vec<_>>();
     let key =
@@ -98,12 +98,12 @@ fn tools(wanted: &Pip) -> Vec<String> {
     wanted.tools.as_ref().map_or_else(|| TOOLS.map(String::from).into(), |own| own.to_vec())
 }
 
-/// CMake and Ninja alone, for a machine that lacks them.
+/// Installs CMake and Ninja alone, for a machine that lacks them.
 pub(crate) fn prepare_tools(log: PathBuf, options: &Options) -> Result<Installed> {
     install_once(&Pip::default(), "CMake and Ninja", ByteSize::mb(300), log, options)
 }
 
-/// One Python package that hipwheel itself runs.
+/// Installs one Python package that hipwheel itself runs.
 pub(super) fn prepare_program(requirement: &str, log: PathBuf, options: &Options) -> Result<Installed> {
     let wanted = Pip { tools: Some(List(vec![requirement.to_owned()])), ..Pip::default() };
     install_once(&wanted, requirement, ByteSize::mb(300), log, options)

@@ -5,13 +5,13 @@ use serde::{Deserialize, Serialize};
 /// The toolchain that was used.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Provenance {
-    /// `image`, `debian`, `pip` or `host`.
+    /// This is `image`, `debian`, `pip` or `host`.
     pub kind: String,
-    /// The image's reference, the Debian suite or the pip packages.
+    /// This is the image's reference, the Debian suite or the pip packages.
     pub name: String,
-    /// `sha256:…` of the image's manifest, or of the list of installed packages.
+    /// This is `sha256:…` of the image's manifest, or of the list of installed packages.
     pub digest: Option<String>,
-    /// The older glibc that it linked against, as `2.28@sha256:…`, with the hash of that sysroot's packages.
+    /// This is the older glibc that it linked against, as `2.28@sha256:…`, with the hash of that sysroot's packages.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sysroot: Option<String>,
 }

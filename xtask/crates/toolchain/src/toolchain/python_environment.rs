@@ -95,7 +95,7 @@ pub struct OwnWheel {
 
 pub struct PythonEnvironment {
     folder: PathBuf,
-    /// The folder `site-packages`, on the host.
+    /// This is the folder `site-packages`, on the host.
     pub site_packages: PathBuf,
     ready: PreparedToolchain,
     python: Interpreter,

@@ -13,15 +13,15 @@ use serde::{Deserialize, Serialize};
 use super::{Hip, PreparedToolchain, msvc};
 use crate::engine::Environment;
 
-/// The first CMake with HIP as a language.
+/// This is the first CMake with HIP as a language.
 const OLDEST_CMAKE: (u32, u32) = (3, 21);
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Sdk {
-    /// The line of the compiler's `--version` that holds the version.
+    /// This is the line of the compiler's `--version` that holds the version.
     pub compiler: Option<String>,
     pub hip: Option<Hip>,
-    /// Set for configure, build and test alike.
+    /// A new password does not make a new SDK.
     pub variables: Variables,
 }
 

@@ -22,7 +22,7 @@ const TRIPLE: &str = "x86_64-conda-linux-gnu";
 /// The C++ headers of a newer GCC do not compile with the clang of ROCm 6.
 const GCC: &str = "13.4.0";
 const OPENMP: [&str; 2] = ["libgomp=15.2.0", "llvm-openmp=21.1.8"];
-/// Raised whenever a view's contents change.
+/// This is raised whenever a view's contents change.
 const LAYOUT: u32 = 7;
 /// A toolchain's own headers and libraries, such as HIP's on Debian, stay within reach behind the sysroot's.
 const OWN_HEADERS: [&str; 3] = ["/usr/local/include", "/usr/include", "/usr/include/x86_64-linux-gnu"];
@@ -34,12 +34,12 @@ const LINKER_FLAGS: [&str; 5] =
 #[derive(Debug, Clone)]
 pub struct Sysroot {
     pub glibc: Glibc,
-    /// Of all its packages, and of the way they are used.
+    /// This is a digest of all its packages, and of the way they are used.
     pub digest: String,
-    /// On the host.
+    /// This path is on the host.
     prefix: PathBuf,
     view: PathBuf,
-    /// The same two, as commands see them.
+    /// These are the two paths above, as commands see them.
     inside: Paths,
 }
 
@@ -78,17 +78,17 @@ impl Sysroot {
         [Mount::read_only(&self.prefix, "sysroot"), Mount::read_only(&self.view, "glibc")]
     }
 
-    /// The folder with the OpenMP runtimes, as commands see it.
+    /// Gives the folder with the OpenMP runtimes, as commands see it.
     pub fn runtimes(&self) -> String {
         format!("{}/lib", self.inside.view)
     }
 
-    /// The path of the sysroot's `nm`, as commands see it.
+    /// Gives the path of the sysroot's `nm`, as commands see it.
     pub fn nm(&self) -> String {
         format!("{}/bin/{TRIPLE}-nm", self.inside.prefix)
     }
 
-    /// What goes in front of each search path.
+    /// Gives what goes in front of each search path.
     fn folders(&self) -> [(&'static str, String); 3] {
         let Paths { view, .. } = &self.inside;
         // `find_library(m)` would give the full path of the toolchain's own.
@@ -221,7 +221,7 @@ impl Paths {
         format!("{}/{TRIPLE}/sysroot/usr/lib64", self.prefix)
     }
 
-    /// What goes before a command's own arguments, and what goes after them, for GCC and clang alike.
+    /// Gives what goes before a command's own arguments, and what goes after them, for GCC and clang alike.
     fn flags(&self) -> (Vec<String>, Vec<String>) {
         let Self { prefix, view } = self;
         let before = vec![

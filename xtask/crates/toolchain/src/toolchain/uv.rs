@@ -17,7 +17,7 @@ use super::python_environment::link;
 use super::{Options, PreparedToolchain, store, uv_program};
 use crate::engine::{Access, Downloads, Environment, Job, Mount};
 
-/// The name under which [`folder`] is mounted.
+/// This is the name under which [`folder`] is mounted.
 pub const MOUNT: &str = "store";
 const CACHE: &str = "packages";
 const HASH: &str = "--hash=";

@@ -13,7 +13,7 @@ use super::pip_settings::{PYPI, PipSettings, local_path, with_login};
 use super::{Options, download, store};
 
 pub const VERSION: &str = "0.14.0";
-/// The wheel's platform and hash. The Linux programs are static, so they run in any toolchain.
+/// This is the wheel's platform and hash. The Linux programs are static, so they run in any toolchain.
 const WHEEL: (&str, &str) = if cfg!(windows) {
     ("win_amd64", "bf2aa77b0798ddc74520593c4a89f37deca603761eec08a792587a934f42ecb3")
 } else if cfg!(target_arch = "aarch64") {

@@ -16,7 +16,7 @@ use super::keyring;
 /// The version of each package.
 pub type Versions = BTreeMap<String, String>;
 
-/// The files of a root that say where its packages come from.
+/// These are the files of a root that say where its packages come from.
 const SETTINGS: [&str; 4] = ["sources.list", "sources.list.d", "preferences.d", "apt.conf.d/99mmdebstrap"];
 
 /// It sees a root's sources and no installed package.
@@ -56,7 +56,7 @@ impl Apt {
         command
     }
 
-    /// What a new root with `packages` would hold. Like mmdebstrap, it settles the essential ones first.
+    /// Gives what a new root with `packages` would hold. Like mmdebstrap, it settles the essential ones first.
     pub fn resolve(&self, packages: &[&str]) -> Result<Versions> {
         let essential = self.would_fetch(&["dist-upgrade"])?;
         let names = essential.keys().map(String::as_str).chain(packages.iter().copied());
@@ -101,7 +101,7 @@ pub fn refusal(step: &str, printed: &str, log: Option<&Path>) -> anyhow::Error {
     error.hint("remove one of them from the target's `debian.packages`, or try `suite: experimental` with `rocm: 7.2`")
 }
 
-/// From a line such as `'URL' git_1%3a2.55.0-1_amd64.deb 9000 SHA256:…`.
+/// Reads a line such as `'URL' git_1%3a2.55.0-1_amd64.deb 9000 SHA256:…`.
 fn name_and_version(line: &str) -> Result<(String, String)> {
     let read = || {
         let mut parts =
@@ -111,7 +111,7 @@ fn name_and_version(line: &str) -> Result<(String, String)> {
     read().with_context(|| format!("apt printed an unknown kind of line: {line}"))
 }
 
-/// What dpkg lists in `root`.
+/// Gives what dpkg lists in `root`.
 pub fn installed(root: &Path) -> Result<Versions> {
     let status = fs_err::read_to_string(root.join("var/lib/dpkg/status"))?;
     let package = |stanza: &str| {

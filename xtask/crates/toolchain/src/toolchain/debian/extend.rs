@@ -21,7 +21,7 @@ use super::{DIGEST_FILE, all_packages, path_of};
 use crate::engine::{Kind, ROOT_PATH};
 use crate::toolchain::store;
 
-/// How many shorter package lists are tried in the search for an existing root.
+/// This many shorter package lists are tried in the search for an existing root.
 const MAX_CANDIDATES: usize = 5000;
 /// Runs in the root, with the packages to remove as arguments.
 const INSTALL: &str = r#"
@@ -55,7 +55,7 @@ pub(crate) fn from_smaller_root(wanted: &Debian, folder: &Path, log: &mut Log) -
     extend(&smaller, &goal, &apt, folder, log).map_or_else(give_up, |()| Ok(true))
 }
 
-/// The finished root that lacks the fewest of `wanted`'s packages, and has no others.
+/// Gives the finished root that lacks the fewest of `wanted`'s packages, and has no others.
 fn smaller_root(wanted: &Debian) -> Result<Option<PathBuf>> {
     let finished = |packages: &[String]| -> Result<_> {
         let path = path_of(&Debian { packages: Words(packages.to_vec()), ..wanted.clone() })?;
@@ -161,7 +161,7 @@ fn copy(from: &Path, to: &Path) -> Result<()> {
         .try_for_each(|(folder, permissions)| fs_err::set_permissions(folder, permissions))?)
 }
 
-/// A seccomp filter, as bubblewrap reads it. The sandbox has one user, and every file is to be the caller's.
+/// Gives a seccomp filter, as bubblewrap reads it. The sandbox has one user, and every file is to be the caller's.
 fn chown_does_nothing() -> Result<Vec<u8>> {
     let calls = [
         #[cfg(target_arch = "x86_64")]

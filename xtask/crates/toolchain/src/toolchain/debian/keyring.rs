@@ -15,7 +15,7 @@ use super::apt::Apt;
 pub(crate) const PACKAGE: &str = "debian-archive-keyring";
 pub(crate) const OF_HOST: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 const USUAL_MIRROR: &str = "http://deb.debian.org/debian";
-/// Where newer keys are looked for, newest first.
+/// Newer keys are looked for in these suites, newest first.
 pub(crate) const SUITES: [&str; 3] = ["stable", "oldstable", "oldoldstable"];
 
 fn renewed() -> Result<PathBuf> {
@@ -26,7 +26,7 @@ pub fn current() -> Result<PathBuf> {
     Ok(Some(renewed()?).filter(|path| path.is_file()).unwrap_or(OF_HOST.into()))
 }
 
-/// Whether apt's output says that a key is unknown, in gpgv's words or in sqv's.
+/// Tells whether apt's output says that a key is unknown, in gpgv's words or in sqv's.
 pub(crate) fn was_lacking(output: &str) -> bool {
     output.contains("NO_PUBKEY") || output.contains("Missing key")
 }

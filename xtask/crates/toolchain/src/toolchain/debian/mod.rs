@@ -29,16 +29,16 @@ use crate::engine::gpu_devices;
 const ALWAYS: [&str; 8] =
     ["ca-certificates", "cmake", "g++", "git", "make", "ninja-build", "python3", "python3-venv"];
 const NEVER_READ: [&str; 3] = ["/usr/share/doc/*", "/usr/share/man/*", "/usr/share/locale/*"];
-/// Gigabytes that only a GPU reads. dpkg's `*` also matches `/`, and `cmake/rocblas/` has to stay.
+/// These are gigabytes that only a GPU reads.
 const GPU_KERNELS: [&str; 2] = ["/usr/lib/*-gnu/rocblas/*", "/usr/lib/*-gnu/hipblaslt/*"];
 /// Debian's experimental is no whole suite. This puts it on top of sid, and takes only ROCm's packages from it.
 const ADD_EXPERIMENTAL: &str = r#"cd "$1/etc/apt" && mkdir -p preferences.d &&
 sed -i -E '/^deb .* (sid|unstable) /{p; s/ (sid|unstable) / experimental /}' sources.list &&
 printf '%s\n' 'Package: src:hip* src:roc* src:aqlprofile src:composable-kernel src:miopen src:rccl src:rpp' \
     'Pin: release a=experimental' 'Pin-Priority: 500' >preferences.d/rocm"#;
-/// The root, mmdebstrap's own copy of it, and the packages.
+/// This is room for the root, mmdebstrap's own copy of it, and the packages.
 pub(super) const USUAL_SIZE: ByteSize = ByteSize::gb(7);
-/// Inside a finished root: the digest of its list of packages.
+/// This file in a finished root holds the digest of its list of packages.
 const DIGEST_FILE: &str = ".hipwheel-digest";
 /// mmdebstrap can sit out a SIGTERM, so this kills it and removes its files, which may belong to a mapped user.
 /// They are in /var/tmp because that user may not enter a home folder, and apt cannot quote every path. In
@@ -68,7 +68,7 @@ pub(crate) fn roots_folder() -> Result<PathBuf> {
     Ok(places::home()?.join("roots"))
 }
 
-/// Where the root for `wanted` is, or will be.
+/// Gives where the root for `wanted` is, or will be.
 pub(crate) fn path_of(wanted: &Debian) -> Result<PathBuf> {
     Ok(roots_folder()?.join(format!("{}-{}", wanted.suite, fingerprint(&recipe(wanted)))))
 }
@@ -150,7 +150,7 @@ fn all_packages(wanted: &Debian) -> Vec<&str> {
     wanted.packages.iter().map(String::as_str).chain(ALWAYS).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
-/// What this machine lacks to make a root.
+/// Gives what this machine lacks to make a root.
 pub fn missing_packages() -> Vec<&'static str> {
     [
         ("mmdebstrap", which::which("mmdebstrap").is_ok()),
@@ -162,7 +162,7 @@ pub fn missing_packages() -> Vec<&'static str> {
     .collect()
 }
 
-/// mmdebstrap's arguments, as far as they decide the root's content.
+/// Gives mmdebstrap's arguments, as far as they decide the root's content.
 fn recipe(wanted: &Debian) -> Vec<String> {
     let excluded = NEVER_READ.iter().chain(GPU_KERNELS.iter().filter(|_| gpu_devices().is_empty()));
     let mut arguments = vec![
@@ -233,7 +233,7 @@ fn run_mmdebstrap(
     })
 }
 
-/// mmdebstrap, under [`SUPERVISOR`].
+/// Gives the command that runs mmdebstrap under [`SUPERVISOR`].
 fn mmdebstrap(options: &Options) -> Result<Command> {
     let mut trial = Command::new("mmdebstrap");
     trial.args(["--unshare-helper", "true"]);

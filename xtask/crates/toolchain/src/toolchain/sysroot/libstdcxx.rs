@@ -15,11 +15,11 @@ use hipwheel_support::process;
 
 use super::{GCC, TRIPLE};
 
-/// A shared library that holds only names and versions. It is linked against, and never loaded.
+/// This is a shared library that holds only names and versions. It is linked against, and never loaded.
 pub(crate) const STUB: &str = "libstdc++.so.6";
-/// The archive of all that the stub lacks.
+/// This is the archive of all that the stub lacks.
 pub(crate) const NEWER: &str = "libstdc++_newer.a";
-/// The whole library, for a project that asks for `-static-libstdc++`.
+/// This is the whole library, for a project that asks for `-static-libstdc++`.
 pub const WHOLE: &str = "libstdc++.a";
 /// These members of the archive keep their state in variables that are not exported.
 const HIDDEN_STATE: [&str; 4] = ["ios_init.o", "locale.o", "locale_init.o", "localename.o"];
@@ -34,7 +34,7 @@ const FOR_OLD_LIBSTDCXX: &str = include_str!("../../../assets/old_libstdcxx.cc")
 
 struct Export<'a> {
     version: &'a str,
-    /// Whether every system with the target's glibc has this version.
+    /// This says whether every system with the target's glibc has this version.
     is_old: bool,
     kind: &'a str,
     size: &'a str,
