@@ -18,9 +18,9 @@ use hipwheel_toolchain::toolchain::{download_folders, root_folders};
 use rayon::prelude::*;
 use serde::Serialize;
 
-/// What the names of the images that hipwheel derives start with.
+/// The names of the images that hipwheel derives start with these.
 const DERIVED: [&str; 2] = ["localhost/hipwheel-setup:", "localhost/hipwheel-root:"];
-/// The folders of `.hipwheel/`, besides the targets', that a run leaves.
+/// These are the folders of `.hipwheel/`, besides the targets', that a run leaves.
 const LEFT_BY_RUNS: [&str; 4] = ["logs", "source", "staging", "wheels"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -55,7 +55,7 @@ impl fmt::Display for Kind {
 pub struct Item {
     pub kind: Kind,
     pub name: String,
-    /// A path, or the engine that holds the image.
+    /// This is a path, or the engine that holds the image.
     pub location: String,
     /// An image's count includes the layers that it shares with the pulled one.
     pub bytes: u64,
@@ -65,12 +65,12 @@ pub struct Item {
 
 #[derive(Debug)]
 enum Holder {
-    /// With the locks that whatever uses it holds, in the order in which that takes them.
+    /// A folder comes with the locks that whatever uses it holds, in the order in which that takes them.
     Folder(PathBuf, Vec<PathBuf>),
     Engine(Runtime),
 }
 
-/// The items that `words` mean, each a kind or a name; with no words, all of them.
+/// Gives the items that `words` mean, each a kind or a name; with no words, all of them.
 pub fn find(checkout: Option<&Places>, words: &[String]) -> Result<Vec<Item>> {
     let kind_of = |word: &String| Kind::ALL.into_iter().find(|kind| kind.word().eq_ignore_ascii_case(word));
     let kinds: Option<Vec<Kind>> = words.iter().map(kind_of).collect();

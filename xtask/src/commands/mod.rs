@@ -80,7 +80,7 @@ fn existing_file(text: &str) -> Result<PathBuf, String> {
     }
 }
 
-/// One path a line, or a JSON list under `key`, which is also a step output.
+/// Prints one path a line, or a JSON list under `key`, which is also a step output.
 fn print_paths(global: &Global, key: &str, paths: &[PathBuf]) -> Result<ExitCode> {
     let paths: Vec<String> = paths.iter().map(|path| path.display().to_string()).collect();
     actions::output(key, paths.clone().into());

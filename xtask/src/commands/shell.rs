@@ -45,7 +45,7 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
     Ok(exit_code(build::shell(&plan, &plan.builds[0], &options, &args.command)?))
 }
 
-/// As a shell reports it.
+/// Gives the exit code as a shell reports it.
 fn exit_code(status: ExitStatus) -> ExitCode {
     let code = status.code();
     #[cfg(unix)]

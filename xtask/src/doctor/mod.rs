@@ -45,7 +45,7 @@ pub fn examine(plan: Option<Result<Plan>>, engine: Option<Kind>) -> Result<Repor
 
 struct Doctor {
     report: Report,
-    /// Docker and Podman, as far as they work.
+    /// These are Docker and Podman, as far as they work.
     runtimes: Vec<Runtime>,
     options: toolchain::Options,
 }
@@ -65,7 +65,7 @@ impl Doctor {
         }
     }
 
-    /// The first of `candidates` that works, or the one that the call names.
+    /// Gives the first of `candidates` that works, or the one that the call names.
     fn engine_among(&self, candidates: &[Kind]) -> Option<Kind> {
         let works = |kind: &Kind| {
             *kind == Kind::Host || self.report.engines.iter().any(|it| it.name == *kind && it.usable)
@@ -73,7 +73,7 @@ impl Doctor {
         self.options.engine.as_ref().map_or(candidates, std::slice::from_ref).iter().copied().find(works)
     }
 
-    /// What gets one of `candidates` working.
+    /// Gives what gets one of `candidates` working.
     fn engine_fix(&self, candidates: &[Kind]) -> String {
         let wanted = self.options.engine.unwrap_or(candidates[0]);
         match self.report.engines.iter().any(|engine| engine.name == wanted && engine.installed) {

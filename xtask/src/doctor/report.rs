@@ -16,7 +16,7 @@ pub struct Report {
     pub engines: Vec<Engine>,
     pub python: Option<String>,
     pub disks: Vec<Disk>,
-    /// The machine's own, which `--engine host` uses.
+    /// This is the machine's own, which `--engine host` uses.
     pub sdk: Option<Versions>,
     pub gpus: Vec<GpuTarget>,
     pub targets: Vec<TargetState>,
@@ -39,7 +39,7 @@ pub struct Disk {
 
 #[derive(Debug, Serialize)]
 pub struct Versions {
-    /// `None` where the SDK states no release. It is never worked out from HIP's version.
+    /// It is `None` where the SDK states no release. It is never worked out from HIP's version.
     pub rocm: Option<RocmRelease>,
     pub hip: HipVersion,
     pub root: String,
@@ -70,7 +70,7 @@ pub struct TargetState {
 
 #[derive(Debug, Serialize)]
 pub struct Problem {
-    /// Whether it stops `ci` for the selected targets.
+    /// This says whether it stops `ci` for the selected targets.
     pub blocking: bool,
     pub problem: String,
     pub fix: String,

@@ -60,7 +60,7 @@ impl Doctor {
         if has_setup { Ok(()) } else { sdk.check(&environment, target, &ready, driver) }
     }
 
-    /// Whether the first build could get the toolchain.
+    /// Checks whether the first build could get the toolchain.
     fn can_fetch(&self, target: &Target, engine: Kind) -> Result<()> {
         let missing = debian::missing_packages();
         if matches!(target.toolchain, Toolchain::Debian(_)) && !missing.is_empty() {

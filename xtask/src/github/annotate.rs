@@ -19,8 +19,8 @@ struct Place<'a> {
 }
 
 impl<'a> Place<'a> {
-    /// Every way to read `FILE:LINE[:COLUMN]` or `FILE(LINE[,COLUMN])` at the start of `text`. A path may
-    /// hold the same marks, so only the file system can tell which reading is right.
+    /// Gives every way to read `FILE:LINE[:COLUMN]` or `FILE(LINE[,COLUMN])` at the start of `text`. A path may hold
+    /// the same marks, so only the file system can tell which reading is right.
     fn readings(text: &'a str) -> impl Iterator<Item = Self> {
         let leads = ["CMake Error at ", "CMake Error (dev) at ", "In file included from "];
         let text = text.trim_start();
@@ -38,7 +38,7 @@ impl<'a> Place<'a> {
     }
 }
 
-/// GitHub wants the path from the top of the repository, which a workflow may check out below its workspace.
+/// Gives GitHub wants the path from the top of the repository, which a workflow may check out below its workspace.
 fn in_checkout(file: &Path) -> Option<String> {
     let file = dunce::canonicalize(file).ok().filter(|file| file.is_file())?;
     let workspace = places::from_variable("GITHUB_WORKSPACE").map(dunce::canonicalize).and_then(Result::ok);
@@ -53,8 +53,8 @@ fn in_checkout(file: &Path) -> Option<String> {
     path.iter().all(|part| part != ".hipwheel").then(|| files::slashed(path))
 }
 
-/// The first place in the checkout that `lines` name. An error inside an SDK's header is thereby shown at
-/// the user's own line that led to it.
+/// Gives the first place in the checkout that `lines` name. An error inside an SDK's header is thereby shown at the
+/// user's own line that led to it.
 fn locate<'a>(lines: impl Iterator<Item = &'a str>, folder: &Path) -> Vec<(&'static str, String)> {
     let properties = |place: Place| {
         let mut found =
@@ -65,7 +65,7 @@ fn locate<'a>(lines: impl Iterator<Item = &'a str>, folder: &Path) -> Vec<(&'sta
     lines.flat_map(Place::readings).find_map(properties).unwrap_or_default()
 }
 
-/// The error that ended a command.
+/// Annotates the error that ended a command.
 pub fn error(error: &anyhow::Error, fault: &Fault) {
     if !actions::active() {
         return;
@@ -85,7 +85,7 @@ pub fn error(error: &anyhow::Error, fault: &Fault) {
     }
 }
 
-/// The audit's findings that no waiver covers, with one annotation for each cause.
+/// Annotates the audit's findings that no waiver covers, with one annotation for each cause.
 pub fn findings(findings: &[Finding]) {
     let causes = causes(findings);
     for severity in [Severity::Error, Severity::Warning] {

@@ -18,7 +18,7 @@ const MAX_FILES_ACROSS: usize = 6;
 const MAX_LIBRARIES: usize = 30;
 const MAX_KERNELS: usize = 100;
 
-/// Text that stays text, on one line. An underscore inside a word means nothing, and is left readable.
+/// Gives text that stays text, on one line. An underscore inside a word means nothing, and is left readable.
 fn text(value: impl Display) -> String {
     let letters: Vec<char> = value.to_string().chars().collect();
     let in_word = |at: Option<usize>| at.and_then(|at| letters.get(at)).is_some_and(|c| c.is_alphanumeric());
@@ -33,7 +33,7 @@ fn text(value: impl Display) -> String {
     letters.iter().enumerate().map(escape).collect()
 }
 
-/// Indented, since no text can close such a block as it can a fence.
+/// Gives an indented block, since no text can close such a block as it can a fence.
 fn code(value: &str) -> String {
     value.split(['\n', '\r']).map(|line| format!("    {line}\n")).collect::<String>() + "\n"
 }
@@ -42,7 +42,7 @@ fn heading(title: impl Display) -> String {
     format!("### {}\n\n", text(title))
 }
 
-/// Nothing, where there are no rows.
+/// Gives an empty text where there are no rows.
 fn table<Row: AsRef<[String]>>(columns: &[impl Display], rows: impl IntoIterator<Item = Row>) -> String {
     let line = |cells: String| format!("| {cells} |\n");
     let body: String = rows.into_iter().map(|row| line(join(row.as_ref().iter().map(text), " | "))).collect();
@@ -50,7 +50,7 @@ fn table<Row: AsRef<[String]>>(columns: &[impl Display], rows: impl IntoIterator
     if body.is_empty() { body } else { format!("{head}{body}\n") }
 }
 
-/// GPUs down and files across, unless the files are too many for that.
+/// Shows GPUs down and files across, unless the files are too many for that.
 fn grid(title: &str, grid: &Grid) -> String {
     let after = |first: &str, rest: &[String]| [&[first.to_owned()], rest].concat();
     if grid.rows.len() > grid.columns.len().max(MAX_FILES_ACROSS) {
@@ -78,7 +78,7 @@ fn contents(inventory: &Inventory) -> String {
         + &grid("device code", &inventory.grid(|size| ByteSize(size).to_string()))
 }
 
-/// A row for each message. Only the first row of a cause has its level, rule and fix.
+/// Gives a row for each message. Only the first row of a cause has its level, rule and fix.
 fn findings(findings: &[Finding]) -> String {
     let rows_of = |cause: &Cause<'_>| -> Vec<[String; 5]> {
         let first = cause.first();
@@ -139,14 +139,14 @@ pub fn audited(wheel: &Path, report: &Report) {
     });
 }
 
-/// The findings about planned wheels that the audit was not given.
+/// Reports the findings about planned wheels that the audit was not given.
 pub fn unchecked(missing: &[Finding]) {
     if !missing.is_empty() {
         actions::summary(|| heading("Missing wheels") + &findings(missing));
     }
 }
 
-/// Wheels across and GPUs down. A dash stands where a wheel has no code for the GPU.
+/// Shows the test results, with wheels across and GPUs down. A dash stands where a wheel has no code for the GPU.
 pub fn tested(report: &testing::Report) {
     actions::summary(|| {
         let columns = Vec::from_iter(["GPU"].into_iter().chain(report.wheels.iter().map(|it| it.0.as_str())));

@@ -13,7 +13,7 @@ use hipwheel_support::ui;
 use hipwheel_support::usage;
 use pep440_rs::Version;
 
-/// The version that a tag ends with: `v1.0`, `1.0`, `nibble-v1.0` and `python/1.0` all name 1.0.
+/// Gives the version that a tag ends with: `v1.0`, `1.0`, `nibble-v1.0` and `python/1.0` all name 1.0.
 fn version_in(tag: &str) -> Option<Version> {
     let rests = tag.match_indices(['-', '_', '/', '@']).map(|(at, _)| &tag[at + 1..]);
     let starts_one =
@@ -37,7 +37,7 @@ pub fn check(tag: &str, file: &Path, no_local: bool) -> Result<()> {
     Ok(())
 }
 
-/// Before any build. A version that pyproject.toml leaves to the backend, or that the matrix changes,
+/// Checks the tag before any build. A version that pyproject.toml leaves to the backend, or that the matrix changes,
 /// has to wait for the wheel.
 pub fn check_source(tag: &str, plan: &Plan) -> Result<()> {
     if plan.released_wheels.iter().any(|wheel| wheel.settings.version.is_some()) {

@@ -7,10 +7,10 @@ use pep440_rs::{Version, VersionSpecifiers};
 
 use super::python::PythonProject;
 
-/// Minor versions, from the one that most users have.
+/// These are minor versions, starting with the one that most users have.
 const PYTHONS: [u8; 7] = [13, 12, 14, 10, 11, 15, 9];
 
-/// One that the project admits. One is enough for a first build.
+/// Chooses a Python that the project admits. One is enough for a first build.
 pub fn python(project: &PythonProject) -> Option<PythonVersion> {
     let wanted =
         project.pyproject.text("project.requires-python").or(project.script.values("python_requires").pop());
@@ -18,7 +18,7 @@ pub fn python(project: &PythonProject) -> Option<PythonVersion> {
     versions.into_iter().find(|python| wanted.is_none_or(|wanted| python.meets(wanted)))
 }
 
-/// Each ROCm release that has a PyTorch which meets `wanted`, with the newest such PyTorch.
+/// Gives each ROCm release that has a PyTorch which meets `wanted`, with the newest such PyTorch.
 pub fn torches(wanted: &[VersionSpecifiers]) -> Vec<(String, String)> {
     let version = |series: &TorchVersion| {
         let admits = |patch: &u8| {
@@ -33,7 +33,7 @@ pub fn torches(wanted: &[VersionSpecifiers]) -> Vec<(String, String)> {
     RELEASES.known.iter().filter_map(newest).collect()
 }
 
-/// What pyproject.toml asks of PyTorch. A requirement with a marker may be for another platform.
+/// Gives what pyproject.toml asks of PyTorch. A requirement with a marker may be for another platform.
 pub fn torch_requirements(project: &PythonProject) -> Vec<VersionSpecifiers> {
     let all =
         [project.pyproject.build_requirements(), project.pyproject.texts("project.dependencies")].concat();

@@ -19,14 +19,15 @@ pub struct Draft {
     pub layout: Layout,
     pub python: PythonProject,
     pub package: Package,
-    /// Why the backend compiles, as it follows the word "because". `None` means the cmake driver.
+    /// This says why the backend compiles, as it follows the word "because". `None` means the cmake driver.
     pub reason: Option<&'static str>,
     /// These are `None` where the build runs no CMake that could be read.
     pub files: Option<Listfiles>,
     pub hip: Option<Trial>,
     pub cpu: Option<Trial>,
     pub env: Settings,
-    /// For a PyTorch extension: each ROCm release that has a PyTorch which the project admits, and that PyTorch.
+    /// For a PyTorch extension, this has each ROCm release that has a PyTorch which the project admits, and that
+    /// PyTorch.
     pub torches: Option<Vec<(String, String)>>,
 }
 
@@ -77,7 +78,7 @@ impl Draft {
         looks || self.env.has_switch || self.files.as_ref().is_some_and(survey::can_lack_hip)
     }
 
-    /// If the build asks git about its commit, tells whether git can answer. It cannot in a source distribution.
+    /// Tells whether git can answer, if the build asks it about its commit. It cannot in a source distribution.
     pub fn git(&self) -> Option<bool> {
         let (script, source) = (&self.python.script, &self.layout.source);
         let in_script = script.runs("git") && script.texts().flat_map(|it| it.split(' ')).any(asks_git);
@@ -88,26 +89,26 @@ impl Draft {
         })
     }
 
-    /// The Linux and the Windows name of each library that the back end's target collects.
+    /// Gives the Linux and the Windows name of each library that the back end's target collects.
     pub fn libraries(&self, backend: Backend) -> BTreeSet<[String; 2]> {
         let [hip, cpu] =
             [&self.hip, &self.cpu].map(|it| it.as_ref().map(Trial::libraries).unwrap_or_default());
         if backend == Backend::Cpu { cpu } else { &hip - &cpu }
     }
 
-    /// Whether each release gives the libraries names of its own, as far as the files tell.
+    /// Tells whether each release gives the libraries names of its own, as far as the files tell.
     pub fn holds_several_releases(&self) -> bool {
         self.libraries(Backend::Hip).iter().all(|[name, _]| name.contains(UNKNOWN))
     }
 
-    /// The NAME of `libNAME_rocm72.so`, where the library is named as the loader expects.
+    /// Gives the NAME of `libNAME_rocm72.so`, where the library is named as the loader expects.
     pub fn loader_name(&self) -> Option<String> {
         let name =
             |[linux, _]: [String; 2]| Some(linux.strip_prefix("lib")?.split_once("_rocm")?.0.to_owned());
         self.libraries(Backend::Hip).into_iter().find_map(name)
     }
 
-    /// The project's CMake options, and those that a CPU target sets otherwise.
+    /// Gives the project's CMake options, and those that a CPU target sets otherwise.
     pub fn options(&self) -> (Settings, Variables) {
         let [mut common, mut for_cpu] = [&self.hip, &self.cpu]
             .map(|it| it.as_ref().map(|trial| trial.options.clone()).unwrap_or_default());

@@ -10,7 +10,7 @@ use hipwheel_support::usage;
 
 const CMAKE: &[&str] = &["CMakeLists.txt"];
 const PYTHON: &[&str] = &["pyproject.toml", "setup.py"];
-/// Folders whose CMakeLists.txt or pyproject.toml is another project's.
+/// A CMakeLists.txt or pyproject.toml in one of these folders is another project's.
 const ASIDE: [&str; 5] = ["benchmarks", "docs", "examples", "test", "tests"];
 
 /// Absolute folders. Each of the last two is the source, or lies directly in it.
@@ -28,7 +28,7 @@ impl Layout {
     }
 }
 
-/// `folder` if it has one of `names`, else the only folder in it that does.
+/// Gives `folder` if it has one of `names`, else the only folder in it that does.
 fn holder(folder: &Path, names: &[&str]) -> Result<PathBuf> {
     let holds = |folder: &Path| names.iter().any(|name| folder.join(name).is_file());
     if holds(folder) {
@@ -52,7 +52,7 @@ pub fn existing_folder(path: &Path) -> Result<PathBuf> {
     found.ok_or_else(|| usage!("{} is not a folder", path.display()))
 }
 
-/// The way from one absolute folder to another; `None` where they are the same.
+/// Gives the way from one absolute folder to another. It is `None` where they are the same.
 pub fn way(from: &Path, to: &Path) -> Option<String> {
     let way = from.ancestors().enumerate().find_map(|(steps, above)| {
         Some(std::iter::repeat_n(Path::new(".."), steps).chain([to.strip_prefix(above).ok()?]).collect())

@@ -21,9 +21,9 @@ const NOT_THE_PACKAGE: [&str; 8] =
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Package {
-    /// As it is imported.
+    /// This is the name by which it is imported.
     pub name: String,
-    /// From the source folder.
+    /// This is its path from the source folder.
     pub folder: PathBuf,
 }
 
@@ -138,7 +138,7 @@ pub fn simple(name: &str) -> String {
     name.to_lowercase().replace(['-', '.'], "_")
 }
 
-/// Those that the backend is told of; failing that, those that it would find.
+/// Gives the packages that the backend is told of or, failing that, those that it would find.
 fn packages(PythonProject { folder: source, pyproject, script, .. }: &PythonProject) -> Vec<Package> {
     let keys = ["hatch.build.targets.wheel", "hatch.build", "scikit-build.wheel"];
     let paths =
@@ -164,7 +164,7 @@ fn packages(PythonProject { folder: source, pyproject, script, .. }: &PythonProj
     found.into_iter().collect()
 }
 
-/// The outermost folders with an `__init__.py`; one level of namespace may lie above them.
+/// Gives the outermost folders with an `__init__.py`; one level of namespace may lie above them.
 fn packages_under(source: &Path, root: &str) -> BTreeSet<Package> {
     let is_package = |folder: &Path| folder.join("__init__.py").is_file();
     let is_candidate = |folder: &Path| {

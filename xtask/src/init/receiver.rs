@@ -8,7 +8,8 @@ use super::cmake::{Outcome, SOURCE, UNKNOWN};
 use super::layout::Layout;
 use super::python::{Package, is_identifier};
 
-/// As it is imported, such as `example.lib`. It is the package itself where the CMake files name no other.
+/// Gives the package that receives the libraries, as it is imported, such as `example.lib`. It is the package itself
+/// where the CMake files name no other.
 pub fn find(layout: &Layout, package: &Package, cmake: &Outcome) -> String {
     let in_source = normalize(layout.python.join(&package.folder));
     let imported = package.name.replace('.', "/");

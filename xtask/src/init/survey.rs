@@ -10,15 +10,15 @@ use super::cmake::{ARCHITECTURES, Listfiles, Outcome, Reached, UNKNOWN, truth};
 use super::python::PythonProject;
 use super::switches::{HIP, has_word, names_a_gpu_list};
 
-/// Words in the name of an option that takes a back end's name.
+/// These words are in the name of an option that takes a back end's name.
 const SELECTORS: &str =
     "BACKEND GPU DEVICE PLATFORM RUNTIME ACCELERATOR COMPUTE VENDOR TARGET LANG LANGUAGE API";
 const HIP_NAMES: [&str; 7] = ["hip", "HIP", "rocm", "ROCM", "ROCm", "amd", "AMD"];
 const CPU_NAMES: [&str; 4] = ["cpu", "CPU", "none", "NONE"];
-/// Words in the name of an option for what no wheel holds.
+/// These words are in the name of an option for what no wheel holds.
 const EXTRAS: &str = "TEST TESTS TESTING EXAMPLES SAMPLES BENCHMARKS DOCS";
 
-/// How many options of one kind are tried.
+/// This many options of one kind are tried.
 const MAX_OPTIONS: usize = 30;
 /// No option or file that a project really has is named with more bytes.
 const LONGEST_NAME: usize = 120;
@@ -45,7 +45,7 @@ impl Trial {
         self.outcome.cuda != Reached::Surely && self.outcome.fatal_error != Reached::Surely
     }
 
-    /// Higher is nearer to a HIP build.
+    /// A higher value is nearer to a HIP build.
     fn merit(&self) -> (bool, bool, Reached, bool) {
         let Outcome { hip, libraries, extensions, .. } = &*self.outcome;
         (*hip != Reached::Never, self.is_sound(), *hip, !libraries.is_empty() || !extensions.is_empty())
@@ -55,7 +55,7 @@ impl Trial {
         if other.merit() > self.merit() { other } else { self }
     }
 
-    /// The inputs with one of `words` in their name, whose default passes `test`.
+    /// Gives the inputs with one of `words` in their name, whose default passes `test`.
     fn inputs(&self, words: &str, test: fn(&str) -> bool) -> Vec<&String> {
         self.options_where(|name, default| has_word(name, words) && test(default))
     }
@@ -97,7 +97,7 @@ impl Trial {
         self
     }
 
-    /// Each single change that might choose a back end, then all the switches at once.
+    /// Gives each single change that might choose a back end, then all the switches at once.
     fn choices(&self, switch: &str, names: &[&str]) -> Vec<Variables> {
         let is_boolean = |default: &str| truth(default).is_some();
         let (switches, vague) = (self.inputs(HIP, is_boolean), self.inputs("GPU", is_boolean));
@@ -108,7 +108,7 @@ impl Trial {
         each(&switches).into_iter().chain(named).chain(each(&vague)).chain([together]).collect()
     }
 
-    /// The file names of the shared libraries on Linux, and on Windows, as patterns.
+    /// Gives the file names of the shared libraries on Linux, and on Windows, as patterns.
     pub fn libraries(&self) -> BTreeSet<[String; 2]> {
         let names = self.outcome.libraries.iter().map(|(target, library)| {
             let property = |name: &str| library.properties.get(name).map(String::as_str);
@@ -120,7 +120,7 @@ impl Trial {
         names.filter(|[name, _]| name.len() <= LONGEST_NAME).collect()
     }
 
-    /// A list of architectures that the project puts in place of the build's.
+    /// Gives a list of architectures that the project puts in place of the build's.
     pub fn own_architectures(&self) -> Option<&String> {
         let lists = self.outcome.libraries.values().filter_map(|it| it.properties.get("HIP_ARCHITECTURES"));
         lists.into_iter().find(|list| list.starts_with("gfx") || *list == "native")
@@ -148,7 +148,7 @@ fn all_to(names: impl IntoIterator<Item = impl ToString>, value: &str) -> Variab
     names.into_iter().map(|name| (name.to_string(), value.to_owned())).collect()
 }
 
-/// The trial with the fewest options that comes nearest to a HIP library.
+/// Gives the trial with the fewest options that comes nearest to a HIP library.
 pub fn hip_build(files: &Listfiles, python: &PythonProject) -> Trial {
     let start = Trial::new(files, python.cmake_options());
     let no_cuda = all_to(start.inputs("CUDA NVIDIA", is_on), "OFF");
@@ -192,7 +192,7 @@ pub fn can_lack_hip(files: &Listfiles) -> bool {
     bare.outcome.looks_for_hip || choices.any(is_without)
 }
 
-/// The trial that needs no GPU toolchain, if its libraries can lie in one wheel with those of `hip`.
+/// Gives the trial that needs no GPU toolchain, if its libraries can lie in one wheel with those of `hip`.
 pub fn cpu_build(files: &Listfiles, hip: &Trial) -> Option<Trial> {
     let hip_libraries = hip.libraries();
     let fits = |trial: &Trial| {

@@ -103,7 +103,7 @@ pub fn environment(python: &PythonProject, torch: bool) -> Settings {
     Settings { has_switch, ..Settings::new(sure, noticed) }
 }
 
-/// If the variable takes AMD's GPUs, gives their placeholder, and whether that is surely in the right form.
+/// Gives the placeholder for AMD's GPUs if the variable takes them, and whether that is surely in the right form.
 fn gpu_list(variable: &Variable, python: &PythonProject) -> Option<(bool, &'static str)> {
     let is_amds = has_word(variable.name, HIP)
         || has_word(variable.name, "GFX")

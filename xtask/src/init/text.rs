@@ -12,10 +12,10 @@ use super::layout::{Layout, way};
 use super::switches::{self, Settings};
 use super::{axes, receiver};
 
-/// The releases that stay where a wheel can hold only one.
+/// These releases stay where a wheel can hold only one.
 const ONLY_RELEASE: &str = "rocm: 7.2.";
 
-/// For a file in the folder `home`.
+/// Gives the text of a matrix that is to lie in the folder `home`.
 pub fn matrix(draft: &Draft, home: &Path) -> String {
     let indented = |lines: Vec<String>| join(lines.iter().map(|line| format!("  {line}")), "\n");
     format!(
@@ -79,7 +79,7 @@ fn project(draft: &Draft, home: &Path) -> Vec<String> {
     lines
 }
 
-/// For each back end whose libraries the usual patterns miss.
+/// Gives a line for each back end whose libraries the usual patterns miss.
 fn patterns(draft: &Draft) -> Vec<String> {
     let usual = Libraries::default();
     let of_backend = |backend| {
@@ -144,7 +144,7 @@ fn cpu_target(draft: &Draft, start: &str, end: &str) -> Option<String> {
     draft.cpu.as_ref().map(|_| format!("- {{{start}, backend: cpu{options}{end}}}"))
 }
 
-/// Nothing where the map would be empty.
+/// Gives `None` where the map would be empty.
 fn entry(key: &str, entries: Vec<String>) -> Option<String> {
     (!entries.is_empty()).then(|| format!("{key}: {{{}}}", entries.join(", ")))
 }
@@ -164,7 +164,7 @@ fn settings(key: &str, Settings { sure, suggested, .. }: &Settings) -> Vec<Strin
     [head].into_iter().chain(sure).chain(suggested).collect()
 }
 
-/// Quoted, unless every YAML reader takes it for this very text.
+/// The text is quoted, unless every YAML reader takes it for this very text.
 fn scalar(text: &str) -> String {
     let is_plain = text.starts_with(|c: char| c.is_ascii_alphabetic())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-/".contains(c))

@@ -7,7 +7,7 @@ use hipwheel_support::text::join;
 use super::cmake::{Listfiles, Reached};
 use super::{draft::Draft, packages::required};
 
-/// How many names a warning lists.
+/// A warning lists this many names.
 const MAX_NAMES: usize = 20;
 
 pub fn of(draft: &Draft) -> Vec<Fault> {

@@ -36,13 +36,13 @@ pub struct Trial {
     pub target: Target,
     /// `None` is the toolchain's own.
     pub python: Option<PythonVersion>,
-    /// Exactly the one that the wheel was built with, unless there is a `later_torch`.
+    /// This is exactly the one that the wheel was built with, unless there is a `later_torch`.
     pub torch: Option<TorchSource>,
     /// Under `torch-abi: stable`, this is the other entry of `torch` that is tried.
     pub later_torch: Option<TorchVersion>,
 }
 
-/// The toolchain for a test of wheels that hold `targets`. For a GPU it is the newest ROCm that `has_the_gpu`,
+/// Gives the toolchain for a test of wheels that hold `targets`. For a GPU it is the newest ROCm that `has_the_gpu`,
 /// since only new releases have the emulator.
 pub fn toolchain_for<'a>(
     plan: &'a Plan,
@@ -65,7 +65,7 @@ impl Candidate {
         Ok(Self { path: path.to_owned(), name, members: archive.members, records, requirements })
     }
 
-    /// The GPUs that it has code for: by its records, or by its files if something else built them.
+    /// Gives the GPUs that it has code for: by its records, or by its files if something else built them.
     pub fn gpus(&self) -> BTreeSet<GpuTarget> {
         let recorded: BTreeSet<GpuTarget> = self.records.iter().flat_map(gpus_of).cloned().collect();
         if !recorded.is_empty() {
@@ -76,7 +76,7 @@ impl Candidate {
         found.iter().flat_map(|library| &library.architectures).filter_map(|id| id.parse().ok()).collect()
     }
 
-    /// Whether its records show that no HIP target had a part in it.
+    /// Tells whether its records show that no HIP target had a part in it.
     pub fn is_without_hip(&self) -> bool {
         !self.records.is_empty()
             && self.records.iter().all(|it| it.backend != Backend::Hip && it.path.is_some())
@@ -138,7 +138,7 @@ fn has_owner(series: &[&WheelPlan]) -> bool {
     series.iter().any(|wheel| wheel.owner().is_some())
 }
 
-/// The file in `dist/` for each planned wheel of the first selected target's platform.
+/// Gives the file in `dist/` for each planned wheel of the first selected target's platform.
 pub fn find_wheels(plan: &Plan) -> Result<Vec<PathBuf>> {
     let (dist, os) = (plan.places.dist(), plan.targets[0].os);
     let (mut present, listed) = (Vec::new(), &plan.listed_wheels);

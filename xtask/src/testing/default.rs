@@ -63,7 +63,7 @@ pub fn explain(error: anyhow::Error, settings: &TestSettings, wheel: &Candidate)
     }
 }
 
-/// Whether `target`'s toolchain has the runtime that a file needs: it is the target's own, or the CPU's.
+/// Tells whether `target`'s toolchain has the runtime that a file needs: it is the target's own, or the CPU's.
 fn is_loadable(plan: &Plan, wheel: &Candidate, target: &Target, path: &str) -> bool {
     let (project, name) = (plan.project(), file_name(Path::new(path)));
     let inside = path.strip_prefix(&format!("{}/", project.package.replace('.', "/")));

@@ -69,7 +69,7 @@ impl Config {
 
 /// Its paths are those that the toolchain sees.
 pub struct Emulator {
-    /// Where it comes from, for messages.
+    /// This says where it comes from, for messages.
     pub origin: &'static str,
     library: String,
     configs: String,

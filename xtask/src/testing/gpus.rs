@@ -26,7 +26,7 @@ pub struct Gpus {
     is_from_matrix: bool,
 }
 
-/// Whether any of `code` runs on `gpu`. SPIR-V is compiled for whichever GPU it meets.
+/// Tells whether any of `code` runs on `gpu`. SPIR-V is compiled for whichever GPU it meets.
 pub fn has_code_for<'a>(code: impl IntoIterator<Item = &'a GpuTarget>, gpu: &GpuTarget) -> bool {
     code.into_iter().any(|it| it.may_run_on(gpu) || it.processor() == "amdgcnspirv")
 }
@@ -67,7 +67,7 @@ impl Gpus {
             .hint("build for that GPU with --arch or `architectures`, or choose others with --gpu (or `--gpu none`)"))
     }
 
-    /// Before a build, which may take hours.
+    /// Checks that the plan has code for the GPUs, before a build that may take hours.
     pub fn check_plan(&self, plan: &Plan) -> Result<()> {
         let code: Vec<&GpuTarget> = plan.targets.iter().flat_map(|target| target.gpus()).collect();
         self.require_code(plan, &code, "the selected targets build").map(drop)

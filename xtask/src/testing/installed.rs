@@ -22,7 +22,7 @@ pub struct Installed<'a> {
     pub wheel: &'a Candidate,
     ready: &'a PreparedToolchain,
     access: Access,
-    /// The toolchain as the installation left it, until a test takes it.
+    /// This is the toolchain as the installation left it, until a test takes it.
     entered: Option<OpenToolchain>,
     /// This is the root of the HIP SDK.
     sdk: Option<String>,
@@ -102,7 +102,7 @@ impl<'a> Installed<'a> {
         Ok(entered)
     }
 
-    /// A folder that the toolchain can write to.
+    /// Gives a folder that the toolchain can write to.
     pub fn folder(&self, name: &str) -> PathBuf {
         self.work.path().join(name)
     }
@@ -111,7 +111,7 @@ impl<'a> Installed<'a> {
         files::fresh_folder(self.folder(name))
     }
 
-    /// `job`, with the variables of a test. It runs in an empty folder, where it cannot import the sources in
+    /// Gives `job`, with the variables of a test. It runs in an empty folder, where it cannot import the sources in
     /// place of the wheel.
     pub fn like_a_test(&self, environment: &Environment, job: Job) -> Result<Job> {
         let project = self.tester.plan.project();
@@ -123,7 +123,7 @@ impl<'a> Installed<'a> {
         Ok(job)
     }
 
-    /// The project's command, or else the default test.
+    /// Gives the project's command, or else the default test.
     pub fn command(&self, environment: &Environment) -> Result<Job> {
         let Tester { plan, snapshot, .. } = self.tester;
         let Some(command) = &plan.project().test.run else {
@@ -158,7 +158,7 @@ impl<'a> Installed<'a> {
         }
     }
 
-    /// The ordinary test, which asks for no GPU.
+    /// Runs the ordinary test, which asks for no GPU.
     pub fn test(&mut self, log: &mut Log) -> Result<()> {
         let OpenToolchain { environment, .. } = self.enter()?;
         let job = self.like_a_test(&environment, self.command(&environment)?)?;

@@ -92,7 +92,8 @@ impl Tester<'_> {
         self.gpus.list.iter().filter(runs_on).collect()
     }
 
-    /// On each planned Python and PyTorch that the wheel is for. One GPU's failure does not stop the others.
+    /// Runs the test on each planned Python and PyTorch that the wheel is for. One GPU's failure does not stop the
+    /// others.
     fn runs<'g>(&self, wheel: &Candidate, gpus: &[&'g GpuTarget], log: &mut Log) -> Result<Vec<Run<'g>>> {
         let asked = Vec::from_iter(gpus.iter().copied().cloned());
         let gpus: Vec<_> =

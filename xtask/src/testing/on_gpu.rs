@@ -20,7 +20,7 @@ use super::launches::{Launches, log_launches};
 use super::report::{Outcome, Verdict};
 use super::runtime::{self, Seen};
 
-/// How long the HIP runtime may take to start and answer, unless `test.timeout` is shorter.
+/// This is how long the HIP runtime may take to start and answer, unless `test.timeout` is shorter.
 const ANSWER_LIMIT: Duration = Duration::from_secs(600);
 
 /// A way to run on the GPU, which the HIP runtime has confirmed.

@@ -11,7 +11,7 @@ use serde::{Serialize, Serializer};
 const MAX_LISTED: usize = 20;
 const MAX_NAME: usize = 200;
 
-/// From the least that a test can show to the most.
+/// What a test has shown, in order from the least to the most.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
     Failed,
@@ -170,7 +170,7 @@ impl fmt::Display for Report {
 }
 
 impl Report {
-    /// Every GPU of any wheel, oldest first.
+    /// Gives every GPU of any wheel, oldest first.
     pub fn gpus(&self) -> Vec<&GpuTarget> {
         let mut gpus: Vec<&GpuTarget> = self.wheels.iter().flat_map(|(_, row)| row.keys()).collect();
         gpus.sort_by_key(|gpu| (gpu.processor().len(), *gpu));

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 const ASK: &str = include_str!("../../assets/ask_hip.py");
 
-/// The arguments for Python that make it print what [`Seen::parse`] reads.
+/// Gives the arguments for Python that make it print what [`Seen::parse`] reads.
 pub fn question(hip: Option<HipVersion>, torch: bool, launch: bool) -> [String; 3] {
     let name = |major| {
         if cfg!(windows) { format!("amdhip64_{major}.dll") } else { format!("libamdhip64.so.{major}") }
@@ -22,7 +22,7 @@ pub fn question(hip: Option<HipVersion>, torch: bool, launch: bool) -> [String; 
 #[derive(Debug, Deserialize)]
 pub struct Seen {
     gpus: Vec<String>,
-    /// `HIP_VISIBLE_DEVICES`, from which the runtime chose them.
+    /// This is `HIP_VISIBLE_DEVICES`, from which the runtime chose them.
     visible: Option<String>,
 }
 
@@ -40,7 +40,7 @@ impl Seen {
         !self.gpus.is_empty() && self.matches(wanted).all(|matches| matches)
     }
 
-    /// The variables that hide every other kind of GPU. `None` where `wanted` is not there.
+    /// Gives the variables that hide every other kind of GPU. It is `None` where `wanted` is not there.
     pub fn narrowed_to(&self, wanted: &GpuTarget) -> Option<Variables> {
         if self.is_only(wanted) {
             return Some(Variables::new());

@@ -12,7 +12,7 @@ const PLAIN: &str = "project(x CXX HIP)\nadd_library(x_rocm SHARED x.hip)";
 /// As a file's text, it leaves the file out.
 pub const ABSENT: &str = "absent";
 
-/// A project named `x`; `files` replace and add to its own.
+/// Makes a project named `x`. `files` replace and add to its own.
 fn project(files: &[(&str, &str)]) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     let own = [("CMakeLists.txt", PLAIN), ("pyproject.toml", "[project]\nname = 'x'"), ("x/__init__.py", "")];
@@ -33,7 +33,7 @@ fn read(folder: impl AsRef<Path>, name: &str) -> String {
     std::fs::read_to_string(folder.as_ref().join(name)).unwrap()
 }
 
-/// The matrix, and the warnings.
+/// Gives the matrix, and the warnings.
 #[track_caller]
 pub fn init(files: &[(&str, &str)]) -> (Value, String) {
     let folder = project(files);

@@ -16,7 +16,7 @@ fn pyproject(backend: &str, requires: &str, more: &str) -> String {
     )
 }
 
-/// Those after the four that every project gets.
+/// Gives the packages after the four that every project gets.
 fn packages(matrix: &Value) -> Value {
     target(matrix, "debian-sid").unwrap()["debian"]["packages"].as_array().unwrap()[4..].into()
 }

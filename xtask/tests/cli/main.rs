@@ -32,7 +32,7 @@ fn hipwheel(folder: &Path, line: &str) -> Outcome {
 }
 
 impl Outcome {
-    /// The targets of `plan --json`.
+    /// Gives the targets of `plan --json`.
     #[track_caller]
     fn targets(&self) -> Vec<serde_json::Value> {
         assert_eq!(self.code, 0, "{}", self.stderr);

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{Outcome, hipwheel};
 
-/// From `xtask/`, so the matrix is found upward.
+/// Runs hipwheel in `xtask/`, so the matrix is found upward.
 fn run(line: &str) -> Outcome {
     hipwheel(Path::new(env!("CARGO_MANIFEST_DIR")), line)
 }

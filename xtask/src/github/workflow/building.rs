@@ -20,9 +20,9 @@ const IF_TAGGED: &str = "github.ref_type == 'tag' && 'yes' || ''";
 /// The work of one job: a target with one PyTorch. Its Pythons stay together, since they share their device code.
 pub struct Part<'a> {
     pub target: &'a Target,
-    /// Such as `linux-rocm-7.2.4+torch2.12`.
+    /// This is a name such as `linux-rocm-7.2.4+torch2.12`.
     pub name: String,
-    /// The flags that select it.
+    /// These are the flags that select it.
     pub flags: String,
 }
 
@@ -43,7 +43,7 @@ impl<'a> Part<'a> {
 }
 
 impl<'a> Jobs<'a> {
-    /// The target in whose toolchain the base wheels of `os` are made.
+    /// Gives the target in whose toolchain the base wheels of `os` are made.
     pub fn wheel_maker(&self, os: Os) -> Option<&'a Target> {
         let bases = self.plan.wheels.iter().filter(|wheel| wheel.os == os).map(|wheel| &wheel.base);
         let mut in_toolchain = bases.filter(|base| base.base_wheel().is_some_and(|it| !it.as_caller));
@@ -54,7 +54,7 @@ impl<'a> Jobs<'a> {
         KeptCache::of(&self.settings.name, &part.name, part.target.os)
     }
 
-    /// A job of `part`, up to the point where it builds.
+    /// Gives a job of `part`, up to the point where it builds.
     fn builder(&self, verb: &str, part: &Part) -> Job {
         let target = part.target;
         let needs = vec!["plan".to_owned(), format!("tool-{}", slug(target.os))];
@@ -125,7 +125,7 @@ impl<'a> Jobs<'a> {
         self.add(job)
     }
 
-    /// The builds of `os`, and the job that packs all its wheels. That is one job, so that the audit can tell
+    /// Adds the builds of `os`, and the job that packs all its wheels. That is one job, so that the audit can tell
     /// when a planned wheel is missing. It runs on the wheels' own OS, since their backend may compile.
     pub fn wheels(&mut self, os: Os) -> String {
         let parts = self
@@ -170,7 +170,7 @@ impl<'a> Jobs<'a> {
         self.add(job)
     }
 
-    /// With PyPA's `build`, and no SDK.
+    /// Adds the job that makes the sdist, with PyPA's `build` and no SDK.
     pub fn sdist(&mut self, host: Os) -> String {
         let needs = vec!["plan".to_owned(), format!("tool-{}", slug(host))];
         let mut job = self.worker(self.job("sdist".to_owned(), host, None, needs), host, None);

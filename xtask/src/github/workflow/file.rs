@@ -17,7 +17,7 @@ pub struct Generated {
     pub path: PathBuf,
     pub(super) text: String,
     top: PathBuf,
-    /// From `top`.
+    /// This is the matrix's path from `top`.
     matrix: String,
 }
 
@@ -88,7 +88,7 @@ impl Generated {
         }
     }
 
-    /// What this matrix gave under an earlier `workflow.name`.
+    /// Gives what this matrix gave under an earlier `workflow.name`.
     fn superseded(&self) -> Vec<PathBuf> {
         let folder = self.path.parent().and_then(|folder| std::fs::read_dir(folder).ok());
         let own = self.path.canonicalize().ok();
@@ -105,7 +105,7 @@ fn matrix_of(workflow: &str) -> Option<&str> {
     workflow.lines().find_map(|line| line.strip_prefix(MARK)?.strip_suffix(ADVICE))
 }
 
-/// What a file holds, less what a Windows checkout or editor adds.
+/// Gives what a file holds, less what a Windows checkout or editor adds.
 fn read(path: &Path) -> Result<Option<String>> {
     match fs_err::read(path) {
         Ok(bytes) => Ok(Some(hipwheel_support::text::decode(&bytes).replace("\r\n", "\n"))),

@@ -21,7 +21,7 @@ pub struct Jobs<'a> {
     pub plan: &'a Plan,
     pub settings: &'a WorkflowSettings,
     pub location: &'a Location,
-    /// The command, with the matrix where that must be named.
+    /// This is the command, with the matrix where that must be named.
     pub hipwheel: String,
     /// The project takes its version from git, so a checkout needs the history.
     has_history: bool,
@@ -54,7 +54,7 @@ impl<'a> Jobs<'a> {
         jobs.made
     }
 
-    /// A job that starts with the checkout. Its id comes from its name, and is unique.
+    /// Gives a job that starts with the checkout. Its id comes from its name, and is unique.
     pub fn job(&self, name: String, os: Os, runner: Option<&Runner>, needs: Vec<String>) -> Job {
         let hosted = if os == Os::Windows { HOSTED_WINDOWS } else { HOSTED_LINUX };
         let runs_on = match runner.or(self.settings.runs_on.of(os)) {
@@ -72,7 +72,7 @@ impl<'a> Jobs<'a> {
         Job { id, name, needs, runs_on, permissions, steps, ..Job::default() }
     }
 
-    /// A job that can run the project's own code, and get `toolchain`'s SDK if it is given one.
+    /// Gives a job that can run the project's own code, and get `toolchain`'s SDK if it is given one.
     pub fn worker(&self, job: Job, os: Os, toolchain: Option<&Target>) -> Job {
         let mut steps = [job.steps, steps::fetch_tool(os).into()].concat();
         steps.extend(toolchain.into_iter().flat_map(steps::prepare_runner));
@@ -81,7 +81,7 @@ impl<'a> Jobs<'a> {
         Job { steps, ..job }
     }
 
-    /// A command that runs the project's own code, and so gets its secrets.
+    /// Gives a command that runs the project's own code, and so gets its secrets.
     pub fn work(&self, name: &str, arguments: &str) -> Step {
         let step = Step::run(name, format!("{} {arguments} --with-deps", self.hipwheel));
         trust::with_secrets(self.settings, step)

@@ -52,7 +52,7 @@ impl Location {
         Ok(location)
     }
 
-    /// A path in the matrix's folder, as an action's input names it.
+    /// Gives a path in the matrix's folder, as an action's input names it.
     fn beside_matrix(&self, path: &Path) -> String {
         slashed(path.strip_prefix(&self.top).unwrap_or(path))
     }

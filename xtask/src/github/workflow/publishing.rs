@@ -15,7 +15,7 @@ const SET_ASIDE: &str = r#"rm -f dist/*+*
 if [ -z "$(ls dist)" ]; then echo "empty=true" >> "$GITHUB_OUTPUT"; fi
 "#;
 
-/// Whether the workflow attaches files to a tag's GitHub release.
+/// Tells whether the workflow attaches files to a tag's GitHub release.
 pub fn attaches(plan: &Plan) -> bool {
     let has_template = || plan.wheels.iter().any(|wheel| wheel.settings.local.is_some());
     let settings = &plan.file.matrix.workflow;

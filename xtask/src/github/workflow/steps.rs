@@ -20,17 +20,17 @@ pub const A_RELEASE: &str = "github.ref_type == 'tag'";
 /// A job that reaches its time limit counts as cancelled.
 pub const UNFINISHED: &str = "failure() || cancelled()";
 
-/// A path in the runner's temporary folder, for an action's input.
+/// Gives a path in the runner's temporary folder, for an action's input.
 pub fn temporary(name: &str) -> String {
     format!("${{{{ runner.temp }}}}/hipwheel/{name}")
 }
 
-/// The same path as a word of a script.
+/// Gives the same path as a word of a script.
 pub fn temporary_word(name: &str) -> String {
     format!("\"$RUNNER_TEMP/hipwheel/{name}\"")
 }
 
-/// An OS as part of the name of a job or an artifact.
+/// Gives an OS as part of the name of a job or an artifact.
 pub fn slug(os: Os) -> String {
     os.to_string().to_lowercase()
 }
@@ -81,7 +81,7 @@ pub fn fetch_tool(os: Os) -> [Step; 2] {
     ]
 }
 
-/// What a hosted Linux runner needs before it can get `target`'s toolchain.
+/// Gives what a hosted Linux runner needs before it can get `target`'s toolchain.
 pub fn prepare_runner(target: &Target) -> Vec<Step> {
     let gpu_image = target.toolchain.image().is_some() && target.backend() != Backend::Cpu;
     let large = target.disk.map_or(gpu_image, |disk| disk.0 > ALWAYS_FITS);

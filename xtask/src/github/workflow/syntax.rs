@@ -32,7 +32,7 @@ impl Action {
     }
 }
 
-/// A mapping that keeps the order of its keys.
+/// Gives a mapping that keeps the order of its keys.
 pub fn mapping<K: Into<Value>, V: Into<Value>>(entries: impl IntoIterator<Item = (K, V)>) -> Mapping {
     entries.into_iter().map(|(key, value)| (key.into(), value.into())).collect()
 }
@@ -142,7 +142,7 @@ impl Step {
         Self { condition: Some(condition.to_owned()), ..self }
     }
 
-    /// For a job with no checkout, and so without the matrix's folder.
+    /// Runs the step at the top, for a job that has no checkout and so lacks the matrix's folder.
     pub fn at_the_top(self) -> Self {
         Self { working_directory: self.run.as_ref().map(|_| "."), ..self }
     }
@@ -154,7 +154,7 @@ impl Step {
 }
 
 impl Workflow {
-    /// YAML, with what a serialiser leaves out: room between the parts, and each action's release.
+    /// Gives YAML, with what a serialiser leaves out: room between the parts, and each action's release.
     pub fn to_yaml(&self) -> String {
         let yaml = serde_yaml::to_string(self).expect("plain data serialises");
         let (mut text, mut in_jobs) = (String::new(), false);

@@ -10,19 +10,19 @@ use super::syntax::{Step, mapping};
 const ADDRESS: &str = "HIPWHEEL_REMOTE_CACHE";
 const TOKEN: &str = "HIPWHEEL_REMOTE_CACHE_TOKEN";
 const READ_ONLY: &str = "HIPWHEEL_REMOTE_CACHE_READ_ONLY";
-/// A secret that only the workflow knows: it is what a pull request gets as its token.
+/// This is a secret that only the workflow knows: it is what a pull request gets as its token.
 const READ_TOKEN: &str = "HIPWHEEL_REMOTE_CACHE_READ_TOKEN";
 const A_PULL_REQUEST: &str = "github.event_name == 'pull_request'";
 const NO_PULL_REQUEST: &str = "github.event_name != 'pull_request'";
 
-/// An expression that gives `value` to the runs that may have it, and nothing to the others.
+/// Gives an expression that gives `value` to the runs that may have it, and nothing to the others.
 fn guarded(settings: &WorkflowSettings, value: &str, can_write: bool) -> String {
     let conditions = [(!settings.release_cache, NOT_A_RELEASE), (can_write, NO_PULL_REQUEST)];
     let conditions: String = conditions.iter().filter(|it| it.0).map(|it| format!("{} && ", it.1)).collect();
     format!("{conditions}{value}")
 }
 
-/// The workflow's `env`.
+/// Gives the workflow's `env`.
 pub fn variables(settings: &WorkflowSettings) -> Mapping {
     let value = |name: &str, text: &str| {
         let has_login = parse_url(text).is_ok_and(|url| !url.username().is_empty() || url.query().is_some());

@@ -5,7 +5,7 @@ use std::cell::Cell;
 /// The unit is one byte that is copied. These are the prices of what takes longer.
 pub const WORD: usize = 64;
 pub const SYSTEM_CALL: usize = 30 * WORD;
-/// For one configure, and for all that `init` tries.
+/// These are the budgets for one configure, and for all that `init` tries.
 const EACH: usize = 16_000_000;
 const TOTAL: usize = 8 * EACH;
 
@@ -31,7 +31,7 @@ impl Budget {
         self.limit.set(limit);
     }
 
-    /// Whether the work may go on.
+    /// Tells whether the work may go on.
     pub fn pay(&self, price: usize) -> bool {
         self.spent
             .set(self.spent.get().saturating_add(price).min(self.spent.get().max(self.limit.get() + 1)));

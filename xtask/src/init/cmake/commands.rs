@@ -10,7 +10,7 @@ const OPAQUE: [&str; 10] =
 const EXTENSIONS: [&str; 4] =
     ["pybind11_add_module", "nanobind_add_module", "python_add_library", "python3_add_library"];
 const MAX_LIBRARIES: usize = 100;
-/// Properties that a new target takes from the variable `CMAKE_<property>`.
+/// A new target takes these properties from the variable `CMAKE_<property>`.
 const INHERITED: [&str; 2] = ["HIP_ARCHITECTURES", "LIBRARY_OUTPUT_DIRECTORY"];
 
 impl Configure<'_> {
@@ -61,7 +61,7 @@ impl Configure<'_> {
         }
     }
 
-    /// The commands that only set variables.
+    /// Runs the commands that only set variables.
     fn assign(&mut self, name: &str, words: &[&str]) {
         match (name, words) {
             ("option" | "cmake_dependent_option", [variable, rest @ ..]) => {
@@ -203,7 +203,7 @@ impl Configure<'_> {
     }
 }
 
-/// The words before `keyword` and those after it.
+/// Gives the words before `keyword` and those after it.
 fn split_at_word<'a>(words: &'a [&'a str], keyword: &str) -> (&'a [&'a str], &'a [&'a str]) {
     words.iter().position(|word| *word == keyword).map_or((words, &[]), |at| (&words[..at], &words[at + 1..]))
 }

@@ -6,10 +6,10 @@ use super::budget::{SYSTEM_CALL, WORD};
 use super::{Configure, SOURCE, UNKNOWN};
 use hipwheel_formats::cmake::Argument;
 
-/// Which also bounds the recursion.
+/// This limits the words of a condition that is evaluated, and so also the depth of recursion.
 const MAX_WORDS: usize = 200;
 
-/// The meaning of one of CMake's boolean constants.
+/// Gives the meaning of one of CMake's boolean constants.
 pub fn truth(text: &str) -> Option<bool> {
     match text.to_uppercase().as_str() {
         "ON" | "YES" | "TRUE" | "Y" => Some(true),
@@ -23,7 +23,7 @@ fn is_keyword(word: &Argument, keywords: &[&str]) -> bool {
     !word.quoted && keywords.contains(&word.text.as_str())
 }
 
-/// The last `AND` or `OR` outside parentheses. CMake gives the two one rank, from the left.
+/// Gives the last `AND` or `OR` outside parentheses. CMake gives the two one rank, from the left.
 fn last_connective(words: &[Argument]) -> Option<usize> {
     let mut open = 0;
     words.iter().rposition(|word| {

@@ -28,7 +28,7 @@ impl Configure<'_> {
         });
     }
 
-    /// Whether there is such a file.
+    /// Tells whether there is such a file.
     pub(super) fn include(&mut self, path: &str) -> bool {
         let Some(calls) = self.files.calls(path) else { return false };
         let outer = self.peek("CMAKE_CURRENT_LIST_DIR").unwrap_or_default().to_owned();
@@ -44,7 +44,7 @@ impl Configure<'_> {
         }
     }
 
-    /// Whether the calls ended in `return()`.
+    /// Tells whether the calls ended in `return()`.
     fn run(&mut self, mut calls: &[Call]) -> bool {
         let mut returned = false;
         self.depth += 1;
@@ -150,7 +150,7 @@ impl Configure<'_> {
     }
 }
 
-/// The first call or block of `calls`, which are not empty, and what follows it.
+/// Gives the first call or block of `calls`, which are not empty, and what follows it.
 fn split_first(calls: &[Call]) -> (Vec<Clause<'_>>, &[Call]) {
     let (mut clauses, mut start, mut open) = (Vec::new(), 0, 0);
     for (index, call) in calls.iter().enumerate() {

@@ -23,11 +23,11 @@ use hipwheel_formats::cmake::{Call, parse};
 use hipwheel_plan::matrix::Variables;
 use hipwheel_support::{error::Hint, usage};
 
-/// Stands for any text, as it does in a pattern.
+/// This stands for any text, as it does in a pattern.
 pub const UNKNOWN: &str = "*";
-/// The source folder, in every path of an [`Outcome`].
+/// This is the source folder, in every path of an [`Outcome`].
 pub const SOURCE: &str = "<source>";
-/// Stands for the list of architectures that a build passes.
+/// This stands for the list of architectures that a build passes.
 pub const ARCHITECTURES: &str = "{architectures}";
 /// A larger file is not read.
 const MAX_FILE_BYTES: usize = 1_000_000;
@@ -51,19 +51,19 @@ pub struct Outcome {
     pub cuda: Reached,
     pub fatal_error: Reached,
     pub libraries: BTreeMap<String, Library>,
-    /// Python extension modules.
+    /// These are Python extension modules.
     pub extensions: BTreeSet<String>,
-    /// Each name given to `find_package`, and whether the configure fails without it.
+    /// This has each name given to `find_package`, and whether the configure fails without it.
     pub packages: BTreeMap<String, bool>,
-    /// What is linked or looked for as a library.
+    /// This is what is linked or looked for as a library.
     pub linked: BTreeSet<String>,
-    /// The options that the files declare, in their order, each with its value.
+    /// These are the options that the files declare, in their order, each with its value.
     pub options: Vec<(String, String)>,
-    /// The variables that are read while unset. A caller may set those too.
+    /// These are the variables that are read while unset. A caller may set those too.
     pub unset: BTreeSet<String>,
-    /// For each use of `-march=native`, the options that decide on it, with their values.
+    /// This has, for each use of `-march=native`, the options that decide on it, with their values.
     pub native: Vec<(String, String)>,
-    /// The last part of the path of each source file and subfolder that is used.
+    /// This has the last part of the path of each source file and subfolder that is used.
     pub sources: BTreeSet<String>,
     pub asks_git: bool,
 }
@@ -93,7 +93,7 @@ fn source_in<'a>(command: &str, word: &'a str) -> Option<&'a str> {
 #[derive(Debug, Default)]
 pub struct Library {
     pub properties: Variables,
-    /// Where `install` puts it.
+    /// This says where `install` puts it.
     pub destinations: Vec<String>,
 }
 
@@ -116,7 +116,8 @@ impl Listfiles {
         Ok(Self { folder: folder.to_owned(), parsed, outcomes, budget })
     }
 
-    /// What a configure with these `-D` options would do on Linux, with an SDK. `None` once the budget is spent.
+    /// Gives what a configure with these `-D` options would do on Linux, with an SDK. It is `None` once the budget is
+    /// spent.
     pub fn configure(&self, options: &Variables) -> Option<Rc<Outcome>> {
         if !self.outcomes.borrow().contains_key(options) && self.budget.renew() {
             let mut configure = Configure::new(self, options);
@@ -126,7 +127,7 @@ impl Listfiles {
         self.outcomes.borrow().get(options).cloned()
     }
 
-    /// Whether the budget cut a configure short, or left one untried.
+    /// Tells whether the budget cut a configure short, or left one untried.
     pub fn were_too_much(&self) -> bool {
         self.budget.ran_out()
     }
@@ -162,14 +163,14 @@ struct Configure<'a> {
     outcome: Outcome,
     cache: Variables,
     variables: Variables,
-    /// Each change to `variables` with the value before it, so that a scope or a branch can be undone.
+    /// This has each change to `variables` with the value before it, so that a scope or a branch can be undone.
     journal: Vec<(String, Option<String>)>,
     routines: BTreeMap<String, Rc<flow::Routine>>,
-    /// How sure it is that the current call runs.
+    /// This says how sure it is that the current call runs.
     reached: Reached,
-    /// The names of the options that have been declared.
+    /// These are the names of the options that have been declared.
     declared: BTreeSet<String>,
-    /// The options in the innermost condition that has any.
+    /// These are the options in the innermost condition that has any.
     deciding: Vec<String>,
     depth: usize,
 }

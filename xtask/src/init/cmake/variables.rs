@@ -13,7 +13,7 @@ pub const LONGEST: usize = 4096;
 /// Starts the name under which a value waits for its scope to end, to be set in the parent scope.
 pub const PARENT: &str = "\0";
 
-/// What CMake and every build define. The other `CMAKE_` variables are unknown.
+/// This is what CMake and every build define. The other `CMAKE_` variables are unknown.
 const DEFINED: [(&str, &str); 14] = [
     ("UNIX", "1"),
     ("LINUX", "1"),
@@ -72,7 +72,7 @@ impl<'a> Configure<'a> {
         value.or_else(|| is_unknown().then_some(UNKNOWN))
     }
 
-    /// Like `peek`, where an unset variable counts as one of the project's inputs.
+    /// Works like `peek`, where an unset variable counts as one of the project's inputs.
     pub(super) fn get(&mut self, name: &str) -> Option<String> {
         let value = self.peek(name).map(str::to_owned);
         if value.is_none() && self.pay(WORD) {
@@ -154,7 +154,7 @@ pub fn bounded(value: &str) -> &str {
     if value.len() > LONGEST { UNKNOWN } else { value }
 }
 
-/// What is known of a value that is one of the two.
+/// Gives what is known of a value that is one of the two.
 pub fn either(a: &str, b: &str) -> String {
     if a == b {
         return a.to_owned();
