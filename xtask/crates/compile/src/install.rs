@@ -14,7 +14,7 @@ const FOLDER: &str = "launcher";
 /// variables, so the compilers that the launcher starts use the environment's own.
 pub struct Installation {
     program: PathBuf,
-    /// Empty for a static binary.
+    /// It is empty for a static binary.
     libraries: Vec<Library>,
 }
 

@@ -15,15 +15,15 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) const FOLDER: &str = ".hipwheel-journal";
 
-/// Whether a path is one where CMake or Meson tries out the compiler, under names that never repeat.
+/// Tells whether a path is one where CMake or Meson tries out the compiler, under names that never repeat.
 pub(crate) fn is_trial(path: &str) -> bool {
     ["/CMakeScratch/", "/CMakeFiles/CMakeTmp", "/CompilerId", "/meson-private"]
         .iter()
         .any(|it| path.contains(it))
 }
 
-/// Whether the arguments of a compiler proper list this machine's features, as a driver does for `-march=native`. No
-/// other flag makes clang name `cmov`, or GCC all of these four.
+/// Tells whether the arguments of a compiler proper list this machine's features, as a driver does for
+/// `-march=native`. No other flag makes clang name `cmov`, or GCC all of these four.
 pub(crate) fn lists_this_cpu(step: &[String]) -> bool {
     let names = |feature: &&str| {
         step.iter().any(|it| it.strip_prefix("-mno-").or(it.strip_prefix("-m")) == Some(feature))
@@ -34,7 +34,7 @@ pub(crate) fn lists_this_cpu(step: &[String]) -> bool {
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct NativeCpu {
-    /// The source file, relative to the project where it is in it.
+    /// This is the source file, relative to the project where it is in it.
     pub file: String,
     pub flag: String,
 }
@@ -64,7 +64,7 @@ struct Link {
     objects: BTreeSet<String>,
     /// It also takes objects that it does not name, from an archive or a response file.
     takes_others: bool,
-    /// Where it finds shared libraries.
+    /// It finds shared libraries in these folders.
     folders: Vec<String>,
 }
 
@@ -175,7 +175,7 @@ impl Journal {
         }
     }
 
-    /// The commands that linked the file called `name`. A library has several names, which differ after `.so`.
+    /// Gives the commands that linked the file called `name`. A library has several names, which differ after `.so`.
     fn links_of(&self, name: &str) -> Vec<(&Note, &Link)> {
         let stem = |path: &str| file_name(path.as_ref()).split(".so").next().map(str::to_owned);
         let own = self.0.iter().filter(|note| stem(&note.output) == stem(name));
@@ -186,7 +186,7 @@ impl Journal {
         self.links_of(name).into_iter().flat_map(|(_, link)| link.folders.clone()).collect()
     }
 
-    /// The files in `name` that were compiled for this machine's CPU. Where that cannot be known, a file counts.
+    /// Gives the files in `name` that were compiled for this machine's CPU. Where that cannot be known, a file counts.
     pub fn native_in(&self, name: &str) -> Vec<NativeCpu> {
         let own = self.links_of(name);
         let is_placed = |note: &Note| {

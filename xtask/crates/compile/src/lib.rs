@@ -54,7 +54,7 @@ use hipwheel_plan::matrix::TimeLimit;
 use hipwheel_support::places::Places;
 use hipwheel_support::{files, interrupt, ui};
 
-/// The first argument that makes this binary the launcher.
+/// This is the first argument that makes this binary the launcher.
 pub const LAUNCH: &str = "--compiler-launcher";
 
 /// This many compiles may be under way for each job, and the pool holds them back. Only among files that Ninja has
@@ -109,7 +109,7 @@ pub fn used_file(places: &Places) -> PathBuf {
     places.state().join(format!("cache-entries-v{FORMAT}.json"))
 }
 
-/// The entries that the last build to use any compiled or reused in this checkout.
+/// Gives the entries that the last build to use any compiled or reused in this checkout.
 pub fn used_by_last_build(places: &Places) -> Result<BTreeSet<Name>> {
     let path = used_file(places);
     if !path.exists() {

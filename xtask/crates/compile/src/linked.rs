@@ -5,7 +5,7 @@ use std::process::Command;
 
 #[derive(Debug, PartialEq)]
 pub struct Library {
-    /// The name that it is asked for by. `None` for the loader itself, and for what is preloaded.
+    /// This is the name that it is asked for by. It is `None` for the loader itself, and for what is preloaded.
     pub name: Option<String>,
     pub path: PathBuf,
 }

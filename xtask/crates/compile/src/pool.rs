@@ -33,7 +33,7 @@ struct State {
     granted: HashMap<u64, usize>,
     running: HashMap<usize, Demand>,
     arrivals: u64,
-    /// The most memory that was free since nothing ran.
+    /// This is the most memory that was free since nothing ran.
     budget: u64,
     closed: bool,
 }

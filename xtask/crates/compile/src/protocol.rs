@@ -113,10 +113,10 @@ pub struct KeyParts {
     pub compiler: String,
     pub steps: String,
     pub source: String,
-    /// The other files that arguments name, such as the device libraries.
+    /// This stands for the other files that arguments name, such as the device libraries.
     pub libraries: String,
     pub environment: BTreeMap<String, String>,
-    /// For a host pass, the code objects that it embeds.
+    /// For a host pass, this stands for the code objects that it embeds.
     pub device_code: String,
 }
 
@@ -125,16 +125,16 @@ pub struct Report {
     pub unit: UnitId,
     pub outcome: Outcome,
     pub key: Option<KeyParts>,
-    /// The flags as the project gave them. They explain a miss; the key has the driver's reading of them.
+    /// These are the flags as the project gave them. They explain a miss; the key has the driver's reading of them.
     pub flags: Vec<String>,
     /// These name the other GPU whose front end or code it has used.
     pub front_end_of: Option<String>,
     pub code_of: Option<String>,
     /// This counts the GPUs of a HIP file that has just been compiled in one piece.
     pub gpus_at_once: usize,
-    /// Why a file with device code was compiled in one piece, unless `--plain` asked for that.
+    /// This says why a file with device code was compiled in one piece, unless `--plain` asked for that.
     pub not_split: Option<String>,
-    /// Likewise, why the result was not kept.
+    /// This says why the result was not kept, with the same exception.
     pub not_cached: Option<String>,
 }
 

@@ -28,7 +28,7 @@ pub struct Session {
     jobs: usize,
     /// The pool may have more, since it knows what memory each unit needs.
     slots: usize,
-    /// `None` under `--plain`.
+    /// It is `None` under `--plain`.
     cache: Option<Cache>,
     installation: Installation,
     aliases: Mutex<Vec<tempfile::TempDir>>,
@@ -52,7 +52,7 @@ impl Session {
         })
     }
 
-    /// What the launcher needs in a container, gathered in `folder`, which nothing else may be using.
+    /// Gives what the launcher needs in a container, gathered in `folder`, which nothing else may be using.
     pub fn mounts(&self, folder: &Path) -> Result<Vec<Mount>> {
         Ok(vec![self.installation.mount(folder)?])
     }

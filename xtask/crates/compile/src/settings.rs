@@ -23,12 +23,12 @@ pub(crate) fn clang_edit(shims: &str) -> String {
 pub struct Settings {
     pub plain: bool,
     pub build: String,
-    /// Each folder's real and fixed path, an outer one before those inside it.
+    /// This has each folder's real and fixed path, an outer one before those inside it.
     pub roots: Vec<(String, String)>,
     pub hip: Option<HipWiring>,
-    /// Holds every shim.
+    /// This folder holds every shim.
     pub shims: String,
-    /// What `HIP_CLANG_PATH` is for a compiler that the launcher starts.
+    /// This is what `HIP_CLANG_PATH` is for a compiler that the launcher starts.
     pub clang_folder: Option<String>,
     /// Only `hipwheel run` has this file, which changes with `--arch`. There the compiler is given no prefix maps.
     pub gpu_stamp: Option<String>,
@@ -39,7 +39,7 @@ impl Settings {
         serde_json::from_slice(&fs_err::read(path)?).context("the compiler launcher's settings are damaged")
     }
 
-    /// The flags that give `__FILE__` and debug information the fixed paths. None can name a path with `=`.
+    /// Gives the flags that give `__FILE__` and debug information the fixed paths. None can name a path with `=`.
     pub(crate) fn prefix_maps(&self) -> impl Iterator<Item = String> {
         let roots = self.roots.iter().filter(|(real, _)| !real.contains('='));
         roots.map(|(real, fixed)| format!("-ffile-prefix-map={real}={fixed}"))

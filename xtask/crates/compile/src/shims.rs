@@ -41,7 +41,7 @@ shift
 
 pub struct Shims {
     host: PathBuf,
-    /// What commands call the folder.
+    /// This is what commands call the folder.
     pub inside: String,
     /// Keeps a plain name for the folder, where its own would not survive hipcc's shell or `PATH`.
     pub alias: Option<TempDir>,

@@ -17,26 +17,26 @@ const BYPASSED: &str =
 
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Summary {
-    /// Units that ran a compiler, unsplit ones included.
+    /// This counts the units that ran a compiler, unsplit ones included.
     pub compiled: usize,
-    /// Those of `compiled` that were one architecture of one file.
+    /// This counts those of `compiled` that were one architecture of one file.
     pub device_compiled: usize,
     /// These units were made from another GPU's result.
     pub shared: usize,
     /// These count the halves of device compiles that really ran. A compile in one piece runs both.
     pub front_ends: usize,
     pub code_generations: usize,
-    /// Units that came from the cache.
+    /// This counts the units that came from the cache.
     pub reused: usize,
-    /// Those of `reused` that came from the remote cache.
+    /// This counts those of `reused` that came from the remote cache.
     pub downloaded: usize,
-    /// Summed over all slots.
+    /// This is summed over all slots.
     pub seconds_compiling: f64,
-    /// What the reused and shared units took when they were compiled.
+    /// This is what the reused and shared units took when they were compiled.
     pub seconds_saved: f64,
     pub slowest: Vec<FileTime>,
     pub units: Vec<Unit>,
-    /// What was not split, cached or shared, and why.
+    /// This says what was not split, cached or shared, and why.
     pub warnings: Vec<String>,
     #[serde(skip)]
     pub(crate) entries: BTreeSet<Name>,
@@ -55,16 +55,16 @@ pub struct FileTime {
 #[derive(Debug, Clone, Serialize)]
 pub struct Unit {
     pub file: String,
-    /// `None` for the host pass, and for a file that is compiled in one piece.
+    /// It is `None` for the host pass, and for a file that is compiled in one piece.
     pub architecture: Option<String>,
     pub outcome: Outcome,
-    /// The time it took, or took when it was compiled.
+    /// This is the time it took, or took when it was compiled.
     pub seconds: f64,
-    /// Why it missed, or was not split.
+    /// This says why it missed, or was not split.
     pub reason: Option<String>,
-    /// Why a file with device code is one unit, unless `--plain` asked for that.
+    /// This says why a file with device code is one unit, unless `--plain` asked for that.
     pub not_split: Option<String>,
-    /// Likewise, why the result was not kept.
+    /// This says why the result was not kept, with the same exception.
     pub not_cached: Option<String>,
     /// These name the other GPU whose front end or code it has used.
     pub front_end_of: Option<String>,
@@ -81,11 +81,11 @@ pub enum Outcome {
     Shared,
     Reused,
     Downloaded,
-    /// Compiled in one piece although it has device code, or handed to the compiler as it came.
+    /// It was compiled in one piece although it has device code, or handed to the compiler as it came.
     Unsplit,
 }
 
-/// When a stage of a unit held which slot, counted from the start of Ninja.
+/// The time for which a stage of a unit held a slot, counted from the start of Ninja.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Span {
     pub stage: Stage,
@@ -156,7 +156,7 @@ impl Summary {
         self.stubs > 0 && self.failures == 0
     }
 
-    /// For a build that never reached the launcher's server.
+    /// Gives the summary for a build that never reached the launcher's server.
     pub(crate) fn bypassed(why: impl std::fmt::Display) -> Self {
         Self { warnings: vec![format!("no file was split by GPU or cached: {why}")], ..Self::default() }
     }
@@ -167,7 +167,7 @@ impl Summary {
             || self.units.iter().any(|unit| unit.architecture.is_some() || unit.not_split.is_some())
     }
 
-    /// For a build that must have compiled device code.
+    /// Adds a warning if no device code came through the launcher, unless there is a warning already.
     pub fn expect_device_code(&mut self) {
         if self.warnings.is_empty() && !self.has_device_code() {
             self.warnings.push(BYPASSED.to_owned());
@@ -219,7 +219,7 @@ impl Summary {
     }
 }
 
-/// One for each cause, with the first few of its files.
+/// Gives one warning for each cause, with the first few of its files.
 fn warnings(units: &[Unit], left: &[(String, String)]) -> Vec<String> {
     let mut causes = BTreeMap::<(&str, &str), BTreeSet<&str>>::new();
     for Unit { file, not_split, not_cached, .. } in units {

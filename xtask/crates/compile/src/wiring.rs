@@ -7,11 +7,11 @@ use hipwheel_plan::matrix::Variables;
 /// What the launcher must know of one build. The paths are the host's.
 pub struct Wiring<'a> {
     pub source: &'a Path,
-    /// The folder that `Session::run` is given too.
+    /// This is the folder that `Session::run` is given too.
     pub build: &'a Path,
-    /// The folder that `Session::mounts` was given.
+    /// This is the folder that `Session::mounts` was given.
     pub folder: &'a Path,
-    /// Other folders that builds read, each with its name under `/hipwheel`, such as `env`.
+    /// These are other folders that builds read, each with its name under `/hipwheel`, such as `env`.
     pub roots: Vec<(&'a Path, &'a str)>,
     pub hip: Option<HipWiring>,
 }
@@ -21,23 +21,23 @@ pub struct Wiring<'a> {
 pub struct HipWiring {
     pub clang: String,
     pub root: String,
-    /// For a command that names no GPU, or `native`.
+    /// These are for a command that names no GPU, or `native`.
     pub gpus: Vec<String>,
-    /// The matrix's `hip-flags`, with their placeholders filled.
+    /// These are the matrix's `hip-flags`, with their placeholders filled.
     pub flags: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default)]
 pub struct Wired {
-    /// For `CMAKE_<LANG>_COMPILER_LAUNCHER`. Empty where there is no launcher.
+    /// This is for `CMAKE_<LANG>_COMPILER_LAUNCHER`. It is empty where there is no launcher.
     pub launcher: Vec<String>,
     /// They lead hipcc, the compilers on `PATH` and every CMake to the launcher, and bound the jobs.
     /// [`Wired::apply`] merges them with the matrix's.
     pub variables: Variables,
-    /// Prefix maps for `CFLAGS` and its kin, for a compiler that bypasses the launcher. The launcher adds
+    /// These are prefix maps for `CFLAGS` and its kin, for a compiler that bypasses the launcher. The launcher adds
     /// them itself, and never twice.
     pub flags: Vec<String>,
-    /// The folder that `variables` put first on `PATH`. A CMake that is given `launcher` can ignore it.
+    /// This is the folder that `variables` put first on `PATH`. A CMake that is given `launcher` can ignore it.
     pub shims: Option<String>,
 }
 
@@ -64,8 +64,8 @@ pub(super) fn cmake_launchers(launcher: &[String]) -> impl Iterator<Item = (Stri
     names.into_iter().flatten().map(|name| (name, launcher.join(";")))
 }
 
-/// The variables that need no launcher. Build tools read the first three for their default number of jobs.
-/// hipcc reads the last where a command names no GPU, and would otherwise ask this machine for its own.
+/// Gives the variables that need no launcher. Build tools read the first three for their default number of jobs. hipcc
+/// reads the last where a command names no GPU, and would otherwise ask this machine for its own.
 pub(super) fn common_variables(wiring: &Wiring, jobs: usize) -> Variables {
     let limits = ["CMAKE_BUILD_PARALLEL_LEVEL", "MAX_JOBS", "MESON_NUM_PROCESSES"];
     let gpus = wiring.hip.iter().map(|hip| ("HCC_AMDGPU_TARGET", hip.gpus.join(",")));

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::Store;
 use super::entry::{self, FORMAT, Kind, Name, Variant};
 
-/// The first member. Every other one is named as in the store.
+/// This is the first member. Every other one is named as in the store.
 const HEADER: &str = "hipwheel-cache.json";
 /// A bundle with more bad members than this is not worth reading on.
 const MOST_FAULTS: usize = 20;
@@ -37,7 +37,7 @@ pub struct Imported {
     pub bundles: usize,
     #[serde(flatten)]
     pub counts: Counts,
-    /// What was refused, and why.
+    /// This says what was refused, and why.
     pub faults: Vec<String>,
 }
 
@@ -148,7 +148,7 @@ fn read(store: &Store, path: &Path, counts: &mut Counts, faults: &mut Vec<String
     Ok(())
 }
 
-/// What to write for one member. Its name only ever selects a file of the store.
+/// Gives what to write for one member. Its name only ever selects a file of the store.
 fn checked(store: &Store, name: &str, member: tar::Entry<impl Read>) -> Result<(Name, Vec<u8>)> {
     ensure!(member.header().entry_type().is_file(), "it is not a plain file");
     let name: Name = name.parse().map_err(anyhow::Error::msg)?;
@@ -180,7 +180,7 @@ mod tests {
             self.folder.path().join(name)
         }
 
-        /// A store whose one unit has a variant for each of `contents`.
+        /// Makes a store whose one unit has a variant for each of `contents`.
         fn store(&self, name: &str, contents: &[&str]) -> Store {
             let store = Store::new(self.path(name), u64::MAX);
             for content in contents {

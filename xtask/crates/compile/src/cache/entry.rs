@@ -15,16 +15,16 @@ use serde::{Deserialize, Serialize};
 
 /// This changes whenever the encoding does.
 pub const FORMAT: u32 = 1;
-/// How many states of its headers one unit remembers. Each Python's headers are one.
+/// One unit remembers this many states of its headers. Each Python's headers are one.
 const VARIANTS: usize = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
-    /// The [`Variant`]s of one key.
+    /// These are the [`Variant`]s of one key.
     Unit,
-    /// A compiler's output, named by its SHA-256.
+    /// This is a compiler's output, named by its SHA-256.
     Object,
-    /// What is only of use on this machine: digests of compilers, probe results, past times.
+    /// This is what is only of use on this machine: digests of compilers, probe results, past times.
     Note,
 }
 
@@ -37,7 +37,7 @@ impl Kind {
         }
     }
 
-    /// The most bytes that a file may hold, packed or not.
+    /// Gives the most bytes that a file may hold, packed or not.
     pub fn limit(self) -> u64 {
         if self == Self::Object { 1 << 30 } else { 64 << 20 }
     }
@@ -86,7 +86,7 @@ hipwheel_support::serde_as_text!(Name, "the name of a cache entry");
 /// What a pass depends on that is only known once it has run.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Inputs {
-    /// Every file that it read, with its digest.
+    /// This has every file that it read, with its digest.
     pub files: BTreeMap<String, String>,
     /// The project's own files have a second digest, which an edit within a comment does not change.
     #[serde(default)]
@@ -94,14 +94,14 @@ pub struct Inputs {
     /// This is the digest of the preprocessed text's line numbers, where the result shows them.
     #[serde(default)]
     pub layout: Option<String>,
-    /// The other files that one of its `#include`s could have found. A new one may shadow an old one.
+    /// These are the other files that one of its `#include`s could have found. A new one may shadow an old one.
     pub nearby: BTreeSet<String>,
-    /// The names that `__has_include` may have looked for, beside any of the files.
+    /// These are the names that `__has_include` may have looked for, beside any of the files.
     #[serde(default)]
     pub asked: BTreeSet<String>,
-    /// `SOURCE_DATE_EPOCH`, where a file uses the date.
+    /// This is `SOURCE_DATE_EPOCH`, where a file uses the date.
     pub epoch: Option<String>,
-    /// The macros that differ between Pythons, where a file mentions one.
+    /// These are the macros that differ between Pythons, where a file mentions one.
     #[serde(default)]
     pub python_macros: Option<Vec<String>>,
 }
@@ -110,11 +110,11 @@ pub struct Inputs {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Variant {
     pub inputs: Inputs,
-    /// Names the checkout, where the output holds the checkout's path.
+    /// This names the checkout, where the output holds the checkout's path.
     pub place: Option<String>,
     pub object: Name,
     pub size: u64,
-    /// The sizes of the files beside the object, such as its `.dwo`. They are the end of `object`.
+    /// These are the sizes of the files beside the object, such as its `.dwo`. They are the end of `object`.
     #[serde(default)]
     pub beside: Vec<usize>,
     pub diagnostics: String,
@@ -125,13 +125,13 @@ pub struct Variant {
 }
 
 impl Variant {
-    /// Whether both hold under the same conditions.
+    /// Tells whether both hold under the same conditions.
     pub(crate) fn serves_like(&self, other: &Self) -> bool {
         self.inputs == other.inputs && self.place == other.place
     }
 }
 
-/// `newer`, then what it does not replace of `older`.
+/// Gives `newer`, then what it does not replace of `older`.
 pub fn merge(mut newer: Vec<Variant>, older: Vec<Variant>) -> Vec<Variant> {
     for variant in older {
         if !newer.iter().any(|it| it.serves_like(&variant)) {

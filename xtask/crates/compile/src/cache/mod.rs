@@ -146,7 +146,7 @@ impl Cache {
     }
 }
 
-/// A setting's trimmed text. An empty one counts as unset, as that is how Actions passes a missing secret.
+/// Gives a setting's trimmed text. An empty one counts as unset, as that is how Actions passes a missing secret.
 fn variable(name: &str) -> Option<String> {
     Some(std::env::var_os(name)?.to_string_lossy().trim().to_owned()).filter(|text| !text.is_empty())
 }

@@ -1,5 +1,5 @@
-//! A cache in an S3 bucket, or on any server that answers GET and PUT. Whatever goes wrong there costs one warning, and about one
-//! timeout: a server that fails or stays slow is left alone for the rest of the run.
+//! A cache in an S3 bucket, or on any server that answers GET and PUT. Whatever goes wrong there costs one warning,
+//! and about one timeout: a server that fails or stays slow is left alone for the rest of the run.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Mutex, Once, OnceLock};
@@ -37,7 +37,7 @@ enum Server {
 pub struct Remote {
     server: Server,
     timeout: Duration,
-    /// Made on first use, since loading the system's certificates takes longer than a warm build should wait.
+    /// It is made on first use, since loading the system's certificates takes longer than a warm build should wait.
     client: OnceLock<reqwest::Result<Client>>,
     connections: Pool,
     reading: Direction,
@@ -179,7 +179,7 @@ impl Remote {
         self.read(name, 0, |_| Ok(())) == Some(None)
     }
 
-    /// `None` where the server is out of use, and `Some(None)` where it has no such file.
+    /// Gives `None` where the server is out of use, and `Some(None)` where it has no such file.
     fn read<T>(&self, name: &Name, size: u64, body: impl FnOnce(Response) -> Result<T>) -> Option<Option<T>> {
         let _connection = self.connections.acquire(Demand::default())?;
         if !self.reading.open.load(SeqCst) {
@@ -201,7 +201,7 @@ impl Remote {
         }
     }
 
-    /// A PUT of `upload`, or else a GET, of about `size` bytes.
+    /// Makes a PUT of `upload`, or else a GET, of about `size` bytes.
     fn exchange<T>(
         &self,
         name: &Name,

@@ -45,7 +45,7 @@ pub struct Pruned {
     pub bytes: u64,
 }
 
-/// Why a file cannot be had.
+/// The reason why a file cannot be had.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Lack {
     Absent,
@@ -110,12 +110,12 @@ impl Store {
         self.read(name, entry::unpack).ok()
     }
 
-    /// A sound object, as it is stored.
+    /// Gives a sound object, as it is stored.
     pub(super) fn packed_object(&self, name: &Name) -> Option<Vec<u8>> {
         self.read(name, |name, packed| entry::unpack_object(name, packed).map(|_| packed.to_vec())).ok()
     }
 
-    /// The variants of `key`, with `newer` in front.
+    /// Gives the variants of `key`, with `newer` in front.
     pub(super) fn merged(&self, key: &Name, newer: Vec<Variant>) -> Vec<Variant> {
         entry::merge(newer, self.value(key).unwrap_or_default())
     }

@@ -13,9 +13,10 @@ use super::remote::{CONNECTIONS, Remote};
 const QUEUED: usize = 64;
 
 pub enum Upload {
-    /// A packed object, then its unit: in that order, no reader finds a unit whose object is still to come.
+    /// This has a packed object and then its unit. In that order, no reader finds a unit whose object is still to
+    /// come.
     Compiled(Vec<(Name, Vec<u8>)>),
-    /// A hit in the local cache. It may have come from a bundle, or the server may have dropped it since.
+    /// This is a hit in the local cache. It may have come from a bundle, or the server may have dropped it since.
     Reused { key: Name, object: Name },
 }
 

@@ -39,7 +39,7 @@ struct Work {
     host: Pass,
     identity: Identity,
     warnings: String,
-    /// Why a file with device code has only the one pass.
+    /// This says why a file with device code has only the one pass.
     not_split: Option<String>,
 }
 
@@ -261,7 +261,7 @@ impl Launch<'_> {
     }
 }
 
-/// One compiler run. Its depfile would name only the host's headers, so every pass is made to list its own.
+/// Runs the compiler once. Its depfile would name only the host's headers, so every pass is made to list its own.
 pub(crate) fn run_plainly(call: &Call, scratch: &Path) -> Result<Ran> {
     let (mut command, headers) = (call.command(), tempfile::NamedTempFile::new_in(scratch)?);
     if call.is_hip {

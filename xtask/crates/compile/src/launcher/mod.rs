@@ -34,7 +34,7 @@ use super::protocol::{self, Connection, Event, Request};
 use super::settings::{BY_CMAKE, BY_GCC, Settings, clang_edit};
 use super::task::{Stage, UnitId};
 
-/// Set for the compilers that a launcher starts, so that no command is handled twice.
+/// This is set for the compilers that a launcher starts, so that no command is handled twice.
 const LAUNCHED: &str = "HIPWHEEL_LAUNCHED";
 
 /// `arguments` are the settings file, who runs the launcher, and the compiler's command.

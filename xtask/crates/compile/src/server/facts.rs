@@ -7,7 +7,7 @@ use serde_json::Value;
 
 #[derive(Default)]
 pub struct Facts {
-    /// `None` while someone is finding out.
+    /// A value is `None` while someone is finding out.
     known: Mutex<HashMap<String, Option<Value>>>,
     changed: Condvar,
 }

@@ -31,7 +31,7 @@ impl History {
         object.passes.push(Pass { architecture: unit.architecture, key });
     }
 
-    /// Why the cache did not have the key of `report`.
+    /// Says why the cache did not have the key of `report`.
     pub fn explain(&self, report: &Report) -> String {
         let Some(object) = self.0.get(&report.unit.object) else {
             return "this cache has not seen the file before".into();

@@ -20,10 +20,10 @@ pub struct Call {
     pub is_hip: bool,
     pub folder: String,
     pub roots: Roots,
-    /// The object's name in any checkout and for any Python.
+    /// This is the object's name in any checkout and for any Python.
     pub object: String,
     line: Line,
-    /// The source, relative to the project where it is in it.
+    /// This is the source, relative to the project where it is in it.
     pub file: String,
     /// This file changes with `run --arch`, which has chosen the command's GPUs or could.
     pub gpu_stamp: Option<String>,
@@ -73,7 +73,7 @@ impl Call {
         Ok(())
     }
 
-    /// Where the build system looks for the list of what was read, if it asks for one.
+    /// Gives where the build system looks for the list of what was read, if it asks for one.
     pub(crate) fn depfile(&self) -> Option<PathBuf> {
         let beside = || Some(Path::new(self.output()?).with_extension("d"));
         let is_asked = self.line.has("-MD") || self.line.has("-MMD");

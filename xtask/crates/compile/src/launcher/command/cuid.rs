@@ -16,7 +16,8 @@ use crate::launcher::inputs::mentions::PYTHON_MACROS;
 use crate::launcher::paths::roots::Roots;
 use crate::launcher::paths::varying::RANDOM;
 
-/// This folder of the build tree has a file for each id in use, which names its command. It stays for as long as the objects do.
+/// This folder of the build tree has a file for each id in use, which names its command. It stays for as long as the
+/// objects do.
 const FOLDER: &str = ".hipwheel-cuids";
 
 /// The flags that make several objects of one source start like this.
@@ -70,7 +71,7 @@ mod tests {
     use super::super::line::tests::line;
     use super::*;
 
-    /// The ids that these commands get, one after another, in a new build tree.
+    /// Gives the ids that these commands get, one after another, in a new build tree.
     fn ids<const N: usize>(commands: [&str; N]) -> [Option<String>; N] {
         let (build, roots) = (tempfile::tempdir().unwrap(), Roots::default());
         commands.map(|text| {

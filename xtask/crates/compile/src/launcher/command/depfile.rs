@@ -9,7 +9,7 @@ use super::call::Call;
 use super::line::Item;
 use crate::launcher::inputs::is_toolchains;
 
-/// The prerequisites of the first rule.
+/// Gives the prerequisites of the first rule.
 pub fn parse(text: &str) -> Vec<String> {
     let text = text.replace("\\\n", " ");
     let (_, list) = text.lines().next().and_then(|rule| rule.split_once(": ")).unwrap_or_default();
@@ -22,7 +22,7 @@ pub fn read(path: impl AsRef<Path>) -> Result<Vec<String>> {
     Ok(parse(&fs_err::read_to_string(path.as_ref())?))
 }
 
-/// Make every pass of clang add the headers that it reads to the file at `path`.
+/// Gives the variables that make every pass of clang add the headers that it reads to the file at `path`.
 pub(crate) fn header_variables(path: &str) -> [(&'static str, String); 2] {
     [("CC_PRINT_HEADERS", "1".to_owned()), ("CC_PRINT_HEADERS_FILE", path.to_owned())]
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-/// Options whose value may be the next word.
+/// The value of one of these options may be the next word.
 const SEPARATE: &str = "-o -x -I -D -U -A -B -F -L -l -u -z -T -e -include -imacros -isystem -iquote -idirafter \
     -isysroot -iprefix -iwithprefix -iwithprefixbefore -iwithsysroot -imultilib -imultiarch -cxx-isystem \
     -isystem-after -include-pch -ivfsoverlay -MF -MT -MQ -MJ -mllvm --param -target -arch --sysroot --config \
@@ -11,10 +11,10 @@ const SEPARATE: &str = "-o -x -I -D -U -A -B -F -L -l -u -z -T -e -include -imac
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Language {
-    /// C or C++.
+    /// It is c or C++.
     Host,
     Hip,
-    /// Assembly, a header, or anything else that is compiled.
+    /// It is assembly, a header, or anything else that is compiled.
     Other,
 }
 
@@ -22,7 +22,7 @@ pub enum Language {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Item {
     pub words: Vec<String>,
-    /// For a source file.
+    /// It is set for a source file.
     pub language: Option<Language>,
 }
 
@@ -30,7 +30,7 @@ pub struct Item {
 pub enum Goal {
     /// It makes no file, as with `--version`.
     Answer,
-    /// Preprocessed text, assembly, dependencies, or only diagnostics.
+    /// It makes preprocessed text, assembly, dependencies, or only diagnostics.
     Text,
     Object,
     Link,
@@ -58,7 +58,7 @@ impl Item {
         self.name() == "-" || !self.name().starts_with('-')
     }
 
-    /// The value of `flag`, joined to it or not.
+    /// Gives the value of `flag`, joined to it or not.
     pub fn value(&self, flag: &str) -> Option<&str> {
         match &self.words[..] {
             [name, value] if name == flag => Some(value),
@@ -98,7 +98,7 @@ impl Line {
         self.items.iter().any(|item| item.name() == flag)
     }
 
-    /// The last value of `flag`.
+    /// Gives the last value of `flag`.
     pub fn value(&self, flag: &str) -> Option<&str> {
         self.items.iter().rev().find_map(|item| item.value(flag))
     }

@@ -19,11 +19,12 @@ pub struct Separate {
 #[derive(Debug, PartialEq)]
 pub struct Link {
     pub line: Line,
-    /// Holds the objects until they are linked. Its name is the same in each build, as it goes into their keys.
+    /// This folder holds the objects until they are linked. Its name is the same in each build, as it goes into their
+    /// keys.
     pub folder: String,
 }
 
-/// `None` for a command that needs no taking apart, or does not bear it.
+/// Gives `None` for a command that needs no taking apart, or does not bear it.
 pub(crate) fn separate(line: &Line, is_clang: bool) -> Option<Separate> {
     let sources: Vec<usize> = (0..line.items.len()).filter(|at| line.items[*at].language.is_some()).collect();
     let (links, output) = (line.goal() == Goal::Link, line.value("-o"));

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::steps::{self, Step};
 
-/// The driver's flag, the flag that names the file in clang's steps, and its extension under GCC.
+/// Each row has the driver's flag, the flag that names the file in clang's steps, and the file's extension under GCC.
 const KINDS: [(&str, &str, &str); 4] = [
     ("-gsplit-dwarf", "-split-dwarf-output", "dwo"),
     ("-fstack-usage", "-stack-usage-file", "su"),
@@ -12,12 +12,12 @@ const KINDS: [(&str, &str, &str); 4] = [
     ("--coverage", "-coverage-notes-file", "gcno"),
 ];
 
-/// The first of `arguments` that asks for such a file.
+/// Gives the first of `arguments` that asks for such a file.
 pub fn flag(arguments: &[String]) -> Option<&String> {
     arguments.iter().find(|it| KINDS.iter().any(|(flag, ..)| it.starts_with(flag)))
 }
 
-/// Those of a compile of `object`, less the driver's temporary ones.
+/// Gives those files for a compile of `object`, less the driver's temporary ones.
 pub fn files(steps: &[Step], object: &str, scratch: &str) -> Vec<String> {
     let mut found = Vec::new();
     for step in steps {

@@ -13,7 +13,7 @@ use crate::protocol::Connection;
 
 pub struct Identity {
     pub digest: String,
-    /// What the digest was made of.
+    /// The digest was made of these files.
     pub files: BTreeSet<String>,
 }
 

@@ -5,7 +5,8 @@ use super::steps::Step;
 pub(crate) const SIDE_FILES: &str = "writes files beside the object";
 const HIDDEN_INPUTS: &str = "reads files that the compiler does not report";
 
-/// Flags, by their start. They are looked for in the command, and again in the steps that the driver makes of it.
+/// These flags are given by their start. They are looked for in the command, and again in the steps that the driver
+/// makes of it.
 const OBSTACLES: [(&str, &str); 3] = [
     (
         "-save-temps --save-temps -save-stats -fprofile-note \
@@ -24,7 +25,7 @@ const OBSTACLES: [(&str, &str); 3] = [
     ("-fuse-cuid=random", "gives another object each time"),
 ];
 
-/// Why a command must reach the compiler as it is, and its result cannot be kept.
+/// Says why a command must reach the compiler as it is, and its result cannot be kept.
 pub fn find(arguments: &[String], steps: &[Step]) -> Option<String> {
     let listed = arguments.iter().chain(steps.iter().flatten()).find_map(|argument| {
         let applies = |flags: &str| flags.split_whitespace().any(|flag| argument.starts_with(flag));

@@ -12,8 +12,8 @@ use crate::launcher::unit::key;
 use crate::launcher::unit::pass::Pass;
 use crate::protocol::Connection;
 
-/// Has what ties host and device code together. It declares what it needs, as HIP's headers take ten times
-/// as long to read as the rest of the probe.
+/// This has what ties host and device code together. It declares what it needs, as HIP's headers take ten times as
+/// long to read as the rest of the probe.
 const SOURCE: &str = r#"
 struct dim3 { unsigned x, y, z; };
 extern "C" int hipLaunchKernel(const void *, dim3, dim3, void **, decltype(sizeof 0), struct ihipStream_t *);
@@ -22,7 +22,7 @@ template <class T> static __attribute__((global)) void add(T *values) { values[b
 void *exported[] = {(void *)add<float>, (void *)add<int>, &bias};
 "#;
 
-/// Flags of the project's that change which steps run, or where the SDK is.
+/// These flags of the project's change which steps run, or where the SDK is.
 const CARRIED: [&str; 12] = [
     "-fgpu-rdc",
     "-fno-gpu-rdc",
@@ -38,8 +38,8 @@ const CARRIED: [&str; 12] = [
     "-nogpulib",
 ];
 
-/// Why this compiler must not be split, if it must not. Only a pass is remembered beyond the build, so that
-/// a full disk or a killed process condemns no compiler.
+/// Says why this compiler must not be split, if it must not. Only a pass is remembered beyond the build, so that a
+/// full disk or a killed process condemns no compiler.
 pub(crate) fn objection(
     server: &mut Connection,
     call: &Call,

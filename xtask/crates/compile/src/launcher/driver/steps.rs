@@ -22,7 +22,7 @@ pub type Step = Vec<String>;
 #[derive(PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Steps {
     pub list: Vec<Step>,
-    /// What the driver itself has to say, such as an unused flag.
+    /// This is what the driver itself has to say, such as an unused flag.
     pub warnings: String,
 }
 
@@ -30,7 +30,7 @@ pub struct Steps {
 #[derive(Debug, PartialEq)]
 pub struct Split {
     pub devices: Vec<(String, Vec<Step>)>,
-    /// The steps that gather the device code and compile the host code, in the driver's order.
+    /// These are the steps that gather the device code and compile the host code, in the driver's order.
     pub host: Vec<Step>,
 }
 
@@ -122,12 +122,12 @@ pub(crate) fn gpu_of(bundle_id: &str) -> &str {
     &bundle_id[bundle_id.find("gfx").or_else(|| bundle_id.find("amdgcnspirv")).unwrap_or(0)..]
 }
 
-/// One field of the packager's `--image=file=k.o,arch=gfx90a`.
+/// Gives one field of the packager's `--image=file=k.o,arch=gfx90a`.
 pub(crate) fn image_field<'a>(argument: &'a str, name: &str) -> Option<&'a str> {
     argument.strip_prefix("--image=")?.split(',').find_map(|field| field.strip_prefix(name))
 }
 
-/// `text` with something else in place of each path that leads into `scratch`.
+/// Gives `text` with something else in place of each path that leads into `scratch`.
 pub(crate) fn replace_temporaries(text: &str, scratch: &str, mut with: impl FnMut(&str) -> String) -> String {
     let mut parts = text.split(scratch);
     let mut replaced = parts.next().unwrap_or_default().to_owned();
@@ -138,7 +138,7 @@ pub(crate) fn replace_temporaries(text: &str, scratch: &str, mut with: impl FnMu
     replaced
 }
 
-/// Whether a step is clang's compiler proper.
+/// Tells whether a step is clang's compiler proper.
 pub(crate) fn is_compile(step: &Step) -> bool {
     step.get(1).is_some_and(|it| it == "-cc1")
 }

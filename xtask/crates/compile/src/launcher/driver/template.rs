@@ -13,17 +13,17 @@ use super::steps::{self, Steps};
 use crate::launcher::command::call::Call;
 use crate::protocol::Connection;
 
-/// Stands for the launcher's temporary folder. No argument holds a NUL.
+/// This stands for the launcher's temporary folder. No argument holds a NUL.
 const SCRATCH: &str = "\0scratch";
 
 #[derive(Serialize, Deserialize)]
 struct Sample {
-    /// The names of its source and object, without their folders and extensions.
+    /// These are the names of its source and object, without their folders and extensions.
     stems: [String; 2],
     template: Option<Steps>,
 }
 
-/// The steps of `call`. A template is used only once two files with different names have given the same one.
+/// Gives the steps of `call`. A template is used only once two files with different names have given the same one.
 pub(crate) fn steps_of(call: &Call, server: &mut Connection, scratch: &str) -> Result<Steps> {
     let ask = || Steps::of(call, scratch.as_ref());
     if !call.is_hip {
@@ -66,7 +66,7 @@ pub(crate) fn steps_of(call: &Call, server: &mut Connection, scratch: &str) -> R
     Ok(steps)
 }
 
-/// The words that differ from file to file, each with what stands for it in a template.
+/// Gives the words that differ from file to file, each with what stands for it in a template.
 fn own_words(call: &Call) -> Vec<(String, String)> {
     let (source, object) = (call.source(), call.output().unwrap_or_default());
     let id = call.arguments.iter().find(|it| it.starts_with("-cuid=")).cloned();

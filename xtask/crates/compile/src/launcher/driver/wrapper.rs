@@ -12,13 +12,13 @@ use hipwheel_support::files::{file_name, fingerprint};
 use super::steps::{self, Step, Steps, UNKNOWN};
 use crate::protocol::Connection;
 
-/// Programs that start others, which `-###` does not list.
+/// These programs start others, which `-###` does not list.
 const HELPERS: [(&str, &[&str]); 2] = [
     ("clang-linker-wrapper", &["clang", "ld.lld", "clang-offload-bundler"]),
     ("clang-offload-bundler", &["llvm-objcopy"]),
 ];
 
-/// What each step starts in turn. LLVM's tools look beside themselves first, and then on `PATH`.
+/// Gives what each step starts in turn. LLVM's tools look beside themselves first, and then on `PATH`.
 pub fn helpers(steps: &[Step]) -> Vec<String> {
     let mut found = Vec::new();
     for (at, step) in steps.iter().enumerate() {
@@ -96,7 +96,7 @@ pub fn unwrap(all: &Steps, server: &mut Connection, identity: &str, scratch: &st
     Ok(list)
 }
 
-/// The bundler's command, without its files. The wrapper picks the options and the order of the GPUs, and tells
+/// Gives the bundler's command, without its files. The wrapper picks the options and the order of the GPUs, and tells
 /// them in a dry run, for which empty images do.
 fn bundler_of(packager: &Step, wrapper: &Step, scratch: &str) -> Result<Step> {
     let images = packager.iter().filter_map(|it| steps::image_field(it, "file="));

@@ -4,7 +4,7 @@
 
 use memchr::memmem;
 
-/// Macros that build backends define for some Pythons only. They count only for a pass that mentions one.
+/// Build backends define these macros for some Pythons only. They count only for a pass that mentions one.
 pub(crate) const PYTHON_MACROS: [&str; 3] = ["Py_LIMITED_API", "Py_GIL_DISABLED", "NB_FREE_THREADED"];
 /// One of these is left whole when such a name is pasted from two pieces.
 const PYTHON_PIECES: [&str; 6] =
@@ -12,16 +12,16 @@ const PYTHON_PIECES: [&str; 6] =
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Mentions {
-    /// Each `<name>` in a directive.
+    /// This has each `<name>` in a directive.
     pub angled: Vec<String>,
-    /// Each `"name"` in a directive.
+    /// This has each `"name"` in a directive.
     pub quoted: Vec<String>,
-    /// Whether a macro may bring in a name from another file, to be looked for beside this one.
+    /// This says whether a macro may bring in a name from another file, to be looked for beside this one.
     pub indirect: bool,
     pub embeds: bool,
     pub uses_date: bool,
     pub uses_python_macros: bool,
-    /// What makes the output depend on something that no key holds.
+    /// This says what makes the output depend on something that no key holds.
     pub untracked: Option<&'static str>,
 }
 

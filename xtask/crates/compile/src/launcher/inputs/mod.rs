@@ -43,7 +43,7 @@ pub(crate) fn is_toolchains(path: &str) -> bool {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Search {
     pub folders: Vec<String>,
-    /// Names on the command line, which are looked for in the working folder too.
+    /// These are names on the command line, which are looked for in the working folder too.
     pub names: BTreeSet<String>,
     /// GCC takes `NAME.gch` in place of a header, and does not say so.
     pub takes_gch: bool,
@@ -64,15 +64,15 @@ pub enum Sees {
 pub struct Given {
     pub search: Search,
     pub sees: Sees,
-    /// The definitions of `PYTHON_MACROS` that the key leaves out.
+    /// These are the definitions of `PYTHON_MACROS` that the key leaves out.
     pub python_macros: Vec<String>,
-    /// All other arguments. A macro's value is source text like any other.
+    /// These are all other arguments. A macro's value is source text like any other.
     pub text: String,
-    /// Whether the list of what it read may lack the files of `#embed`.
+    /// This says whether the list of what it read may lack the files of `#embed`.
     pub hides_embeds: bool,
-    /// Its `-D` flags, as directives.
+    /// These are its `-D` flags, as directives.
     pub definitions: String,
-    /// Whether `-w` keeps the compiler from reporting a use of the date.
+    /// This says whether `-w` keeps the compiler from reporting a use of the date.
     pub hides_date: bool,
     /// These commands print its preprocessed text.
     pub preprocessors: Vec<Vec<String>>,
@@ -89,7 +89,7 @@ struct File {
 #[derive(Clone)]
 struct Reading {
     asked: BTreeSet<String>,
-    /// A file whose assembly only the preprocessor can make plain.
+    /// This is a file whose assembly only the preprocessor can make plain.
     assembly: Option<String>,
 }
 
@@ -98,11 +98,11 @@ type Memo<K, V> = Mutex<HashMap<K, V>>;
 /// The file system as one launcher first saw it. The passes over a file read much the same headers.
 pub struct Files<'a> {
     roots: &'a Roots,
-    /// The file system's own time from before anything was read.
+    /// This is the file system's own time from before anything was read.
     since: (i64, i64),
     files: Memo<String, Option<Arc<File>>>,
     nearby: Memo<(Vec<String>, BTreeSet<String>, Search), BTreeSet<String>>,
-    /// The outcome of reading the same files under the same macros.
+    /// This holds the outcome of reading the same files under the same macros.
     readings: Memo<(Vec<String>, String), Result<Reading, String>>,
 }
 
@@ -128,7 +128,7 @@ impl<'a> Files<'a> {
         self.files.lock().unwrap().entry(path.to_owned()).or_insert_with(read).clone()
     }
 
-    /// Whether a file is untouched since the launcher began. Making a Debian root from another one links their
+    /// Tells whether a file is untouched since the launcher began. Making a Debian root from another one links their
     /// files, which counts as a change. So in a read-only toolchain, only the time of modification tells.
     fn is_old(&self, path: &str) -> Result<bool> {
         let it = fs_err::metadata(path)?;
@@ -168,9 +168,9 @@ impl<'a> Files<'a> {
         Ok(())
     }
 
-    /// The inputs of a pass that has just read `paths`. An error is a reason not to keep its result.
-    /// `date_error` is what the compiler said, if it saw the date being used. `code` is the preprocessed text, if
-    /// that is at hand.
+    /// Gives the inputs of a pass that has just read `paths`. An error is a reason not to keep its result.
+    /// `date_error` is what the compiler said, if it saw the date being used. `code` is the preprocessed text, if that
+    /// is at hand.
     pub fn record(
         &self,
         paths: &[String],
@@ -247,7 +247,7 @@ impl<'a> Files<'a> {
         Ok(Reading { asked, assembly: (0..texts.len()).find(has_doubt).map(name) })
     }
 
-    /// What no longer holds of `inputs`, if anything. `diagnostics` are the result's, and may quote a comment.
+    /// Says what no longer holds of `inputs`, if anything. `diagnostics` are the result's, and may quote a comment.
     pub fn change(&self, inputs: &Inputs, given: &Given, diagnostics: &str) -> Option<String> {
         for (path, digest) in &inputs.files {
             let real = self.roots.real(path);
@@ -298,7 +298,7 @@ impl<'a> Files<'a> {
             .clone()
     }
 
-    /// The paths that the preprocessor may try, less those that a folder's listing rules out.
+    /// Gives the paths that the preprocessor may try, less those that a folder's listing rules out.
     fn candidates(&self, paths: &[String], search: &Search) -> HashSet<String> {
         let files: Vec<(&str, Arc<File>)> =
             paths.iter().filter_map(|path| Some((folder_of(path), self.file(path)?))).collect();
@@ -369,7 +369,7 @@ fn shown(path: &str) -> String {
 mod tests {
     use super::*;
 
-    /// What changes for a pass that read `src/k.hip` and `late/a/b.h`, once `added` exists.
+    /// Gives what changes for a pass that read `src/k.hip` and `late/a/b.h`, once `added` exists.
     fn after_adding(source: &str, added: &str) -> Option<String> {
         let folder = tempfile::tempdir().unwrap();
         let path = |name: &str| format!("{}/{name}", folder.path().display());

@@ -9,7 +9,7 @@ use crate::journal;
 
 #[derive(Debug, Clone, Default)]
 pub struct Roots {
-    /// Real and fixed name. Empty leaves every path as it is.
+    /// Each pair has a real and a fixed name. An empty list leaves every path as it is.
     pairs: Vec<(String, String)>,
     /// The compiler is told to write the fixed names too.
     pub are_mapped: bool,
@@ -92,7 +92,7 @@ impl Roots {
     }
 }
 
-/// In one pass, so that no replacement is replaced again. Of two that start at one place, the longer wins.
+/// Replaces in one pass, so that no replacement is replaced again. Of two that start at one place, the longer wins.
 fn replace<'a>(mut text: &str, pairs: impl Iterator<Item = (&'a String, &'a String)> + Clone) -> String {
     let mut replaced = String::new();
     loop {

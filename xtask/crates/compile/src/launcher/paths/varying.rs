@@ -13,7 +13,7 @@ use crate::launcher::command::line::Line;
 /// This stands for the random part of a name.
 pub(crate) const RANDOM: &str = "XXXXXXXX";
 
-/// What varies in a name, and what stands in its place: Python's temporary folders, then its tags.
+/// This has what varies in a name, and what stands in its place: Python's temporary folders, then its tags.
 const PARTS: [(&str, &str); 4] = [
     (r"^tmp[a-z0-9_]{8}(\.build-temp)?$", "tmpXXXXXXXX"),
     (r"^\.mesonpy-[a-z0-9_]{8}$", ".mesonpy-XXXXXXXX"),
@@ -21,7 +21,7 @@ const PARTS: [(&str, &str); 4] = [
     (r"cp3[0-9]+t?(-abi3|-cp3[0-9]+t?)?", "cp3XX"),
 ];
 
-/// `path` with the varying parts of its names replaced.
+/// Gives `path` with the varying parts of its names replaced.
 pub(crate) fn steady(path: &str) -> String {
     static ANY: LazyLock<Regex> =
         LazyLock::new(|| Regex::new_many(&PARTS.map(|(pattern, _)| pattern)).expect("fixed patterns"));

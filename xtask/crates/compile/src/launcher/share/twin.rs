@@ -51,8 +51,8 @@ fn name_in(code: &[u8]) -> Option<std::ops::Range<usize>> {
     starts.next().is_none().then_some(start..start + NAME_LENGTH)
 }
 
-/// Tells whether a module has a second label, or assembly that could differ between twins. The assembler has symbols for the GPU's number, and each
-/// of those and each directive starts with a dot.
+/// Tells whether a module has a second label, or assembly that could differ between twins. The assembler has symbols
+/// for the GPU's number, and each of those and each directive starts with a dot.
 pub fn are_told_apart(module: &str) -> bool {
     let has_directive = |at: usize| {
         let line = module[at..].lines().next().unwrap_or_default();

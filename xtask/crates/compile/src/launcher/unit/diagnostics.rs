@@ -8,7 +8,7 @@ use crate::launcher::driver::steps;
 
 struct Message<'a> {
     text: String,
-    /// Its text without what differs between two GPUs' passes by itself.
+    /// This is its text without what differs between two GPUs' passes by itself.
     gist: String,
     gpus: Vec<&'a str>,
 }

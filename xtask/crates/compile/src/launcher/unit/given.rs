@@ -10,7 +10,7 @@ use crate::launcher::driver::steps::{self, Step};
 use crate::launcher::inputs::mentions::{Mentions, PYTHON_MACROS};
 use crate::launcher::inputs::{Given, Search, Sees};
 
-/// How clang's driver names a header folder to the compiler proper.
+/// With these flags, clang's driver names a header folder to the compiler proper.
 const FOLDER_FLAGS: [&str; 9] = [
     "-I",
     "-iquote",

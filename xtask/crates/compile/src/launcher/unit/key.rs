@@ -15,7 +15,7 @@ use crate::protocol::KeyParts;
 /// This changes whenever a result that earlier rules kept could be wrong under today's.
 const RULES: u32 = 3;
 
-/// Variables, by their start, that the steps read themselves. What the driver reads shows in the steps.
+/// The steps themselves read the variables that start like this. What the driver reads shows in the steps.
 const VARIABLES: [&str; 13] = [
     "AMD_",
     "CPATH",

@@ -44,7 +44,7 @@ pub enum Finished {
         object: Name,
         read: Vec<String>,
         printed: String,
-        /// Why it was not kept. What embeds it is not kept either.
+        /// This says why it was not kept. What embeds it is not kept either.
         not_cached: Option<String>,
     },
     Failed {

@@ -24,22 +24,22 @@ const RECORDING: [&str; 3] = ["-dwarf-debug-flags", "-record-command-line", "-fr
 #[derive(Clone)]
 pub struct Pass {
     pub architecture: Option<String>,
-    /// As the driver gave them. They make the key.
+    /// These are the steps as the driver gave them. They make the key.
     pub described: Vec<Step>,
-    /// What runs on a miss.
+    /// This is what runs on a miss.
     pub commands: Vec<Step>,
     pub output: String,
-    /// The other files that it writes.
+    /// These are the other files that it writes.
     pub beside: Vec<String>,
-    /// Where the compiler lists what it reads. A pass that only bundles has none.
+    /// This is where the compiler lists what it reads. A pass that only bundles has none.
     pub depfile: Option<String>,
-    /// Where the device passes of a whole compile list what they read.
+    /// This is where the device passes of a whole compile list what they read.
     pub headers: Option<String>,
     pub given: Given,
 }
 
 impl Pass {
-    /// One pass for each architecture, and the host's.
+    /// Gives one pass for each architecture, and the host's.
     pub fn split(split: Split, scratch: &str) -> Result<(Vec<Self>, Self)> {
         let pass = |number: usize, architecture, steps: Vec<Step>| {
             let output = steps.last().and_then(steps::output).context("a step has no output")?.to_owned();
@@ -66,7 +66,8 @@ impl Pass {
         Ok((devices.collect::<Result<_>>()?, pass(0, None, split.host)?))
     }
 
-    /// A file that is not split. The driver runs as it was called, but is made to list all that it reads.
+    /// Gives the pass for a file that is not split. The driver runs as it was called, but is made to list all that it
+    /// reads.
     pub fn whole(call: &Call, steps: Steps, scratch: &str) -> Result<Self> {
         let has = |flag: &str| steps.list.iter().flatten().any(|it| it.starts_with(flag));
         let is_gcc = !steps::is_compile(&steps.list[0]);
@@ -123,7 +124,7 @@ impl Pass {
         Some(Self { commands, output, depfile: Some(depfile), ..self.clone() })
     }
 
-    /// Whether an output may hold the real path of a root. Bitcode names its source in a form that cannot be
+    /// Tells whether an output may hold the real path of a root. Bitcode names its source in a form that cannot be
     /// searched, and a recorded command line may be compressed.
     pub(crate) fn may_hold_paths(&self, call: &Call, content: &[u8]) -> bool {
         let has = |flag: &str| self.described.iter().flatten().any(|it| it.starts_with(flag));
@@ -135,7 +136,7 @@ impl Pass {
             || is_bitcode && call.roots.fixed(call.source()) != call.source()
     }
 
-    /// What the last run wrote, end to end, and the size of each file after the first.
+    /// Gives what the last run wrote, end to end, and the size of each file after the first.
     pub fn results(&self) -> Result<(Vec<u8>, Vec<Option<usize>>)> {
         let mut content = fs_err::read(&self.output)?;
         let append = |path| std::fs::File::open(path).and_then(|mut it| it.read_to_end(&mut content)).ok();
@@ -143,7 +144,7 @@ impl Pass {
         Ok((content, sizes))
     }
 
-    /// The reverse of [`Pass::results`].
+    /// This is the reverse of [`Pass::results`].
     pub fn restore(&self, mut content: &[u8], sizes: &[usize]) -> Result<()> {
         for (path, size) in self.beside.iter().zip(sizes).rev() {
             let (rest, own) = content.split_at(content.len().saturating_sub(*size));
@@ -153,7 +154,7 @@ impl Pass {
         Ok(fs_err::write(&self.output, content)?)
     }
 
-    /// The files that the last run read.
+    /// Gives the files that the last run read.
     pub fn read(&self, call: &Call) -> Result<Vec<String>> {
         let Some(depfile) = &self.depfile else { return Ok(vec![call.source().to_owned()]) };
         let devices = self.headers.as_ref().map(depfile::read_headers).transpose()?.unwrap_or_default();
