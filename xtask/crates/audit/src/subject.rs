@@ -27,7 +27,7 @@ pub struct Subject<'a> {
     pub records: BTreeMap<&'a str, Result<Record>>,
     /// These are the wheel's `Requires-Dist` values, and the packages that it is a plugin for.
     pub requires: Vec<String>,
-    /// These are each member's file name, as Windows compares it.
+    /// This has each member's file name, as Windows compares it.
     pub lowercase_names: BTreeSet<String>,
     /// These are the exports of its own files, without those of the runtimes that it carries.
     own_symbols: Symbols,
