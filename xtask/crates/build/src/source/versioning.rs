@@ -1,4 +1,4 @@
-//! Whether a project's version comes from git, and the repository that then goes with the snapshot.
+//! Decides whether a project's version comes from git, and gives the repository that then goes with the snapshot.
 
 use std::path::Path;
 
