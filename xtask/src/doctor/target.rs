@@ -1,4 +1,4 @@
-//! Whether one target can be built on this machine.
+//! Finds out whether one target can be built on this machine.
 
 use anyhow::{Result, anyhow, bail};
 use hipwheel_plan::matrix::Driver;

@@ -27,8 +27,8 @@ pub fn requirements<'a>(
     Requirements { what: "the wheel's and the test's requirements", packages, torch, wheel, inherits }
 }
 
-/// Makes every Python that reads `site` take the packages among a wheel's `members` from there, and never from the folder
-/// that it knows as `sources`.
+/// Makes every Python that reads `site` take the packages among a wheel's `members` from there, and never from the
+/// folder that it knows as `sources`.
 pub fn prefer_installed(site: &Path, members: &[String], sources: &str) -> Result<()> {
     let names = members.iter().filter_map(|path| installed_path(path).split(['/', '.']).next());
     let arguments = serde_json::to_string(&(BTreeSet::from_iter(names), sources))?;

@@ -63,7 +63,8 @@ fn is_another_targets(records: &[Record], target: &str, path: &str) -> bool {
     of_hip.clone().any(is_tested) && of_hip.any(|record| describes(record) && !is_tested(record))
 }
 
-/// `spellings` has the runtime's name for each of `symbols`, or is empty. The flag says that a name fits several kernels.
+/// `spellings` has the runtime's name for each of `symbols`, or is empty. The flag says that a name fits several
+/// kernels.
 fn match_names(symbols: &[&str], spellings: &[String], launches: &Launches) -> (Kernels, bool) {
     let names = Vec::from_iter(symbols.iter().map(|symbol| demangle(symbol)));
     let mut by_spelling: BTreeMap<&str, &String> = symbols.iter().copied().zip(&names).collect();
