@@ -70,11 +70,12 @@ def test_each_piece_of_a_matrix_that_the_manual_shows_can_be_planned(hipwheel, t
 @pytest.mark.full
 def test_the_commands_of_the_guides_work_one_after_another(tmp_path):
     project = Example("ctypes", tmp_path / "project")
-    start, compare = blocks(REPO / "docs/moving.md", "sh")
-    changes, sizes = blocks(REPO / "docs/checking.md", "sh")[1:]
-    workflow = re.sub(r"(?m)^ +", "", blocks(REPO / "docs/releasing.md", "sh")[0])
+    start, compare = re.split(r"(?m)^(?=hipwheel diff )", blocks(REPO / "docs/adopting.md", "sh")[-1])
+    (changes,) = re.findall(r"(?m)^\$ (hipwheel diff .*\n)", (REPO / "docs/audit.md").read_text())
+    sizes = blocks(REPO / "docs/portable.md", "sh")[-1]
+    workflow = re.sub(r"(?m)^ +", "", blocks(REPO / "docs/github-actions.md", "sh")[0])
     old = compare.split()[2]
-    copies = f"mkdir old && cp dist/*.whl {old} && cp dist/*.whl old.whl && cp dist/*.whl new.whl\n"
+    copies = f"mkdir old released && cp dist/*.whl {old} && cp dist/*.whl released && cp dist/*.whl new.whl\n"
     install = "echo 'workflow: {install: pip install tools/hipwheel.whl}' >> matrix.yaml\n"
     script = f'hipwheel() {{ "{BINARY}" "$@"; }}\n{start}{copies}{compare}{changes}{sizes}{install}{workflow}'
     printed = run(["bash", "-e", "-c", script], cwd=project.path).stdout

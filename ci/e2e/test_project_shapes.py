@@ -1,4 +1,4 @@
-"""Projects that are laid out, named or versioned unlike the tiny one. See docs/projects.md."""
+"""Projects that are laid out, named or versioned unlike the tiny one. See docs/projects.md and steps.md."""
 
 import ctypes
 import json

@@ -1,4 +1,5 @@
-//! Any bytes are read or refused: no panic, no hang and no runaway memory. docs/audit.md says how to run this.
+//! Any bytes are read or refused: no panic, no hang and no runaway memory.
+//! docs/architecture.md says how to run this.
 
 use hipwheel_formats::binary::{Depth, Kind, Reading};
 
