@@ -70,6 +70,8 @@ def test_make_gets_the_objects_of_a_plain_run_and_rebuilds_what_it_should(tree):
     assert (tree.run(*make), set(tree.seen)) == ({"scale.hip gfx1100", "scale.hip host"}, HIP_UNITS)
     assert tree.run("--arch", "gfx90a,gfx942", "--", "make") == {"scale.hip gfx942", "scale.hip host"}
     assert "answer.cpp host" not in tree.seen
+    elsewhere = tree.shell("env", "-C", "late", BINARY, "run", "--arch", "gfx1030", "--", "make", "-C", "..")
+    assert "scale.hip" in elsewhere.stdout
     assert "/usr/" not in (tree.path / "scale.d").read_text()
     assert not (tree.path / ".hipwheel").exists()
 
@@ -153,6 +155,7 @@ def test_stdin_stdout_and_the_exit_code_are_the_commands(hipwheel, tmp_path):
         "cannot run `no-such-program`"
         in hipwheel("run", "--", "no-such-program", cwd=tmp_path, code=1).stderr
     )
+    hipwheel("run", "--", BINARY, "run", "--plain", "--", "true", cwd=tmp_path, code=2)
     assert "gfx9x" in hipwheel("run", "--arch", "gfx9x", "--", "true", cwd=tmp_path, code=2).stderr
     assert not list(tmp_path.iterdir())
 

@@ -264,3 +264,10 @@ def test_a_difference_in_the_check_turns_sharing_off_and_spoils_nothing(tmp_path
 
     add_kernel(project, "later", "*x = 3;")
     assert ran(as_plain(project, *TWINS)) == (3, 3)
+
+    # A machine that has not seen the difference gets nothing to relabel from this one.
+    project("cache", "export", tmp_path / "bundle.tar.gz")
+    project.cache = tmp_path / "other-cache"
+    project("cache", "import", tmp_path / "bundle.tar.gz")
+    project.append("scale.hip", "int on_host;")
+    assert not as_plain(project, *TWINS).reasons("shared")

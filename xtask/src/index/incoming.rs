@@ -161,15 +161,19 @@ fn describe(link: &mut Link, path: &Path, archive: &Archive, fields: &Metadata) 
 /// Gives the series that the wheel is bound to, or else the range that it requires.
 fn torch_of(requirements: &[String], built_with: Option<&str>) -> Option<String> {
     let series = |version: &Version| join(version.release().iter().take(2), ".");
-    let (mut pinned, mut range) = (None, Vec::new());
+    let (mut pinned, mut range, mut is_required) = (None, Vec::new(), false);
     for (name, rest) in requirements.iter().map(|it| metadata::split_name(it)) {
         let Ok(versions) = rest.trim_matches([' ', '(', ')']).parse::<VersionSpecifiers>() else { continue };
+        is_required |= name.eq_ignore_ascii_case("torch");
         for it in versions.iter().filter(|_| name.eq_ignore_ascii_case("torch")) {
             match (it.operator().to_string().as_str(), it.version().release().len()) {
                 ("==" | "===", 2..) | ("~=", 3..) => pinned = Some(series(it.version())),
                 _ => range.push(it.to_string()),
             }
         }
+    }
+    if is_required && range.is_empty() {
+        range.push("any".to_owned());
     }
     let built_with = built_with.and_then(|it| it.parse().ok()).map(|it| series(&it));
     // With `torch-abi: stable`, the range starts at the version that it was built with.
@@ -191,6 +195,7 @@ mod tests {
             ("torch>=2.12", Some("2.12.1+rocm7.2"), ">=2.12"),
             ("torch>=2.4,<3", None, ">=2.4,<3"),
             ("torch==2.13.*; extra == 'x'", None, ""),
+            ("torch", None, "any"),
             ("torchvision==0.20.*", None, ""),
         ] {
             assert_eq!(torch_of(&[requires.to_owned()], built_with).unwrap(), torch, "{requires}");

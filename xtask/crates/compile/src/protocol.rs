@@ -62,7 +62,7 @@ pub enum Request {
         lasting: bool,
         reply: Reply<()>,
     },
-    /// A mark is kept for later builds.
+    /// A mark is kept for later builds, and for later versions of hipwheel.
     Mark(String, Reply<()>),
     IsMarked(String, Reply<bool>),
     Lookup(Name, Origin, Reply<Result<Vec<Variant>, Lack>>),
@@ -228,6 +228,12 @@ impl Connection {
         self.ask(|reply| Request::IsMarked(subject, reply))
     }
 
+    /// Waits for the answer to a subject. With `None`, this connection has claimed it.
+    pub(crate) fn recall<T: DeserializeOwned>(&mut self, subject: String) -> Result<Option<T>> {
+        let known = self.ask(|reply| Request::Recall(subject, reply))?;
+        Ok(known.map(serde_json::from_value::<(T,)>).transpose()?.map(|it| it.0))
+    }
+
     /// Answers the subject that this connection has claimed.
     pub(crate) fn remember(&mut self, found: &impl Serialize, lasting: bool) -> Result<()> {
         // A bare null would read as no answer.
@@ -245,8 +251,8 @@ impl Connection {
         subject: String,
         find: impl FnOnce(&mut Self) -> Result<(T, bool)>,
     ) -> Result<T> {
-        if let Some(known) = self.ask(|reply| Request::Recall(subject, reply))? {
-            return Ok(serde_json::from_value::<(T,)>(known)?.0);
+        if let Some(known) = self.recall(subject)? {
+            return Ok(known);
         }
         let (found, lasting) = find(self)?;
         self.remember(&found, lasting)?;

@@ -12,8 +12,8 @@ use anyhow::{Result, anyhow, ensure};
 use hipwheel_formats::rocm::GpuTarget;
 use hipwheel_plan::matrix::Variables;
 use hipwheel_support::error::{Fault, Hint};
-use hipwheel_support::files::{self, fingerprint};
-use hipwheel_support::{places, process};
+use hipwheel_support::files;
+use hipwheel_support::{places, process, usage};
 use hipwheel_toolchain::engine::{Access, Base, Environment, INSIDE};
 use hipwheel_toolchain::toolchain::Hip;
 
@@ -33,6 +33,10 @@ pub fn run(
     mut command: Command,
 ) -> Result<(ExitStatus, Option<Summary>)> {
     if std::env::var_os(SESSION).is_some_and(|it| Path::new(&it).exists()) {
+        ensure!(
+            gpus.is_empty() && !options.plain,
+            usage!("another `hipwheel run` already serves this command, so --arch and --plain belong there")
+        );
         return Ok((process::run_in_foreground(command)?, None));
     }
     let (session, folder) = (Session::start(options, false)?, std::env::current_dir()?);
@@ -88,7 +92,7 @@ fn wire(options: &Options, gpus: &[GpuTarget], root: &Path, own: &Path) -> Resul
         roots: Vec::from_iter(root.parent().map(|_| (text(root), format!("{INSIDE}/src")))),
         shims: text(&kept),
         clang_folder: shims.clang_folder().map(Into::into),
-        gpu_stamp: Some(text(&stamp_gpus(&kept, root, &hip.gpus)?)),
+        gpu_stamp: Some(text(&stamp_gpus(&kept, &hip.gpus)?)),
         hip: Some(hip),
     };
     fs_err::write(own.join("settings.json"), serde_json::to_vec(&settings)?)?;
@@ -115,8 +119,9 @@ fn kept_folder() -> Result<PathBuf> {
 }
 
 /// A kept tree does not see `--arch` in its commands, so its objects depend on a file that changes with the list.
-fn stamp_gpus(kept: &Path, root: &Path, gpus: &[String]) -> Result<PathBuf> {
-    let (path, list) = (kept.join(format!("gpus-{}", fingerprint(&root.to_string_lossy()))), gpus.join(","));
+/// All trees share it, since a command may build in any folder.
+fn stamp_gpus(kept: &Path, gpus: &[String]) -> Result<PathBuf> {
+    let (path, list) = (kept.join("gpus"), gpus.join(","));
     let before = std::fs::read_to_string(&path).ok();
     if before.as_ref() != Some(&list) {
         files::write(&path, &list)?;

@@ -204,11 +204,11 @@ impl<'a> Server<'a> {
                 connection.reply(reply, (), &[])
             }
             Request::Mark(subject, reply) => {
-                cache()?.keep_note(&own(subject), &());
+                cache()?.keep_note(&subject, &());
                 connection.reply(reply, (), &[])
             }
             Request::IsMarked(subject, reply) => {
-                connection.reply(reply, cache()?.note::<()>(&own(subject)).is_some(), &[])
+                connection.reply(reply, cache()?.note::<()>(&subject).is_some(), &[])
             }
             Request::Lookup(key, origin, reply) => {
                 connection.reply(reply, cache()?.variants(&key, origin), &[])

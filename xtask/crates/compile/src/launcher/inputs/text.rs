@@ -111,7 +111,11 @@ fn definitions_in<'a>(pragma: &'a str, macros: &HashMap<&str, Vec<&'a str>>) -> 
             return None;
         }
         let words = tokens(text).filter(|word| is_word(word) && seen.insert(*word));
-        found.extend(words.filter_map(|word| macros.get(word)).flatten());
+        for history in words.filter_map(|word| macros.get(word)) {
+            // Of several definitions, `pop_macro` may have brought any back, and that is not printed.
+            let [definition] = history[..] else { return None };
+            found.push(definition);
+        }
         next += 1;
     }
     Some(found)
@@ -153,6 +157,10 @@ mod tests {
         ] {
             assert_ne!(read(text).tokens, read(&text.replace(old, new)).tokens, "{text}");
         }
+        assert_eq!(
+            Text::read("#define N 1\n#undef N\n#define N 2\n#pragma pack(N)\n", &Roots::default(), false),
+            None
+        );
         assert_eq!(Text::read("#define N(a) a##1\n#pragma unroll N(B)\n", &Roots::default(), false), None);
     }
 

@@ -17,6 +17,9 @@ use crate::protocol::{Connection, Outcome, Request};
 use crate::relatives::processor;
 use crate::task::Stage;
 
+/// A unit that took this many milliseconds is stored at once, though it is stored again with its twins.
+const WORTH_KEEPING_EARLY: u64 = 1000;
+
 /// One GPU, with the output of its front end.
 struct Member<'a> {
     job: &'a Job<'a>,
@@ -88,23 +91,19 @@ pub fn generate(
     if let Some(at) = checked
         && let Some(Ok(code)) = &results[at]
         && let Some(relabelled) = missing[at][1].relabel(code)
+        && (is_checker || checker.recall::<()>(subject)?.is_none())
     {
-        // A real compile that fails proves nothing, as the disk may be full. The file is then compiled whole.
-        let mut judge = |server: &mut Connection, real: &Option<Generated>| match real {
-            Some(Ok(real)) if real.content != relabelled => server.mark(distrust_of(unit.identity)),
-            Some(Ok(_)) => Ok(()),
-            _ => {
-                is_checked = false;
-                Ok(())
+        let late = if is_checker { Vec::new() } else { run(&[Work::Check(&missing[at][1])])? };
+        // A real compile that fails proves nothing, as the disk may be full. The file is then compiled whole, and the
+        // next launcher checks.
+        match late.last().or(results.last()) {
+            Some(Some(Ok(real))) => {
+                if real.content != relabelled {
+                    checker.mark(distrust_of(unit.identity))?;
+                }
+                checker.remember(&(), false)?;
             }
-        };
-        if is_checker {
-            judge(&mut checker, &results[missing.len()])?;
-            checker.remember(&(), false)?;
-        } else {
-            checker.once(subject, |server| {
-                Ok((judge(server, &run(&[Work::Check(&missing[at][1])])?[0])?, false))
-            })?;
+            _ => is_checked = false,
         }
     }
     drop((checker, work));
@@ -115,6 +114,10 @@ pub fn generate(
 
     done.extend(missing.into_iter().zip(results).filter_map(|(group, result)| Some((group, result?))));
     for (group, result) in done {
+        if let (Ok(code @ Code { origin: None, printed: None, .. }), Some(key)) = (&result, &group[0].key) {
+            // The unit itself says why it is not kept.
+            let _ = unit.keep(server, key.clone(), &group[0].entry(code, ""), Inputs::default());
+        }
         for member in &group {
             let finished = match &result {
                 Ok(code) => member.finish(unit, server, &group[0], code)?,
@@ -134,49 +137,18 @@ impl Work<'_> {
         }
     }
 
-    /// Without the source, the second half can neither place a warning nor know whether a pragma hides it. So it is
-    /// stopped at its first word, and the file's units are then compiled whole.
     fn run(&self, unit: &Unit, is_noisy: &AtomicBool, mut slot: Slot) -> Result<Generated> {
-        let (Self::Generate(member) | Self::Check(member)) = self;
-        let pass = member.job.pass();
-        if matches!(self, Self::Generate(_)) && member.job.is_exact && !is_noisy.load(SeqCst) {
-            let half = halves::code_generation(pass, &fs_err::read_to_string(&member.front.path)?)?;
-            let ran = slot.run(Stage::CodeGeneration, || half.run_silently())?;
-            files::remove(half.commands[0].last().expect("a step has its input").as_ref())?;
-            if ran.success {
-                let (content, milliseconds) = (fs_err::read(&pass.output)?, ran.cost.milliseconds);
-                let (sources, beside) = (member.sources(), Vec::new());
-                let entry = Entry {
-                    pass,
-                    sources,
-                    content: &content,
-                    beside,
-                    printed: "",
-                    milliseconds,
-                    from_halves: true,
-                };
-                if let Some(key) = member.key.clone() {
-                    // The unit itself says why it is not kept.
-                    let _ = unit.keep(&mut slot.release()?, key, &entry, Inputs::default());
-                }
-                return Ok(Ok(Code { content, milliseconds, origin: None, printed: None }));
-            }
-            is_noisy.store(true, SeqCst);
+        let member = match self {
+            Self::Check(member) => return member.compile_whole(&mut slot),
+            Self::Generate(member) => member,
+        };
+        let result = member.generate(unit, is_noisy, &mut slot)?;
+        // The build may be stopped before the file's other GPUs are done.
+        if let Some(code) = result.as_ref().ok().filter(|it| it.milliseconds >= WORTH_KEEPING_EARLY) {
+            let entry = member.entry(code, code.printed.as_ref().unwrap_or(&member.front.printed));
+            let _ = unit.keep_by_files(&mut slot.release()?, member.job.missed, &entry);
         }
-        let ran = slot.run(Stage::Whole, || pass.run())?;
-        if !ran.success {
-            return Ok(Err(ran.printed));
-        }
-        if matches!(self, Self::Generate(_)) && member.job.is_exact {
-            slot.server.mark(noise_of(unit))?;
-        }
-        let milliseconds = ran.cost.milliseconds.saturating_sub(member.front.milliseconds);
-        Ok(Ok(Code {
-            content: fs_err::read(&pass.output)?,
-            milliseconds,
-            origin: None,
-            printed: Some(ran.printed),
-        }))
+        Ok(result)
     }
 }
 
@@ -204,6 +176,42 @@ impl<'a> Member<'a> {
 
     fn sources(&self) -> &'a Sources {
         self.job.sources.as_ref().unwrap_or(&self.front.sources)
+    }
+
+    /// Without the source, the second half can neither place a warning nor know whether a pragma hides it. So it is
+    /// stopped at its first word, and the file's units are then compiled whole.
+    fn generate(&self, unit: &Unit, is_noisy: &AtomicBool, slot: &mut Slot) -> Result<Generated> {
+        if !self.job.is_exact || is_noisy.load(SeqCst) {
+            return self.compile_whole(slot);
+        }
+        let half = halves::code_generation(self.job.pass(), &fs_err::read_to_string(&self.front.path)?)?;
+        let ran = slot.run(Stage::CodeGeneration, || half.run_silently())?;
+        files::remove(half.commands[0].last().expect("a step has its input").as_ref())?;
+        if ran.success {
+            let (content, milliseconds) = (fs_err::read(&half.output)?, ran.cost.milliseconds);
+            return Ok(Ok(Code { content, milliseconds, origin: None, printed: None }));
+        }
+        is_noisy.store(true, SeqCst);
+        let result = self.compile_whole(slot)?;
+        if result.is_ok() {
+            slot.server.mark(noise_of(unit))?;
+        }
+        Ok(result)
+    }
+
+    fn compile_whole(&self, slot: &mut Slot) -> Result<Generated> {
+        let ran = slot.run(Stage::Whole, || self.job.pass().run())?;
+        if !ran.success {
+            return Ok(Err(ran.printed));
+        }
+        let content = fs_err::read(&self.job.pass().output)?;
+        let milliseconds = ran.cost.milliseconds.saturating_sub(self.front.milliseconds);
+        Ok(Ok(Code { content, milliseconds, origin: None, printed: Some(ran.printed) }))
+    }
+
+    fn entry<'e>(&'e self, Code { content, milliseconds, .. }: &'e Code, printed: &'e str) -> Entry<'e> {
+        let (pass, sources, milliseconds) = (self.job.pass(), self.sources(), *milliseconds);
+        Entry { pass, sources, content, beside: Vec::new(), printed, milliseconds, from_halves: true }
     }
 
     fn relabel(&self, code: &Code) -> Option<Vec<u8>> {

@@ -59,7 +59,9 @@ pub fn are_told_apart(module: &str) -> bool {
         let assembly = line.split('"').nth(1).unwrap_or_default();
         assembly.split('.').skip(1).any(|it| it.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_'))
     };
-    module.contains(TARGET) || memmem::find_iter(module.as_bytes(), " asm ").any(has_directive)
+    // Sampling an image needs another wait on gfx1150 than on gfx1153.
+    [TARGET, "@llvm.amdgcn.image."].iter().any(|it| module.contains(it))
+        || memmem::find_iter(module.as_bytes(), " asm ").any(has_directive)
 }
 
 #[cfg(test)]
@@ -86,6 +88,7 @@ mod tests {
     fn plain_instructions_tell_no_twins_apart() {
         assert!(!are_told_apart("call void asm sideeffect \"v_mul_f32 $0, 2.0\", \"=v\"(float %a.b)"));
         assert!(are_told_apart("call void asm \"s_nop .amdgcn.gfx_generation_stepping\", \"\"()"));
+        assert!(are_told_apart("call float @llvm.amdgcn.image.sample.2d.f32.f32(i32 1)"));
         assert!(are_told_apart("module asm \".if 1\""));
     }
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::pass::Pass;
-use super::{Sources, Unit};
+use super::{Missed, Sources, Unit, key};
 use crate::cache::entry::{Inputs, Kind, Name, Variant};
 use crate::cache::{Lack, Origin};
 use crate::launcher::inputs::text::Text;
@@ -81,9 +81,9 @@ impl Unit<'_> {
     }
 
     /// The result holds while the files that were read stay as they are. An error is the reason not to keep it.
-    pub(super) fn keep_by_files(&self, server: &mut Connection, key: Name, entry: &Entry) -> Result<()> {
+    pub fn keep_by_files(&self, server: &mut Connection, missed: &Missed, entry: &Entry) -> Result<()> {
         let inputs = entry.sources.inputs.clone().unwrap_or_default();
-        self.keep(server, key, entry, inputs)
+        self.keep(server, key::name(&missed.parts), entry, inputs)
     }
 
     /// The key has the preprocessed text. The files only matter if the result shows where its tokens stood.

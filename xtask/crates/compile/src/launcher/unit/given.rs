@@ -27,18 +27,15 @@ const FOLDER_FLAGS: [&str; 9] = [
 pub(crate) const ACTIONS: [&str; 4] = ["-emit-obj", "-emit-llvm-bc", "-emit-llvm", "-S"];
 
 /// A result depends on more than the tokens under these flags, which are given by their start. Clang's debug
-/// information has a checksum of each file.
+/// information has a checksum of each file, and bitcode has the offset in bytes of inline assembly.
 const SEEING: [(&str, Sees); 2] = [
     (
         "-debug-info-kind= -fcoverage-mapping -Wdocumentation -Weverything -Wimplicit-fallthrough=1 -fplugin -load \
          -plugin -add-plugin -traditional -Wtrailing-whitespace -Wleading-whitespace -Wc90 -ansi -std=c89 -std=c90 \
-         -std=gnu89 -std=gnu90 -std=iso9899:199",
+         -std=gnu89 -std=gnu90 -std=iso9899:199 -fembed- -flto -fgpu-rdc",
         Sees::Comments,
     ),
-    (
-        "-g -R -fsanitize -fprofile -ftest-coverage -coverage- -fopenmp -funique-internal -fembed- -flto",
-        Sees::Positions,
-    ),
+    ("-g -R -fsanitize -fprofile -ftest-coverage -coverage- -fopenmp -funique-internal", Sees::Positions),
 ];
 
 /// Takes [`PYTHON_MACROS`] out of clang's steps, unless all macros go into the debug information.

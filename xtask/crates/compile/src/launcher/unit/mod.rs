@@ -240,7 +240,7 @@ impl Unit<'_> {
             let is_compiled = matches!(outcome, Outcome::Compiled { .. });
             let text_key =
                 self.text_key(missed, sources).filter(|_| is_compiled && pass.architecture.is_none());
-            let kept = self.keep_by_files(server, key::name(&missed.parts), &entry);
+            let kept = self.keep_by_files(server, missed, &entry);
             let kept =
                 kept.and_then(|()| text_key.map_or(Ok(()), |key| self.keep_by_text(server, key, &entry)));
             not_cached = kept.err().map(|why| format!("{why:#}"));
