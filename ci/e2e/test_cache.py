@@ -292,10 +292,10 @@ def test_the_limit_drops_the_least_recently_used(warm):
         return json.loads(warm("cache", "stats", "--json").stdout)["bytes"]
 
     warm.build("--arch", "gfx942")
-    for note in warm.entries("note"):
-        note.unlink()
+    for path in warm.cache.glob("v1/*/*"):
+        os.utime(path, (1, 1))
     warm.rebuild()
-    limit = sum(path.stat().st_size for path in sorted(warm.cache.glob("v1/*/*"), key=os.path.getmtime)[-14:])
+    limit = sum(path.stat().st_size for path in warm.cache.glob("v1/*/*") if path.stat().st_mtime > 1)
     pruned = json.loads(warm("cache", "prune", "--max-size", limit, "--json").stdout)
     assert pruned["removed_files"] > 0
     assert pruned["bytes"] == size() == limit
