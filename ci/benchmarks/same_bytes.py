@@ -10,7 +10,7 @@ import real
 from builders import Hipwheel, Toolchain, toolchain
 
 # The files take these in turn. The first three are twins, and the last only shares a front end.
-PAIRS = ["gfx1030;gfx1036", "gfx1150;gfx1153", "gfx1200;gfx1201", "gfx1100;gfx1151"]
+PAIRS = ["gfx1030;gfx1036", "gfx1150;gfx1153", "gfx1200;gfx1201", "gfx1100;gfx1102"]
 SOURCES = ["llama-cpp-python", "pywhispercpp", "headers"]
 SUITES = {"21": ("sid", "6.4"), "22": ("experimental", "7.2")}
 

@@ -75,6 +75,13 @@ def test_each_distinct_thing_is_compiled_once_and_every_report_shows_it(tmp_path
     assert shared["scale.hip (gfx1101): front end"] == ["gfx1102"]
 
 
+def test_hips_own_headers_keep_nothing_from_being_shared(tmp_path):
+    project = Cached(tmp_path / "project", bare=False)
+    project.append("scale.hip", "#include <functional>\n#include <hip/hip_fp16.h>")
+    project.append("scale.hip", "__global__ void wave(float* x) { *x = sinf(*x) + __shfl_xor(*x, 1); }")
+    assert ran(as_plain(project, "--arch", "gfx1030,gfx1036,gfx1101,gfx1102")) == (2 + 1, 3 + 1)
+
+
 def test_a_bundle_carries_the_halves_so_an_added_relative_costs_little(tmp_path):
     project = Cached(tmp_path / "project")
     project.build(*MANY)

@@ -14,8 +14,13 @@ const SHOW_POSITIONS: [&str; 4] = ["__builtin_LINE", "__builtin_COLUMN", "__buil
 const SHOW_TYPES: [&str; 2] = ["__PRETTY_FUNCTION__", "__builtin_dump"];
 
 /// With one of these, a front end may treat two GPUs differently although their tokens and lines are the same.
-const TELL_GPUS_APART: [&str; 5] =
-    ["_processor_is", "_is_invocable", "__builtin_cpu_", "__builtin_COLUMN", "__builtin_source_location"];
+const TELL_GPUS_APART: [&str; 5] = [
+    "amdgcn_processor_is",
+    "amdgcn_is_invocable",
+    "__builtin_cpu_",
+    "__builtin_COLUMN",
+    "__builtin_source_location",
+];
 
 const GPU_BUILTIN: &str = "__builtin_amdgcn_";
 
@@ -171,6 +176,9 @@ mod tests {
         {
             assert!(read(text).tells_gpus_apart, "{text}");
         }
-        assert!(!read(r#"target("dpp") f.target(gfx); target_arch::gfx1030"#).tells_gpus_apart);
+        assert!(
+            !read(r#"target("dpp") f.target(gfx); target_arch::gfx1030 std::__is_invocable"#)
+                .tells_gpus_apart
+        );
     }
 }
