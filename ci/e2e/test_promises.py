@@ -5,6 +5,7 @@ The release is built from the repository's history, so these tests need a clone 
 
 import ctypes
 import fcntl
+import hashlib
 import json
 import re
 import shutil
@@ -135,8 +136,10 @@ def test_released_records_open_whole(stored, tmp_path):
         assert not re.search("^warning", done.stderr, re.MULTILINE)
         packed = members(done.stdout.strip())
         for name, record in records.items():
-            assert within(record, json.loads(packed[f"tiny-1.0.dist-info/hipwheel/{name}"]))
-            assert packed[f"tiny/{record['library']}"] == (stored.output / record["library"]).read_bytes()
+            # A library that needs ROCm gets runpaths, and its record then has both hashes.
+            new = json.loads(packed[f"tiny-1.0.dist-info/hipwheel/{name}"])
+            assert within(record, new | {"sha256": new.get("built_sha256", new["sha256"])})
+            assert hashlib.sha256(packed[f"tiny/{record['library']}"]).hexdigest() == new["sha256"]
     stored("audit", "--all", stored.wheel())
     stored("test", "--all", stored.wheel())
 

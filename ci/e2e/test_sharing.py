@@ -141,7 +141,7 @@ def test_a_built_in_that_one_gpu_lacks_is_an_error_there(tmp_path, new_driver):
     [
         (["-g"], True),
         (["-ffast-math"], True),
-        pytest.param(["-O0"], True, marks=pytest.mark.full),
+        pytest.param(["-O0"], False, marks=pytest.mark.full),
         pytest.param(["-fgpu-rdc"], False, marks=pytest.mark.full),
         pytest.param(
             ["-fsanitize=undefined", "-fsanitize-trap=all", "-Wno-option-ignored"],

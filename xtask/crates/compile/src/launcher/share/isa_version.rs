@@ -44,6 +44,7 @@ fn follow(function: &str, version: i32) -> String {
                 (["load", ..], _) if words.contains(&VERSION) && instruction.starts_with("load i32") => {
                     _ = known.insert(name, value);
                 }
+                (["uselistorder", ..], _) => {}
                 (["freeze", _], _) => _ = known.insert(name, value),
                 (["add", _, _], Some(other)) => _ = known.insert(name, value.wrapping_add(other)),
                 (["and", _, _], Some(mask)) => _ = known.insert(name, value & mask),
@@ -94,7 +95,7 @@ mod tests {
             assert!(differ(rest), "{rest}");
         }
         assert!(!differ(
-            "%2 = icmp slt i32 %1, 11000\nswitch i32 %1, label %3 [\n i32 9010, label %4\n]\nret i1 %2"
+            "%2 = icmp slt i32 %1, 11000\nswitch i32 %1, label %3 [\n i32 9010, label %4\n]\nuselistorder i32 %1, { 1, 0 }"
         ));
         assert_eq!(number("gfx90a:xnack-"), 9010);
     }

@@ -28,9 +28,12 @@ impl Twin {
         Some(Self { class, processor: relatives::processor(gpu).to_owned(), number: code[NUMBER] })
     }
 
-    /// Gives a twin's code with this GPU's label. A build id would be a hash of the old label.
+    /// Gives a twin's code with this GPU's label. A build id would be a hash of the old label, and code
+    /// that was not optimised holds the old GPU's number as data.
     pub fn relabel(&self, code: &[u8]) -> Option<Vec<u8>> {
-        let name = name_in(code).filter(|_| memmem::find(code, b".note.gnu.build-id").is_none())?;
+        let holds = |name: &&str| memmem::find(code, name.as_bytes()).is_some();
+        let name =
+            name_in(code).filter(|_| ![".note.gnu.build-id", "__oclc_ISA_version"].iter().any(holds))?;
         let mut code = code.to_vec();
         *code.get_mut(NUMBER)? = self.number;
         code[name].copy_from_slice(self.processor.as_bytes().get(..NAME_LENGTH)?);
