@@ -33,6 +33,7 @@ mod settings;
 mod shard;
 #[cfg(target_os = "linux")]
 mod shims;
+#[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only the server counts units"))]
 mod summary;
 #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only the server schedules compiles"))]
 mod task;
