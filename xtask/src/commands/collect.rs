@@ -38,7 +38,7 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
     let _lock = places.lock()?;
     // A target's library goes where its own build would put it, since `wheel` looks there.
     let folder_for = |record: &Record| {
-        let mut builds = plan.iter().flat_map(|plan| &plan.builds).filter(|it| it.backend().is_none());
+        let mut builds = plan.iter().flat_map(|plan| &plan.builds).filter(|it| it.pep517().is_none());
         let own = builds
             .find(|it| Some(&it.target.name) == record.target.as_ref() && it.target.family == record.family);
         let usual = own.map_or_else(|| places.output(record.os), |spec| places.root.join(&spec.output));

@@ -26,7 +26,7 @@ pub struct Args {
     #[command(flatten)]
     select: Select,
     #[command(flatten)]
-    backend: build::BackendOptions,
+    pep517: build::Pep517Options,
     #[command(flatten)]
     toolchain: toolchain::Options,
 }
@@ -40,8 +40,7 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
         );
     }
     let compile = compile::Options { plain: args.plain, ..Default::default() };
-    let options =
-        build::Options { compile, backend: args.backend.clone(), toolchain: args.toolchain.clone() };
+    let options = build::Options { compile, pep517: args.pep517.clone(), toolchain: args.toolchain.clone() };
     Ok(exit_code(build::shell(&plan, &plan.builds[0], &options, &args.command)?))
 }
 

@@ -41,8 +41,8 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
         return Err(usage!("there is no wheel at {}", named.display()));
     }
     let wheels = if args.wheels.is_empty() { testing::find_wheels(&plan)? } else { args.wheels.clone() };
-    let backend = build::BackendOptions { no_isolation: args.no_isolation };
-    let options = build::Options { backend, toolchain: args.toolchain.clone(), ..Default::default() };
+    let pep517 = build::Pep517Options { no_isolation: args.no_isolation };
+    let options = build::Options { pep517, toolchain: args.toolchain.clone(), ..Default::default() };
     let call =
         build::Invocation { plan: &plan, selection, options: &options, builds: false, gpus: &args.gpus.gpu };
     let snapshot = Snapshot::take(&plan)?;

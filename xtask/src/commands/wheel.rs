@@ -24,7 +24,7 @@ pub struct Args {
     #[command(flatten)]
     select: Select,
     #[command(flatten)]
-    backend: build::BackendOptions,
+    pep517: build::Pep517Options,
     #[command(flatten)]
     toolchain: toolchain::Options,
 }
@@ -34,7 +34,7 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
         super::load_plan(global, &Selection { optional: !args.libs.is_empty(), ..args.select.selection() })?;
     let _lock = plan.places.lock()?;
     let options = build::Options {
-        backend: args.backend.clone(),
+        pep517: args.pep517.clone(),
         toolchain: args.toolchain.clone(),
         ..Default::default()
     };

@@ -59,7 +59,7 @@ impl Draft {
     }
 
     /// Gives the project, if its backend compiles.
-    pub fn backend(&self) -> Option<&PythonProject> {
+    pub fn python_project(&self) -> Option<&PythonProject> {
         self.reason.map(|_| &self.python)
     }
 
@@ -69,7 +69,7 @@ impl Draft {
         }
         let outcomes = Vec::from_iter(self.hip.iter().chain(&self.cpu).map(|trial| &*trial.outcome));
         let unused = self.files.as_ref().zip(outcomes.first()).map(|(files, hip)| files.unused(hip));
-        packages::find(&self.layout.source, &outcomes, self.backend(), &unused.unwrap_or_default())
+        packages::find(&self.layout.source, &outcomes, self.python_project(), &unused.unwrap_or_default())
     }
 
     /// Tells whether the project also builds without HIP, and so may have a wheel of the same name without it.

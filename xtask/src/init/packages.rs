@@ -25,16 +25,16 @@ const NOT_BUILT: &str = "3rdparty benchmarks build deps docs examples extern ext
 /// A file's includes are taken to be within this many bytes.
 const HEAD: u64 = 16_000;
 
-/// Gives the packages for a project that is no PyTorch extension. `backend` is the project, if its backend compiles.
+/// Gives the packages for a project that is no PyTorch extension. `project` is given if its backend compiles.
 /// The files and folders in `unused` are not searched for includes.
 pub fn find(
     source: &Path,
     cmake: &[&Outcome],
-    backend: Option<&PythonProject>,
+    project: Option<&PythonProject>,
     unused: &BTreeSet<String>,
 ) -> Vec<String> {
     let mut extra = included(source, unused);
-    if let Some(python) = backend {
+    if let Some(python) = project {
         let words = python.script.texts().chain(python.meson.texts()).flat_map(str::split_whitespace);
         extra.extend(words.filter_map(rocm_package).filter(|it| it != "rocm-cmake"));
         extra.extend(python.meson.uses(&["dependency"]).then(|| "pkgconf".to_owned()));
@@ -44,21 +44,21 @@ pub fn find(
     extra.remove(ONLY_IN_EXPERIMENTAL);
     for outcome in cmake {
         extra.extend(outcome.packages.keys().chain(&outcome.linked).filter_map(|name| rocm_package(name)));
-        extra.extend(required(outcome, backend).filter_map(|name| debian::package(name)));
-        extra.extend((backend.is_none() && !outcome.extensions.is_empty()).then(|| "python3-dev".to_owned()));
+        extra.extend(required(outcome, project).filter_map(|name| debian::package(name)));
+        extra.extend((project.is_none() && !outcome.extensions.is_empty()).then(|| "python3-dev".to_owned()));
     }
     extra.retain(|package| !USUAL.split(' ').any(|usual| usual == package));
     USUAL.split(' ').map(String::from).chain(extra).collect()
 }
 
-/// Gives the CMake packages that a configure requires, and that neither a root nor `backend` brings.
+/// Gives the CMake packages that a configure requires, and that neither a root nor `project` brings.
 pub fn required<'a>(
     outcome: &'a Outcome,
-    backend: Option<&PythonProject>,
+    project: Option<&PythonProject>,
 ) -> impl Iterator<Item = &'a String> {
     let is_supplied = move |name: &str| {
         PRESENT.split(' ').any(|known| known == name)
-            || backend.is_some_and(|it| name == "torch" || name.starts_with("python") || it.builds_with(name))
+            || project.is_some_and(|it| name == "torch" || name.starts_with("python") || it.builds_with(name))
     };
     outcome
         .packages

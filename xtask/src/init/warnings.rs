@@ -43,7 +43,7 @@ pub fn of(draft: &Draft) -> Vec<Fault> {
         &format!("the CMake files fix the architectures to {list}, so the build will miss the others"),
         "set CMAKE_HIP_ARCHITECTURES only `if(NOT DEFINED CMAKE_HIP_ARCHITECTURES)`",
     );
-    let unknown = required(outcome, draft.backend()).filter(|it| debian::package(it).is_none());
+    let unknown = required(outcome, draft.python_project()).filter(|it| debian::package(it).is_none());
     let unknown = join(unknown.take(MAX_NAMES), ", ");
     warn(
         !unknown.is_empty(),

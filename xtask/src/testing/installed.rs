@@ -41,7 +41,7 @@ impl<'a> Installed<'a> {
         let (Tester { plan, options, gpus, .. }, target) = (tester, &trial.target);
         // A build without isolation used the toolchain's own PyTorch, which no index need have.
         let as_installed =
-            options.backend.no_isolation && trial.torch.is_some() && trial.later_torch.is_none();
+            options.pep517.no_isolation && trial.torch.is_some() && trial.later_torch.is_none();
         let wanted = Wanted { version: trial.python, headers: false, as_installed };
         let python =
             Interpreter::choose(ready, wanted, plan.places.log("python.toolchain"), &options.toolchain)?;

@@ -44,7 +44,7 @@ fn is_asked_for(subject: &Subject<'_>, member: &Member) -> bool {
     // A record holds only hashes of these options, so they count only where the matrix is at hand.
     recorded.any(asks_for_debug)
         || planned.any(|build| {
-            let of_backend = build.backend().into_iter().flat_map(|it| [&it.env, &it.config_settings]);
+            let of_backend = build.pep517().into_iter().flat_map(|it| [&it.env, &it.config_settings]);
             let mut options = [&build.target.cmake, &build.target.env].into_iter().chain(of_backend);
             asks_for_debug(&build.settings()) || options.any(asks_for_debug)
         })

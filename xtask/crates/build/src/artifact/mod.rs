@@ -28,14 +28,14 @@ const BUILD_FIRST: &str = "run `hipwheel build` first with the same selection, o
 
 #[derive(Clone, Default)]
 pub(crate) struct Artifact {
-    pub wheel: Option<BackendWheel>,
+    pub wheel: Option<Pep517Wheel>,
     /// These may have been edited since a backend packed them, so they replace the wheel's own.
     pub libraries: Vec<Library>,
 }
 
 /// A wheel as the project's backend made it.
 #[derive(Clone)]
-pub(crate) struct BackendWheel {
+pub(crate) struct Pep517Wheel {
     /// This is the id of its build.
     pub build: String,
     pub path: PathBuf,
@@ -47,7 +47,7 @@ impl Artifact {
     pub fn store(
         spec: &BuildSpec,
         places: &Places,
-        wheel: Option<BackendWheel>,
+        wheel: Option<Pep517Wheel>,
         built: &[BuiltLibrary],
     ) -> Result<Self> {
         let (folder, staging) = (places.root.join(&spec.output), places.staging());
@@ -64,7 +64,7 @@ impl Artifact {
             let path = folder.join(&wheel.record.library);
             files::publish_copy(&staging, &wheel.path, &path)?;
             Manifest::write(&folder, wheel.build.clone(), wheel.record.clone(), names)?;
-            artifact.wheel = Some(BackendWheel { path, ..wheel });
+            artifact.wheel = Some(Pep517Wheel { path, ..wheel });
         }
         Ok(artifact)
     }
@@ -138,7 +138,7 @@ impl Artifact {
         {
             bail!(anyhow!("{} has lost its record", lost.path.display()).hint("build it again"));
         }
-        Ok(Self { wheel: Some(BackendWheel { build, path, record }), libraries })
+        Ok(Self { wheel: Some(Pep517Wheel { build, path, record }), libraries })
     }
 
     /// Takes the build's earlier artifact away, so that none outlives the build that made it.
@@ -146,7 +146,7 @@ impl Artifact {
         let folder = places.root.join(&spec.output);
         match spec.recipe {
             Recipe::CMake(_) => library::withdraw(&folder, &spec.target.name),
-            Recipe::Backend(_) => files::remove(&folder),
+            Recipe::Pep517(_) => files::remove(&folder),
         }
     }
 

@@ -20,7 +20,8 @@ pub(crate) const BUILD_SCRIPTS: [&str; 3] = ["pyproject.toml", "setup.py", "setu
 pub(crate) const STEP: &str = "the project's wheel backend";
 const CALL: &str = include_str!("../../assets/call_backend.py");
 
-pub struct Backend<'a> {
+/// Calls the project's PEP 517 backend.
+pub struct Frontend<'a> {
     pub build: &'a Build<'a>,
     pub python: &'a BuildPython,
 }
@@ -39,7 +40,7 @@ pub struct InstalledTorch {
     pub hip: Option<String>,
 }
 
-impl Backend<'_> {
+impl Frontend<'_> {
     /// Installs the requirements, and gives the command that builds the wheel, with the PyTorch that is there.
     /// `like` gives the variables. `judge` sees that PyTorch before the project's own failure with it is reported.
     pub fn prepare(

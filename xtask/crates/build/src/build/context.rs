@@ -82,7 +82,7 @@ impl<'a> Context<'a> {
         let typed = values.fill_all(&target.cmake);
         let mut own = own_variables(target, sdk.hip.as_ref());
         own.retain(|name, _| !passed.contains(name));
-        for typed in [&target.env].into_iter().chain(spec.backend().map(|recipe| &recipe.env)) {
+        for typed in [&target.env].into_iter().chain(spec.pep517().map(|recipe| &recipe.env)) {
             own.extend(values.fill_all(typed));
         }
         let mut context = Self {

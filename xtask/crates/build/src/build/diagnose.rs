@@ -235,7 +235,7 @@ impl NoHipCode {
         if target.backend() != Backend::Hip || spec.base_wheel().is_some() {
             return error;
         }
-        let given = [&target.env, &target.cmake].into_iter().chain(spec.backend().map(|recipe| &recipe.env));
+        let given = [&target.env, &target.cmake].into_iter().chain(spec.pep517().map(|recipe| &recipe.env));
         let (given, source) =
             (given.flat_map(Clone::clone).collect(), build.run.snapshot.folder().to_owned());
         Self { fault: Fault::of(&error), source, package: spec.package.to_string(), given }.into()

@@ -14,7 +14,7 @@ use hipwheel_support::text::{counted, join};
 use super::context::Context;
 use super::runner::{Build, Products};
 use super::{NoHipCode, load, natives, portable};
-use crate::artifact::BackendWheel;
+use crate::artifact::Pep517Wheel;
 use crate::artifact::device_code::{self, DeviceCode};
 use crate::artifact::library::BuiltLibrary;
 use crate::artifact::record::Record;
@@ -25,7 +25,7 @@ pub fn inspect(
     context: &Context,
     products: &Products,
     log: &mut Log,
-) -> Result<(Option<BackendWheel>, Vec<BuiltLibrary>)> {
+) -> Result<(Option<Pep517Wheel>, Vec<BuiltLibrary>)> {
     let (spec, files) = (build.spec, &products.natives);
     // This comes first, since it follows the runpaths that the build gave the files.
     let bundles = portable::find_bundles(build, context, products)?;
@@ -67,7 +67,7 @@ pub fn inspect(
 
     let Some(wheel) = &products.wheel else { return Ok((None, libraries)) };
     let record = record(build, context, products, &file_name(&wheel.path), &wheel.path)?;
-    Ok((Some(BackendWheel { build: spec.id.clone(), path: wheel.path.clone(), record }), libraries))
+    Ok((Some(Pep517Wheel { build: spec.id.clone(), path: wheel.path.clone(), record }), libraries))
 }
 
 fn require_gpus(build: &Build, code: &DeviceCode) -> Result<()> {

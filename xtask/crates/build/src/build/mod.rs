@@ -50,7 +50,7 @@ pub struct Options {
     #[command(flatten)]
     pub compile: compile::Options,
     #[command(flatten)]
-    pub backend: BackendOptions,
+    pub pep517: Pep517Options,
     #[command(flatten)]
     pub toolchain: toolchain::Options,
 }
@@ -58,7 +58,7 @@ pub struct Options {
 #[derive(Debug, Clone, Default, clap::Args)]
 #[group(id = "backend")]
 #[command(next_help_heading = "Packaging")]
-pub struct BackendOptions {
+pub struct Pep517Options {
     /// Run the project's wheel backend from the Python that is there, and install nothing for it
     #[arg(long)]
     pub no_isolation: bool,

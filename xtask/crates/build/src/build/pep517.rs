@@ -6,7 +6,7 @@ use hipwheel_compile::{Shard, Summary};
 use hipwheel_formats::python::archive::Archive;
 use hipwheel_formats::python::metadata::Metadata;
 use hipwheel_formats::rocm::HipVersion;
-use hipwheel_plan::plan::{BackendRecipe, Variant};
+use hipwheel_plan::plan::{Pep517Recipe, Variant};
 use hipwheel_support::error::Hint;
 use hipwheel_support::files::file_name;
 use hipwheel_support::process::Log;
@@ -14,7 +14,7 @@ use hipwheel_support::text::join;
 use hipwheel_support::ui;
 use hipwheel_toolchain::engine::Job;
 
-use super::backend::{self, Backend, InstalledTorch};
+use super::backend::{self, Frontend, InstalledTorch};
 use super::context::Context;
 use super::runner::{Driver, Products, WheelProduct};
 use super::shell::Scripts;
@@ -23,19 +23,20 @@ use super::{Failure, NoHipCode, natives, prebuilt};
 const RUNS_CMAKE: &str = "it runs CMake itself. If it builds an extension module, use `driver: pep517`; otherwise turn \
                           that off in `project.wheel.env` or `config-settings` (for scikit-build-core, `wheel.cmake: false`)";
 
-pub struct BackendDriver<'a> {
-    pub recipe: &'a BackendRecipe,
-    pub backend: Backend<'a>,
+pub struct Pep517Driver<'a> {
+    pub recipe: &'a Pep517Recipe,
+    pub frontend: Frontend<'a>,
 }
 
-impl BackendDriver<'_> {
+impl Pep517Driver<'_> {
     /// Installs the requirements, and gives the command that builds the wheel.
     fn prepare(&self, context: &Context, log: &mut Log) -> Result<(Job, Option<InstalledTorch>)> {
         let settings = context.values.fill_all(&self.recipe.config_settings);
         let hip = context.entered.sdk.hip.as_ref().map(|hip| hip.version);
         let judge = |torch: &InstalledTorch| check_torch(torch, &self.recipe.variant, hip);
-        let (mut job, torch) = self.backend.prepare(context, context.project_job(), &settings, judge, log)?;
-        if !self.backend.build.spec.runs_as_caller() {
+        let (mut job, torch) =
+            self.frontend.prepare(context, context.project_job(), &settings, judge, log)?;
+        if !self.frontend.build.spec.runs_as_caller() {
             context.cmake_options.intercept(context.environment, &mut job)?;
         }
         Ok((job, torch))
@@ -45,19 +46,19 @@ impl BackendDriver<'_> {
     fn explain(&self, error: anyhow::Error) -> anyhow::Error {
         let from_cmake =
             |it: &Failure| it.excerpt.iter().chain(&it.further).any(|line| line.contains("CMake Error"));
-        if self.backend.build.spec.runs_as_caller() && error.downcast_ref().is_some_and(from_cmake) {
+        if self.frontend.build.spec.runs_as_caller() && error.downcast_ref().is_some_and(from_cmake) {
             return error.hint(RUNS_CMAKE);
         }
         if let Some(failure) = error.downcast_ref() {
-            prebuilt::warn_of_a_download(self.backend.build, failure);
+            prebuilt::warn_of_a_download(self.frontend.build, failure);
         }
         error
     }
 }
 
-impl Driver for BackendDriver<'_> {
+impl Driver for Pep517Driver<'_> {
     fn drive(&self, context: &Context, before: Summary, log: &mut Log) -> Result<Products> {
-        let (build, is_whole) = (self.backend.build, self.recipe.base.is_none());
+        let (build, is_whole) = (self.frontend.build, self.recipe.base.is_none());
         let (job, torch) = self.prepare(context, log).map_err(|error| self.explain(error))?;
         let ran = build.compiling(None, |_| build.step(backend::STEP, &job, context.environment, log));
         let (printed, summary) = build.counted(ran).map_err(|error| self.explain(error))?;
@@ -81,7 +82,7 @@ impl Driver for BackendDriver<'_> {
             summary.print(build.run.options.compile.explain);
         }
 
-        let (path, python) = (self.backend.wheel()?, self.backend.python.interpreter.version);
+        let (path, python) = (self.frontend.wheel()?, self.frontend.python.interpreter.version);
         let unpacked =
             natives::unpack(&path, &build.workspace.build.join("hipwheel-natives"), build.spec.target.os)?;
         let metadata = Metadata::parse(&Archive::open(&path)?.metadata("METADATA")?);
@@ -114,7 +115,7 @@ impl Driver for BackendDriver<'_> {
     /// A backend cannot be asked for single objects. It runs whole, and gets empty files for the other shards' objects.
     fn drive_shard(&self, shard: Shard, context: &Context, log: &mut Log) -> Result<Summary> {
         let (build, (job, _)) =
-            (self.backend.build, self.prepare(context, log).map_err(|error| self.explain(error))?);
+            (self.frontend.build, self.prepare(context, log).map_err(|error| self.explain(error))?);
         let step = |_| build.step(backend::STEP, &job, context.environment, log);
         let (result, summary) = build.compiling(Some(shard.divide_by_folder()), step);
         if result.as_ref().is_err_and(|error| error.is::<Failure>()) && summary.lacks_only_stubs() {

@@ -85,7 +85,7 @@ fn unset_switch(build: &Build) -> Option<String> {
     let variable = script.variables().into_iter().find(|it| it.forces_a_build())?;
     let name = variable.name.to_owned();
     let is_set = spec.target.env.contains_key(&name)
-        || spec.backend()?.env.contains_key(&name)
+        || spec.pep517()?.env.contains_key(&name)
         || spec.pass_env.contains(&name);
     (!is_set).then(|| format!("`env: {{{name}: \"{}\"}}` under `project`", variable.on()))
 }

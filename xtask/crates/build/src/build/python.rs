@@ -45,10 +45,10 @@ impl BuildPython {
         workspace: &Workspace,
     ) -> Result<Option<Self>> {
         let (target, variant) = (&spec.target, spec.variant());
-        if spec.backend().is_none() && target.before_build.is_empty() && target.build_requires.is_empty() {
+        if spec.pep517().is_none() && target.before_build.is_empty() && target.build_requires.is_empty() {
             return Ok(None);
         }
-        let (headers, as_installed) = (spec.backend_compiles(), run.options.backend.no_isolation);
+        let (headers, as_installed) = (spec.backend_compiles(), run.options.pep517.no_isolation);
         let wanted = Wanted { version: variant.python, headers, as_installed };
         let log = run.places.log("python.toolchain");
         let interpreter = Interpreter::choose(ready, wanted, log, &run.options.toolchain)?;

@@ -47,8 +47,7 @@ impl Reproduction {
             ),
         ];
         let flags = flags.iter().filter_map(|(flag, value)| Some([*flag, value.as_deref()?])).flatten();
-        let isolation =
-            (options.backend.no_isolation && build.backend().is_some()).then_some("--no-isolation");
+        let isolation = (options.pep517.no_isolation && build.pep517().is_some()).then_some("--no-isolation");
         let command = format!("{} build {}", program(), join(flags.chain(isolation).map(quote), " "));
         Self { target: build.id.clone(), command: with_variables(plan, command) }
     }
@@ -105,7 +104,7 @@ impl Invocation<'_> {
         words.extend(selection.all.then_some("--all"));
         words.extend(selection.no_dev_version.then_some("--no-dev-version"));
         words.extend(flags.iter().filter_map(|(flag, value)| Some([*flag, value.as_deref()?])).flatten());
-        words.extend(options.backend.no_isolation.then_some("--no-isolation"));
+        words.extend(options.pep517.no_isolation.then_some("--no-isolation"));
         let mut command = format!("{} {}", program(), join(words.into_iter().map(quote), " "));
         if let Some(folder) =
             std::env::var("HIPWHEEL_EMULATOR").ok().filter(|_| cfg!(unix) && command.contains(" --gpu gfx"))

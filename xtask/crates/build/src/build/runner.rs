@@ -17,10 +17,10 @@ use hipwheel_support::ui;
 use hipwheel_toolchain::engine::{Access, Downloads, Environment, Job, Mount};
 use hipwheel_toolchain::toolchain::{self, OpenToolchain, PreparedToolchain};
 
-use super::backend::Backend;
+use super::backend::Frontend;
 use super::cmake::CMakeDriver;
 use super::context::{Context, passed_names};
-use super::pep517::BackendDriver;
+use super::pep517::Pep517Driver;
 use super::python::BuildPython;
 use super::shell::Scripts;
 use super::workspace::{State, Workspace};
@@ -173,9 +173,9 @@ impl<'a> Build<'a> {
     pub fn driver(&'a self) -> Result<Box<dyn Driver + 'a>> {
         Ok(match &self.spec.recipe {
             Recipe::CMake(recipe) => Box::new(CMakeDriver { build: self, recipe }),
-            Recipe::Backend(recipe) => {
+            Recipe::Pep517(recipe) => {
                 let python = self.python.as_ref().context("a backend needs a Python")?;
-                Box::new(BackendDriver { recipe, backend: Backend { build: self, python } })
+                Box::new(Pep517Driver { recipe, frontend: Frontend { build: self, python } })
             }
         })
     }
@@ -198,7 +198,7 @@ impl<'a> Build<'a> {
             snapshot.identity(),
             passed,
             (ready.base.kind(), &ready.identity, &ready.provenance, folder),
-            (options.compile.plain, options.backend.no_isolation),
+            (options.compile.plain, options.pep517.no_isolation),
             (python.map(|it| it.interpreter.identity()), own_packages),
         )))
     }
@@ -286,7 +286,7 @@ impl<'a> Build<'a> {
             environment,
             target,
             self.ready,
-            if spec.backend().is_none() {
+            if spec.pep517().is_none() {
                 hipwheel_plan::matrix::Driver::CMake
             } else {
                 hipwheel_plan::matrix::Driver::Pep517

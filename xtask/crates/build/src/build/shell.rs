@@ -104,7 +104,7 @@ fn job(build: &Build, like: Job, environment: &Environment, scripts: &Path, comm
     let job = Job { arguments: Vec::new(), interactive: true, ..like }.within(&tree);
     let mut job = match command {
         [] => {
-            let scripts = match build.spec.backend() {
+            let scripts = match build.spec.pep517() {
                 None => "`configure` and `build` run the target's own commands",
                 Some(_) => "`build` runs the project's wheel backend",
             };

@@ -14,7 +14,7 @@ use super::runner::Build;
 pub(crate) fn install_requirements(build: &Build, context: &Context, log: &mut Log) -> Result<()> {
     let (spec, commands) = (build.spec, &build.spec.target.before_build);
     // A backend installs its own requirements.
-    let Some(python) = build.python.as_ref().filter(|_| spec.backend().is_none() || !commands.is_empty())
+    let Some(python) = build.python.as_ref().filter(|_| spec.pep517().is_none() || !commands.is_empty())
     else {
         return Ok(());
     };

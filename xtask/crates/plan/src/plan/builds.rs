@@ -36,7 +36,7 @@ pub struct BuildSpec {
 #[derive(Debug, Clone, Serialize)]
 pub enum Recipe {
     CMake(CMakeRecipe),
-    Backend(BackendRecipe),
+    Pep517(Pep517Recipe),
 }
 
 /// hipwheel runs CMake and Ninja, and collects the libraries.
@@ -51,7 +51,7 @@ pub struct CMakeRecipe {
 
 /// The project's own PEP 517 backend makes a wheel.
 #[derive(Debug, Clone, Serialize)]
-pub struct BackendRecipe {
+pub struct Pep517Recipe {
     pub variant: Variant,
     pub env: Variables,
     pub config_settings: Variables,
@@ -77,7 +77,7 @@ impl BuildSpec {
         if project.driver == Driver::Pep517 {
             let id = variant.id(&target.id());
             let output = here().output(target.os).join(&id);
-            return Self::new(matrix, id, target, &wheel, output, backend(&wheel, variant, None));
+            return Self::new(matrix, id, target, &wheel, output, pep517(&wheel, variant, None));
         }
         // Targets with wheels of their own may use the same names, so each has a folder. So has each family.
         let mut output = here().output(target.os);
@@ -104,7 +104,7 @@ impl BuildSpec {
     ) -> Self {
         let (id, as_caller) = (format!("{name}+base"), base.as_caller);
         let output = here().target(&id).join("artifact");
-        let spec = Self::new(matrix, id, maker, wheel, output, backend(wheel, variant, Some(base)));
+        let spec = Self::new(matrix, id, maker, wheel, output, pep517(wheel, variant, Some(base)));
         Self { build_type: spec.build_type.filter(|_| !as_caller), ..spec }
     }
 
@@ -132,20 +132,20 @@ impl BuildSpec {
         }
     }
 
-    pub fn backend(&self) -> Option<&BackendRecipe> {
+    pub fn pep517(&self) -> Option<&Pep517Recipe> {
         match &self.recipe {
             Recipe::CMake(_) => None,
-            Recipe::Backend(recipe) => Some(recipe),
+            Recipe::Pep517(recipe) => Some(recipe),
         }
     }
 
     pub fn base_wheel(&self) -> Option<&BaseWheel> {
-        self.backend()?.base.as_ref()
+        self.pep517()?.base.as_ref()
     }
 
     /// Tells whether a backend may compile against Python's headers, and so makes a wheel for its own Python.
     pub fn backend_compiles(&self) -> bool {
-        self.backend().is_some_and(|recipe| recipe.base.is_none() || recipe.variant.python.is_some())
+        self.pep517().is_some_and(|recipe| recipe.base.is_none() || recipe.variant.python.is_some())
     }
 
     pub fn runs_as_caller(&self) -> bool {
@@ -156,20 +156,19 @@ impl BuildSpec {
     pub fn uses_prefix(&self) -> bool {
         let Target { before_build, hip_flags, cmake, env, .. } = &self.target;
         let of_backend =
-            self.backend().into_iter().flat_map(|it| it.env.values().chain(it.config_settings.values()));
+            self.pep517().into_iter().flat_map(|it| it.env.values().chain(it.config_settings.values()));
         let mut texts =
             before_build.iter().chain(hip_flags).chain(cmake.values()).chain(env.values()).chain(of_backend);
         texts.any(|text| super::placeholders::mentions(text, "prefix"))
     }
 
     pub fn variant(&self) -> Variant {
-        self.backend().map(|recipe| recipe.variant.clone()).unwrap_or_default()
+        self.pep517().map(|recipe| recipe.variant.clone()).unwrap_or_default()
     }
 
     /// Tells the build of a base wheel what only the other builds could: its placeholders and their libraries.
     pub fn completed(mut self, values: &Values, libraries: Vec<String>) -> Self {
-        if let Recipe::Backend(BackendRecipe { env, config_settings, base: Some(base), .. }) =
-            &mut self.recipe
+        if let Recipe::Pep517(Pep517Recipe { env, config_settings, base: Some(base), .. }) = &mut self.recipe
         {
             for text in env.values_mut().chain(config_settings.values_mut()) {
                 *text = values.expand(text);
@@ -195,9 +194,9 @@ fn here() -> Places {
     Places { root: PathBuf::new() }
 }
 
-fn backend(wheel: &WheelSettings, variant: &Variant, base: Option<BaseWheel>) -> Recipe {
+fn pep517(wheel: &WheelSettings, variant: &Variant, base: Option<BaseWheel>) -> Recipe {
     let (env, config_settings) = (wheel.env.clone(), wheel.config_settings.clone());
-    Recipe::Backend(BackendRecipe { variant: variant.clone(), env, config_settings, base })
+    Recipe::Pep517(Pep517Recipe { variant: variant.clone(), env, config_settings, base })
 }
 
 /// One point on the axes `python` and `torch`.

@@ -19,7 +19,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-pub use builds::{BackendRecipe, BaseWheel, BuildSpec, CMakeRecipe, Recipe, Torch, Variant};
+pub use builds::{BaseWheel, BuildSpec, CMakeRecipe, Pep517Recipe, Recipe, Torch, Variant};
 pub use device::Device;
 pub use families::PREFIX as FAMILY_PREFIX;
 pub use listing::Listing;

@@ -7,7 +7,7 @@ use hipwheel_support::files::fingerprint;
 use hipwheel_support::secrets::redact;
 use hipwheel_support::text::join;
 
-use super::{BackendRecipe, BuildSpec, CMakeRecipe, Recipe, Target};
+use super::{BuildSpec, CMakeRecipe, Pep517Recipe, Recipe, Target};
 use crate::matrix::Variables;
 
 impl BuildSpec {
@@ -51,7 +51,7 @@ impl BuildSpec {
                 ("cmake-targets", targets.join(" ")),
                 ("libraries", join(libraries, " ")),
             ]),
-            Recipe::Backend(BackendRecipe { env, config_settings, variant: _, base: _ }) => {
+            Recipe::Pep517(Pep517Recipe { env, config_settings, variant: _, base: _ }) => {
                 plain.extend([("driver", "pep517".to_owned()), ("wheel.source", project.to_string())]);
                 hashed.extend([("wheel.env", env), ("wheel.config-settings", config_settings)]);
             }

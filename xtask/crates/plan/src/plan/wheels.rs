@@ -162,7 +162,7 @@ impl Plan {
         };
         let id = variant.id(&families::id(&name, targets.iter().find_map(|it| it.family.as_ref())));
         let mut adds = Vec::from_iter(targets.iter().map(|target| self.build_of(target, variant)));
-        let base = match adds.iter().position(|build| build.backend().is_some()) {
+        let base = match adds.iter().position(|build| build.pep517().is_some()) {
             Some(whole) => adds.remove(whole),
             None => {
                 // `before-build` may change what the backend packs, and it runs only in a toolchain.
