@@ -39,7 +39,7 @@ pub fn test(
     wheels: &[PathBuf],
     report: &mut Report,
 ) -> Result<()> {
-    let tester = Tester { plan: call.plan, snapshot, options: call.options, gpus, repeat: call };
+    let tester = Tester { plan: call.plan, snapshot, options: call.options, gpus, invocation: call };
     let tested = tester.test(wheels, report);
     github::summary::tested(report);
     if !gpus.list.is_empty() {

@@ -11,7 +11,7 @@ use hipwheel_support::error::Hint;
 use hipwheel_support::files::{self, Partial, file_name};
 use hipwheel_support::usage;
 use hipwheel_support::{places, ui};
-use hipwheel_toolchain::engine::{Access, Base, Environment};
+use hipwheel_toolchain::engine::{Access, Environment, RootFs};
 use hipwheel_toolchain::toolchain;
 
 use crate::cli::Global;
@@ -58,7 +58,7 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
     // Nothing reaches `--out` unless every wheel could be repaired.
     let temporary = tempfile::Builder::new().prefix("hipwheel-repair-").tempdir()?;
     let scratch = Partial::new(std::path::absolute(temporary.path())?)?;
-    let mut host = Environment::open(&Base::Host, Access::default())?;
+    let mut host = Environment::open(&RootFs::Host, Access::default())?;
     let searched = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     let searched = std::env::split_paths(&searched).filter_map(|folder| std::path::absolute(folder).ok());
     host.variables

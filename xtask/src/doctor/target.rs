@@ -50,14 +50,15 @@ impl Doctor {
             Toolchain::Image { setup, .. } => !std::mem::take(setup).is_empty() && engine != Kind::Host,
             _ => false,
         };
-        let Ok(ready) = prepare(&bare) else { return self.can_fetch(target, engine) };
+        let Ok(prepared) = prepare(&bare) else { return self.can_fetch(target, engine) };
         state.present = true;
-        let OpenToolchain { environment, sdk } = match toolchain::enter(&ready, target, Access::default()) {
+        let OpenToolchain { environment, sdk } = match toolchain::enter(&prepared, target, Access::default())
+        {
             Err(_) if has_setup => return Ok(()),
-            entered => entered?,
+            opened => opened?,
         };
         state.sdk = Versions::of(&sdk);
-        if has_setup { Ok(()) } else { sdk.check(&environment, target, &ready, driver) }
+        if has_setup { Ok(()) } else { sdk.check(&environment, target, &prepared, driver) }
     }
 
     /// Checks whether the first build could get the toolchain.

@@ -18,8 +18,8 @@ fn needs_variables(trial: &Trial) -> bool {
 }
 
 /// Puts the toolchain's ROCm where pip would have put it, unless the system or the test's requirements have one.
-pub(super) fn provide_rocm(entered: &OpenToolchain, venv: &PythonEnvironment, trial: &Trial) -> Result<()> {
-    let root = entered.sdk.hip.as_ref().map(|hip| hip.root.as_str()).filter(|root| *root != "/usr");
+pub(super) fn provide_rocm(opened: &OpenToolchain, venv: &PythonEnvironment, trial: &Trial) -> Result<()> {
+    let root = opened.sdk.hip.as_ref().map(|hip| hip.root.as_str()).filter(|root| *root != "/usr");
     let Some(root) = root.filter(|_| !needs_variables(trial) && !venv.site_packages.join(CORE).exists())
     else {
         return Ok(());
@@ -28,21 +28,21 @@ pub(super) fn provide_rocm(entered: &OpenToolchain, venv: &PythonEnvironment, tr
     let Some((site, _)) = root.split_once("/_rocm_sdk_") else {
         return Ok(link(root.as_ref(), &venv.site_packages.join(CORE))?);
     };
-    for name in entered.environment.list(site).iter().filter(|it| *it == CORE || it.starts_with(LIBRARIES)) {
+    for name in opened.environment.list(site).iter().filter(|it| *it == CORE || it.starts_with(LIBRARIES)) {
         link(format!("{site}/{name}").as_ref(), &venv.site_packages.join(name))?;
     }
     Ok(())
 }
 
 /// Takes away the variables that hipwheel sets for builds.
-pub(super) fn forget_build_variables(entered: &mut OpenToolchain, wheel: &Candidate, trial: &Trial) {
+pub(super) fn forget_build_variables(opened: &mut OpenToolchain, wheel: &Candidate, trial: &Trial) {
     if needs_variables(trial) {
         return;
     }
-    entered.environment.reset_variables();
+    opened.environment.reset_variables();
     // Such a wheel leaves the runtime to the user's PyTorch, and the test has none that was built for ROCm.
     if trial.torch.is_none() && always_requires_pytorch(&wheel.requirements) {
-        let search_path = entered.sdk.variables.get_key_value(SEARCH_PATH);
-        entered.environment.variables.extend(search_path.map(|(name, value)| (name.clone(), value.clone())));
+        let search_path = opened.sdk.variables.get_key_value(SEARCH_PATH);
+        opened.environment.variables.extend(search_path.map(|(name, value)| (name.clone(), value.clone())));
     }
 }

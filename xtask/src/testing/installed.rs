@@ -20,10 +20,10 @@ pub struct Installed<'a> {
     pub tester: Tester<'a>,
     pub trial: &'a Trial,
     pub wheel: &'a Candidate,
-    ready: &'a PreparedToolchain,
+    prepared: &'a PreparedToolchain,
     access: Access,
     /// This is the toolchain as the installation left it, until a test takes it.
-    entered: Option<OpenToolchain>,
+    opened: Option<OpenToolchain>,
     /// This is the root of the HIP SDK.
     sdk: Option<String>,
     pub venv: PythonEnvironment,
@@ -35,7 +35,7 @@ impl<'a> Installed<'a> {
         tester: Tester<'a>,
         wheel: &'a Candidate,
         trial: &'a Trial,
-        ready: &'a PreparedToolchain,
+        prepared: &'a PreparedToolchain,
         log: &mut Log,
     ) -> Result<Self> {
         let (Tester { plan, options, gpus, .. }, target) = (tester, &trial.target);
@@ -44,12 +44,12 @@ impl<'a> Installed<'a> {
             options.pep517.no_isolation && trial.torch.is_some() && trial.later_torch.is_none();
         let wanted = Wanted { version: trial.python, headers: false, as_installed };
         let python =
-            Interpreter::choose(ready, wanted, plan.places.log("python.toolchain"), &options.toolchain)?;
+            Interpreter::choose(prepared, wanted, plan.places.log("python.toolchain"), &options.toolchain)?;
 
         // PATH cannot name a folder whose path holds a colon, and LD_PRELOAD one with a space either.
         let marks: &[char] = if gpus.list.is_empty() { &[':'] } else { &[':', ' '] };
         let awkward = cfg!(unix)
-            && ready.base.kind() == Kind::Host
+            && prepared.rootfs.kind() == Kind::Host
             && plan.places.root.to_string_lossy().contains(marks);
         let work = tempfile::tempdir_in(match awkward {
             true => std::env::temp_dir(),
@@ -59,12 +59,17 @@ impl<'a> Installed<'a> {
         fs_err::copy(&wheel.path, &file)?;
 
         let mut mounts = vec![Mount::writable(work.path(), "test")];
-        let venv =
-            PythonEnvironment::new(work.path().join("venv"), mounts.clone(), ready, &python, &plan.places)?;
+        let venv = PythonEnvironment::new(
+            work.path().join("venv"),
+            mounts.clone(),
+            prepared,
+            &python,
+            &plan.places,
+        )?;
         mounts.extend(python.mounts().into_iter().chain(PythonEnvironment::store_mount()));
         mounts.extend(gpus.emulator.iter().flat_map(|emulator| emulator.mounts()));
         let access = Access { mounts, gpu: true, ..Access::default() };
-        let entered = toolchain::enter(ready, target, access.clone())?;
+        let opened = toolchain::enter(prepared, target, access.clone())?;
         let gpu = match (gpus.list.is_empty(), gpu_devices().is_empty()) {
             (true, true) => " (no AMD GPU)",
             (true, false) => " (with this machine's AMD GPU)",
@@ -75,7 +80,7 @@ impl<'a> Installed<'a> {
             "Testing",
             format_args!("{} in {} on Python {}{torch}{gpu}", wheel.name, target.name, python.version),
         );
-        let (environment, settings) = (&entered.environment, &plan.project().test);
+        let (environment, settings) = (&opened.environment, &plan.project().test);
         let wanted =
             install::requirements(&file, &wheel.requirements, settings, trial.torch.as_ref(), as_installed);
         venv.install(&wanted, &Job::default().with(&environment.variables), log)?;
@@ -86,20 +91,20 @@ impl<'a> Installed<'a> {
                 &environment.path(&work.path().join("src")),
             )?;
         }
-        as_user::provide_rocm(&entered, &venv, trial)?;
-        let sdk = entered.sdk.hip.as_ref().map(|hip| hip.root.clone());
-        Ok(Self { tester, trial, wheel, ready, access, entered: Some(entered), sdk, venv, work })
+        as_user::provide_rocm(&opened, &venv, trial)?;
+        let sdk = opened.sdk.hip.as_ref().map(|hip| hip.root.clone());
+        Ok(Self { tester, trial, wheel, prepared, access, opened: Some(opened), sdk, venv, work })
     }
 
     /// Each run has a container of its own, so that nothing of one is still running during the next.
     pub fn enter(&mut self) -> Result<OpenToolchain> {
-        let mut entered = match self.entered.take() {
-            Some(entered) => entered,
-            None => toolchain::enter(self.ready, &self.trial.target, self.access.clone())?,
+        let mut opened = match self.opened.take() {
+            Some(opened) => opened,
+            None => toolchain::enter(self.prepared, &self.trial.target, self.access.clone())?,
         };
-        as_user::forget_build_variables(&mut entered, self.wheel, self.trial);
-        activate(&mut entered.environment, &self.venv);
-        Ok(entered)
+        as_user::forget_build_variables(&mut opened, self.wheel, self.trial);
+        activate(&mut opened.environment, &self.venv);
+        Ok(opened)
     }
 
     /// Gives a folder that the toolchain can write to.
@@ -113,7 +118,7 @@ impl<'a> Installed<'a> {
 
     /// Gives `job`, with the variables of a test. It runs in an empty folder, where it cannot import the sources in
     /// place of the wheel.
-    pub fn like_a_test(&self, environment: &Environment, job: Job) -> Result<Job> {
+    pub fn test_job(&self, environment: &Environment, job: Job) -> Result<Job> {
         let project = self.tester.plan.project();
         let folder = environment.path(&self.fresh_folder("run")?);
         let own = self.values(environment).fill_all(&project.test.env);
@@ -161,7 +166,7 @@ impl<'a> Installed<'a> {
     /// Runs the ordinary test, which asks for no GPU.
     pub fn test(&mut self, log: &mut Log) -> Result<()> {
         let OpenToolchain { environment, .. } = self.enter()?;
-        let job = self.like_a_test(&environment, self.command(&environment)?)?;
+        let job = self.test_job(&environment, self.command(&environment)?)?;
         self.run(environment, &job, log)
     }
 }

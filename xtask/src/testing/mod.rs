@@ -43,7 +43,7 @@ pub struct Tester<'a> {
     pub snapshot: &'a Snapshot,
     pub options: &'a Options,
     pub gpus: &'a Gpus,
-    pub repeat: &'a Invocation<'a>,
+    pub invocation: &'a Invocation<'a>,
 }
 
 /// One run of the test. Without a GPU, it is the ordinary one.
@@ -110,7 +110,7 @@ impl Tester<'_> {
         }
         let mut runs = Vec::new();
         for (trial, gpus) in &trials {
-            let ready = toolchain::prepare(&trial.target, &self.plan.places, &self.options.toolchain)?;
+            let prepared = toolchain::prepare(&trial.target, &self.plan.places, &self.options.toolchain)?;
             let placed = |mut error: anyhow::Error, gpu: Option<&GpuTarget>| {
                 if let Some(torch) = &trial.later_torch {
                     error = error.context(format!("with PyTorch {torch}"));
@@ -118,10 +118,10 @@ impl Tester<'_> {
                 if let Some(python) = trial.python {
                     error = error.context(format!("on Python {python}"));
                 }
-                error.context(self.repeat.of_test(&wheel.path, &trial.target, &ready, gpu))
+                error.context(self.invocation.of_test(&wheel.path, &trial.target, &prepared, gpu))
             };
-            let mut installed =
-                Installed::new(*self, wheel, trial, &ready, log).map_err(|error| placed(error, gpus[0]))?;
+            let mut installed = Installed::new(*self, wheel, trial, &prepared, log)
+                .map_err(|error| placed(error, gpus[0]))?;
             for &gpu in gpus {
                 let mut outcome = Outcome::from(Verdict::Failed);
                 let tested = match gpu {

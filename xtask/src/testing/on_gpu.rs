@@ -33,11 +33,11 @@ struct Route {
 impl Installed<'_> {
     /// Fills in `outcome`, which starts as a failure, whether the test passes or not.
     pub fn test_on(&mut self, gpu: &GpuTarget, outcome: &mut Outcome, log: &mut Log) -> Result<()> {
-        let entered = self.enter()?;
+        let opened = self.enter()?;
         let kept = self.launch_log(gpu);
         files::remove(&kept)?;
-        let Route { job, verdict } = self.route_to(gpu, &entered, outcome, log)?;
-        let (environment, logs) = (entered.environment, self.fresh_folder("launches")?);
+        let Route { job, verdict } = self.route_to(gpu, &opened, outcome, log)?;
+        let (environment, logs) = (opened.environment, self.fresh_folder("launches")?);
         let Job { arguments, verbatim, .. } = self.command(&environment)?;
         let mut job = log_launches(&environment, Job { arguments, verbatim, ..job }, &logs);
         let is_emulated = u8::from(verdict != Verdict::Hardware);
@@ -116,18 +116,18 @@ impl Installed<'_> {
     fn route_to(
         &self,
         gpu: &GpuTarget,
-        entered: &OpenToolchain,
+        opened: &OpenToolchain,
         outcome: &mut Outcome,
         log: &mut Log,
     ) -> Result<Route> {
-        let environment = &entered.environment;
-        let plain = self.like_a_test(environment, Job::default())?;
+        let environment = &opened.environment;
+        let plain = self.test_job(environment, Job::default())?;
         let mut reasons = Vec::new();
-        match self.on_hardware(gpu, entered, &plain, log) {
+        match self.on_hardware(gpu, opened, &plain, log) {
             Ok(job) => return Ok(Route { job, verdict: Verdict::Hardware }),
             Err(why) => reasons.push(format!("{why:#}")),
         }
-        let sdk = entered.sdk.hip.as_ref().map(|hip| hip.root.as_str());
+        let sdk = opened.sdk.hip.as_ref().map(|hip| hip.root.as_str());
         let emulators = Emulator::all(environment, sdk, self.tester.gpus.emulator.as_ref());
         let mut configs = Vec::new();
         for emulator in &emulators {
@@ -141,7 +141,7 @@ impl Installed<'_> {
             interrupt::check()?;
             let mut job = plain.clone();
             emulator.hand_over(environment, config, &self.fresh_folder("emulator")?, &mut job)?;
-            match self.confirm(gpu, entered, &job, log) {
+            match self.confirm(gpu, opened, &job, log) {
                 Ok(()) => {
                     outcome.derived_from = config.derived_from().map(str::to_owned);
                     let verdict =
@@ -169,32 +169,32 @@ impl Installed<'_> {
     fn on_hardware(
         &self,
         gpu: &GpuTarget,
-        entered: &OpenToolchain,
+        opened: &OpenToolchain,
         plain: &Job,
         log: &mut Log,
     ) -> Result<Job> {
         // Windows has no device files to look for.
         ensure!(cfg!(windows) || !gpu_devices().is_empty(), "this machine has no AMD GPU");
-        let seen = self.ask(entered, plain, false, log)?;
+        let seen = self.ask(opened, plain, false, log)?;
         let Some(variables) = seen.narrowed_to(gpu) else {
             bail!("on this machine the HIP runtime sees {seen}")
         };
         let job = plain.clone().with(&variables);
-        self.confirm(gpu, entered, &job, log).map(|()| job)
+        self.confirm(gpu, opened, &job, log).map(|()| job)
     }
 
-    fn confirm(&self, gpu: &GpuTarget, entered: &OpenToolchain, like: &Job, log: &mut Log) -> Result<()> {
-        let seen = self.ask(entered, like, true, log)?;
+    fn confirm(&self, gpu: &GpuTarget, opened: &OpenToolchain, template: &Job, log: &mut Log) -> Result<()> {
+        let seen = self.ask(opened, template, true, log)?;
         ensure!(seen.is_only(gpu), "the HIP runtime sees {seen}");
         Ok(())
     }
 
     /// With `launch`, the runtime also runs a kernel of its own, which shows whether it logs launches.
-    fn ask(&self, entered: &OpenToolchain, like: &Job, launch: bool, log: &mut Log) -> Result<Seen> {
-        let OpenToolchain { environment, sdk } = entered;
+    fn ask(&self, opened: &OpenToolchain, template: &Job, launch: bool, log: &mut Log) -> Result<Seen> {
+        let OpenToolchain { environment, sdk } = opened;
         let question =
             runtime::question(sdk.hip.as_ref().map(|hip| hip.version), self.trial.torch.is_some(), launch);
-        let job = like.clone().args([self.venv.python(environment)]).args(question);
+        let job = template.clone().args([self.venv.python(environment)]).args(question);
         let job = log_launches(environment, job, &self.fresh_folder("asked")?);
         let limit = self
             .tester

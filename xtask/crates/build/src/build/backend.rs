@@ -42,11 +42,11 @@ pub struct InstalledTorch {
 
 impl Frontend<'_> {
     /// Installs the requirements, and gives the command that builds the wheel, with the PyTorch that is there.
-    /// `like` gives the variables. `judge` sees that PyTorch before the project's own failure with it is reported.
+    /// `template` gives the variables. `judge` sees that PyTorch before the project's own failure with it is reported.
     pub fn prepare(
         &self,
         context: &Context,
-        like: Job,
+        template: Job,
         settings: &Variables,
         judge: impl Fn(&InstalledTorch) -> Result<()>,
         log: &mut Log,
@@ -73,7 +73,7 @@ impl Frontend<'_> {
         fs_err::write(folder.join("request.json"), request.to_string())?;
         fs_err::write(folder.join("call_backend.py"), CALL)?;
         let script = [python.program(environment), environment.path(&folder.join("call_backend.py"))];
-        let call = |step: &str| like.clone().within(&project).args(&script).args([step]);
+        let call = |step: &str| template.clone().within(&project).args(&script).args([step]);
 
         let ask = |step: &str, log: &mut Log| {
             let output = log.run_briefly(STEP, environment.command(&call(step)), None)?;

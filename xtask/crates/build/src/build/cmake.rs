@@ -67,7 +67,7 @@ impl Driver for CMakeDriver<'_> {
     fn scripts(&self, context: &Context, _: &mut Log) -> Result<Scripts> {
         let context = self.with_own_options(context);
         let configure = Some(self.configure(&context).arguments);
-        Ok(Scripts { like: context.job([""; 0]), configure, goals: self.recipe.targets.clone() })
+        Ok(Scripts { template: context.job([""; 0]), configure, goals: self.recipe.targets.clone() })
     }
 }
 

@@ -34,7 +34,7 @@ pub const GPU_VARIABLES: [(&str, &str); 6] = [
 pub struct Context<'a> {
     owner: &'a Build<'a>,
     pub environment: &'a Environment,
-    pub entered: &'a OpenToolchain,
+    pub opened: &'a OpenToolchain,
     /// These are the caller's variables that the build sees.
     passed: Vec<String>,
     pub source: String,
@@ -51,8 +51,8 @@ pub struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
-    pub fn new(build: &'a Build<'a>, entered: &'a OpenToolchain) -> Result<Self> {
-        let (OpenToolchain { environment, sdk }, Build { spec, workspace, .. }) = (entered, build);
+    pub fn new(build: &'a Build<'a>, opened: &'a OpenToolchain) -> Result<Self> {
+        let (OpenToolchain { environment, sdk }, Build { spec, workspace, .. }) = (opened, build);
         let (target, variant, passed) = (&spec.target, spec.variant(), passed_names(spec));
         let source = environment.path(&workspace.source);
         let prefix = workspace.build.join(crate::repair::PREFIX);
@@ -89,7 +89,7 @@ impl<'a> Context<'a> {
             owner: build,
             cmake_options: CMakeOptions::default(),
             environment,
-            entered,
+            opened,
             passed,
             source,
             build: environment.path(&workspace.build),
@@ -100,7 +100,7 @@ impl<'a> Context<'a> {
             wired: build.run.session.wire(environment, &wiring)?,
         };
         hip_flags.into_iter().for_each(|flags| context.add_flags("HIP", flags));
-        build.ready.sysroot.iter().for_each(|sysroot| sysroot.lead(&mut context.variables));
+        build.prepared.sysroot.iter().for_each(|sysroot| sysroot.lead(&mut context.variables));
         if let Some(shims) = &context.wired.shims {
             context.definitions.entry("CMAKE_IGNORE_PATH".to_owned()).or_insert(shims.clone());
         }

@@ -29,7 +29,7 @@ pub fn inspect(
     let (spec, files) = (build.spec, &products.natives);
     // This comes first, since it follows the runpaths that the build gave the files.
     let bundles = portable::find_bundles(build, context, products)?;
-    natives::finish(build, context.entered, files)?;
+    natives::finish(build, context.opened, files)?;
     if products.wheel.is_none() && spec.target.os == Os::Linux {
         load::check(build, context, products, &bundles, log)?;
     }
@@ -81,11 +81,11 @@ fn require_gpus(build: &Build, code: &DeviceCode) -> Result<()> {
 }
 
 fn record(build: &Build, context: &Context, products: &Products, name: &str, path: &Path) -> Result<Record> {
-    let (sdk, wheel) = (&context.entered.sdk, products.wheel.as_ref());
+    let (sdk, wheel) = (&context.opened.sdk, products.wheel.as_ref());
     Ok(Record {
         hip: sdk.hip.as_ref().map(|hip| hip.version),
         compiler: sdk.compiler.clone(),
-        toolchain: Some(build.ready.provenance.clone()),
+        toolchain: Some(build.prepared.provenance.clone()),
         source_digest: Some(build.run.snapshot.digest().to_owned()),
         settings: Some(build.spec.settings()),
         python: wheel.and(build.python.as_ref()).map(|python| python.interpreter.version),

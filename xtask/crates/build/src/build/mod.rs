@@ -130,16 +130,16 @@ pub fn build(
 }
 
 fn build_one(plan: &Plan, run: &Run, spec: &BuildSpec) -> Result<(Artifact, Summary)> {
-    let again = |ready| Reproduction::new(plan, spec, run.options, ready);
-    let ready = runner::prepare_toolchain(spec, run.places, run.options);
+    let again = |prepared| Reproduction::new(plan, spec, run.options, prepared);
+    let prepared = runner::prepare_toolchain(spec, run.places, run.options);
     // At a terminal, the same command would only bury the hint on how to get the toolchain.
-    let ready = if actions::active() {
-        ready.with_context(|| again(None))
+    let prepared = if actions::active() {
+        prepared.with_context(|| again(None))
     } else {
-        ready.context(spec.target.name.clone())
+        prepared.context(spec.target.name.clone())
     }?;
     artifact::withdraw_strays(plan, &spec.target)?;
-    runner::run(run, spec, &ready).with_context(|| again(Some(&ready)))
+    runner::run(run, spec, &prepared).with_context(|| again(Some(&prepared)))
 }
 
 /// A shard leaves only cache entries.
@@ -162,8 +162,8 @@ pub(crate) fn base_wheel(
     snapshot: &Snapshot,
     options: &Options,
 ) -> Result<Artifact> {
-    let ready = runner::prepare_toolchain(spec, places, options)?;
-    Ok(runner::run(&Run::new(places, snapshot, options, None)?, spec, &ready)?.0)
+    let prepared = runner::prepare_toolchain(spec, places, options)?;
+    Ok(runner::run(&Run::new(places, snapshot, options, None)?, spec, &prepared)?.0)
 }
 
 /// Refuses a source that lacks the file from which the build starts.

@@ -42,10 +42,10 @@ pub fn unpack(wheel: &Path, folder: &Path, os: Os) -> Result<Unpacked> {
 
 /// Takes the build's own folders out of the runpaths. A file that found another of `files` through one of them
 /// gets a path from its own folder instead.
-pub fn finish(build: &Build, entered: &OpenToolchain, files: &[Found]) -> Result<()> {
+pub fn finish(build: &Build, opened: &OpenToolchain, files: &[Found]) -> Result<()> {
     let on_host = [build.run.places.state(), places::home()?];
     let own: Vec<PathBuf> =
-        on_host.into_iter().filter(|_| entered.environment.is_host()).chain([INSIDE.into()]).collect();
+        on_host.into_iter().filter(|_| opened.environment.is_host()).chain([INSIDE.into()]).collect();
     let editor = Editor::new(build.run.places.log("patchelf.toolchain"), &build.run.options.toolchain);
     let files = Vec::from_iter(files.iter().map(|it| (it.name.as_str(), it.path.as_path())));
     clean_runpaths(&files, &own, &|sha256| build.run.snapshot.holds(sha256), &editor)

@@ -32,7 +32,7 @@ impl Pep517Driver<'_> {
     /// Installs the requirements, and gives the command that builds the wheel.
     fn prepare(&self, context: &Context, log: &mut Log) -> Result<(Job, Option<InstalledTorch>)> {
         let settings = context.values.fill_all(&self.recipe.config_settings);
-        let hip = context.entered.sdk.hip.as_ref().map(|hip| hip.version);
+        let hip = context.opened.sdk.hip.as_ref().map(|hip| hip.version);
         let judge = |torch: &InstalledTorch| check_torch(torch, &self.recipe.variant, hip);
         let (mut job, torch) =
             self.frontend.prepare(context, context.project_job(), &settings, judge, log)?;
@@ -128,7 +128,7 @@ impl Driver for Pep517Driver<'_> {
     }
 
     fn scripts(&self, context: &Context, log: &mut Log) -> Result<Scripts> {
-        Ok(Scripts { like: self.prepare(context, log)?.0, configure: None, goals: Vec::new() })
+        Ok(Scripts { template: self.prepare(context, log)?.0, configure: None, goals: Vec::new() })
     }
 }
 

@@ -48,10 +48,10 @@ pub(crate) fn find_bundles(
                 Finder::new(environment, scratch, MISSING).preferring(first_folders(build, context))
             });
             finder.requires.clone_from(&exempt.requires);
-            finder.further = [products.journal.folders_of(&needer), sdk_folders(context.entered)].concat();
+            finder.further = [products.journal.folders_of(&needer), sdk_folders(context.opened)].concat();
             bundle = finder.closure(&library.name, &library.path, &skip)?;
         }
-        if let (Some(sysroot), Some(_)) = (&build.ready.sysroot, linkage) {
+        if let (Some(sysroot), Some(_)) = (&build.prepared.sysroot, linkage) {
             let siblings =
                 Vec::from_iter(libraries.iter().map(|it| &*it.path).chain(bundle.iter().map(|it| &*it.file)));
             let folders = products.journal.folders_of(&needer);
@@ -66,7 +66,8 @@ pub(crate) fn find_bundles(
 
 /// Gives the sysroot's runtimes, then the build's own `LD_LIBRARY_PATH`.
 fn first_folders(build: &Build, context: &Context) -> Vec<String> {
-    let lists = build.ready.sysroot.iter().map(Sysroot::runtimes).chain(context.value_of("LD_LIBRARY_PATH"));
+    let lists =
+        build.prepared.sysroot.iter().map(Sysroot::runtimes).chain(context.value_of("LD_LIBRARY_PATH"));
     join(lists, ":").split(':').filter(|it| it.starts_with('/')).map(str::to_owned).collect()
 }
 

@@ -41,7 +41,7 @@ impl BuildPython {
     pub fn choose(
         run: &Run,
         spec: &BuildSpec,
-        ready: &PreparedToolchain,
+        prepared: &PreparedToolchain,
         workspace: &Workspace,
     ) -> Result<Option<Self>> {
         let (target, variant) = (&spec.target, spec.variant());
@@ -51,11 +51,11 @@ impl BuildPython {
         let (headers, as_installed) = (spec.backend_compiles(), run.options.pep517.no_isolation);
         let wanted = Wanted { version: variant.python, headers, as_installed };
         let log = run.places.log("python.toolchain");
-        let interpreter = Interpreter::choose(ready, wanted, log, &run.options.toolchain)?;
+        let interpreter = Interpreter::choose(prepared, wanted, log, &run.options.toolchain)?;
         let view = workspace.folder.join(MOUNT);
         let mounts = [workspace.mounts(), vec![Mount::writable(&view, MOUNT)]].concat();
         let venv =
-            (!as_installed).then(|| PythonEnvironment::new(view, mounts, ready, &interpreter, run.places));
+            (!as_installed).then(|| PythonEnvironment::new(view, mounts, prepared, &interpreter, run.places));
         Ok(Some(Self {
             venv: venv.transpose()?,
             interpreter,

@@ -21,8 +21,13 @@ pub struct Reproduction {
 }
 
 impl Reproduction {
-    /// There is no `ready` where getting the toolchain is what failed.
-    pub fn new(plan: &Plan, build: &BuildSpec, options: &Options, ready: Option<&PreparedToolchain>) -> Self {
+    /// There is no `prepared` where getting the toolchain is what failed.
+    pub fn new(
+        plan: &Plan,
+        build: &BuildSpec,
+        options: &Options,
+        prepared: Option<&PreparedToolchain>,
+    ) -> Self {
         let (target, variant) = (&build.target, build.variant());
         let listed = plan.listed_target(&target.name).filter(|listed| listed.rocm() == target.rocm());
         let flags = [
@@ -40,8 +45,8 @@ impl Reproduction {
             ("--engine", options.toolchain.engine.map(|engine| engine.to_string())),
             (
                 "--image-digest",
-                ready
-                    .map_or(&options.toolchain.image_digest, |ready| &ready.provenance.digest)
+                prepared
+                    .map_or(&options.toolchain.image_digest, |prepared| &prepared.provenance.digest)
                     .clone()
                     .filter(|_| target.toolchain.image().is_some()),
             ),
@@ -73,13 +78,16 @@ impl Invocation<'_> {
         &self,
         wheel: &Path,
         target: &Target,
-        ready: &PreparedToolchain,
+        prepared: &PreparedToolchain,
         gpu: Option<&GpuTarget>,
     ) -> Reproduction {
         // One digest would be taken for the image of every target that the call builds.
         let is_only_image = !self.builds || self.plan.targets.iter().all(|it| it.name == target.name);
-        let digest =
-            ready.provenance.digest.clone().filter(|_| is_only_image && ready.provenance.kind == "image");
+        let digest = prepared
+            .provenance
+            .digest
+            .clone()
+            .filter(|_| is_only_image && prepared.provenance.kind == "image");
         let has_list = !self.plan.project().test.gpus.is_empty();
         self.of(wheel, digest, gpu.map(ToString::to_string).or(has_list.then(|| "none".to_owned())))
     }

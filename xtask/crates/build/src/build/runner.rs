@@ -61,9 +61,9 @@ pub(crate) fn prepare_toolchain(
     if spec.runs_as_caller() {
         return Ok(PreparedToolchain::host(&options.toolchain));
     }
-    let ready = toolchain::prepare(&spec.target, places, &options.toolchain)?;
-    let Some(glibc) = spec.target.glibc else { return Ok(ready) };
-    ready.with_glibc(glibc, &places.log("glibc.toolchain"), &options.toolchain)
+    let prepared = toolchain::prepare(&spec.target, places, &options.toolchain)?;
+    let Some(glibc) = spec.target.glibc else { return Ok(prepared) };
+    prepared.with_glibc(glibc, &places.log("glibc.toolchain"), &options.toolchain)
 }
 
 /// The part of a build that depends on its recipe.
@@ -100,18 +100,18 @@ pub struct WheelProduct {
 pub struct Build<'a> {
     pub run: &'a Run<'a>,
     pub spec: &'a BuildSpec,
-    pub ready: &'a PreparedToolchain,
+    pub prepared: &'a PreparedToolchain,
     pub workspace: Workspace,
     pub python: Option<BuildPython>,
     pub downloads: Downloads,
     /// The toolchain is opened only when it is needed, since that may start a container.
-    entered: OnceCell<OpenToolchain>,
+    opened: OnceCell<OpenToolchain>,
 }
 
 /// Gives the artifact of `spec`: the stored one if no input has changed, and otherwise a new one.
-pub fn run(run: &Run, spec: &BuildSpec, ready: &PreparedToolchain) -> Result<(Artifact, Summary)> {
+pub fn run(run: &Run, spec: &BuildSpec, prepared: &PreparedToolchain) -> Result<(Artifact, Summary)> {
     let (started, places, is_base) = (Instant::now(), run.places, spec.base_wheel().is_some());
-    let build = Build::new(run, spec, ready, &spec.id)?;
+    let build = Build::new(run, spec, prepared, &spec.id)?;
     let key = build.key();
     if let Some(artifact) = build.stored(key.as_deref())? {
         run.claims.claim(artifact.records(), &spec.output)?;
@@ -126,9 +126,9 @@ pub fn run(run: &Run, spec: &BuildSpec, ready: &PreparedToolchain) -> Result<(Ar
     let mut log = Log::create(places.log(&spec.id))?;
     Artifact::withdraw(spec, places)?;
     build.reset()?;
-    let entered = build.enter(&[])?;
-    build.check(entered, "Building")?;
-    let context = Context::new(&build, entered)?;
+    let opened = build.enter(&[])?;
+    build.check(opened, "Building")?;
+    let context = Context::new(&build, opened)?;
     steps::install_requirements(&build, &context, &mut log)?;
     let before = steps::before_build(&build, &context, &mut log)?;
     if let Some(shard) = run.shard {
@@ -143,7 +143,7 @@ pub fn run(run: &Run, spec: &BuildSpec, ready: &PreparedToolchain) -> Result<(Ar
     let artifact = Artifact::store(spec, places, wheel, &libraries)?;
     // Any file of a toolchain without an identity may change, and only a wheel of Python files depends on none.
     let is_pure = || artifact.records().all(|record| record.library.ends_with("-any.whl"));
-    if ready.identity.is_some() || spec.runs_as_caller() && is_pure() {
+    if prepared.identity.is_some() || spec.runs_as_caller() && is_pure() {
         let requirements = build.python.as_ref().map(BuildPython::resolutions).unwrap_or_default();
         let records = artifact.records().cloned().collect();
         build.workspace.save(key, State { requirements, records, ..State::default() })?;
@@ -156,17 +156,22 @@ pub fn run(run: &Run, spec: &BuildSpec, ready: &PreparedToolchain) -> Result<(Ar
 
 impl<'a> Build<'a> {
     /// `name` is that of its workspace.
-    pub fn new(run: &'a Run, spec: &'a BuildSpec, ready: &'a PreparedToolchain, name: &str) -> Result<Self> {
+    pub fn new(
+        run: &'a Run,
+        spec: &'a BuildSpec,
+        prepared: &'a PreparedToolchain,
+        name: &str,
+    ) -> Result<Self> {
         let workspace = Workspace::new(run.places, name, run.snapshot)?;
-        let python = BuildPython::choose(run, spec, ready, &workspace)?;
+        let python = BuildPython::choose(run, spec, prepared, &workspace)?;
         Ok(Self {
             run,
             spec,
-            ready,
+            prepared,
             workspace,
             python,
             downloads: Downloads::of_caller(),
-            entered: OnceCell::new(),
+            opened: OnceCell::new(),
         })
     }
 
@@ -182,7 +187,7 @@ impl<'a> Build<'a> {
 
     /// Gives a hash of all inputs but the Python requirements, unless one of them cannot be known.
     pub fn key(&self) -> Option<String> {
-        let (Run { snapshot, options, .. }, ready) = (self.run, self.ready);
+        let (Run { snapshot, options, .. }, prepared) = (self.run, self.prepared);
         let python = self.python.as_ref();
         let own_packages = match python.filter(|it| self.spec.runs_as_caller() && !it.is_isolated()) {
             Some(python) => python.stamp_of_own_packages()?,
@@ -191,13 +196,13 @@ impl<'a> Build<'a> {
         let passed =
             Vec::from_iter(passed_names(self.spec).into_iter().map(|it| (std::env::var_os(&it), it)));
         // On the host, the build sees its real folder.
-        let folder = ready.identity.is_none().then(|| self.workspace.folder.as_os_str());
+        let folder = prepared.identity.is_none().then(|| self.workspace.folder.as_os_str());
         Some(fingerprint(&(
             files::stamp_of_this_program(),
             self.spec,
             snapshot.identity(),
             passed,
-            (ready.base.kind(), &ready.identity, &ready.provenance, folder),
+            (prepared.rootfs.kind(), &prepared.identity, &prepared.provenance, folder),
             (options.compile.plain, options.pep517.no_isolation),
             (python.map(|it| it.interpreter.identity()), own_packages),
         )))
@@ -258,15 +263,15 @@ impl<'a> Build<'a> {
         open: fn(&PreparedToolchain, &Target, Access) -> Result<OpenToolchain>,
         further: &[Mount],
     ) -> Result<&OpenToolchain> {
-        if let Some(entered) = self.entered.get() {
-            return Ok(entered);
+        if let Some(opened) = self.opened.get() {
+            return Ok(opened);
         }
         let launcher = self.run.session.mounts(&self.workspace.launcher)?;
         let python = self.python.as_ref().map(BuildPython::mounts).unwrap_or_default();
         let mounts =
             [&self.workspace.mounts(), &launcher, &python, &self.downloads.mounts(), further].concat();
-        let entered = open(self.ready, &self.spec.target, Access { mounts, ..Access::default() })?;
-        Ok(self.entered.get_or_init(|| entered))
+        let opened = open(self.prepared, &self.spec.target, Access { mounts, ..Access::default() })?;
+        Ok(self.opened.get_or_init(|| opened))
     }
 
     /// Announces the build, and holds the SDK to the target.
@@ -281,11 +286,11 @@ impl<'a> Build<'a> {
         }
         let gpus = join(target.architectures(), " ");
         let hip = sdk.hip.as_ref().map(|hip| format!("HIP {}, {gpus}, ", hip.version)).unwrap_or_default();
-        ui::status(verb, format_args!("{} ({hip}under {})", spec.id, self.ready.base.kind()));
+        ui::status(verb, format_args!("{} ({hip}under {})", spec.id, self.prepared.rootfs.kind()));
         sdk.check(
             environment,
             target,
-            self.ready,
+            self.prepared,
             if spec.pep517().is_none() {
                 hipwheel_plan::matrix::Driver::CMake
             } else {

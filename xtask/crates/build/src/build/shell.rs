@@ -25,7 +25,7 @@ use crate::source::Snapshot;
 /// What `configure` and `build` run in a shell.
 pub struct Scripts {
     /// It has the build's variables. Where it has a command too, `build` runs that; otherwise it runs Ninja.
-    pub like: Job,
+    pub template: Job,
     pub configure: Option<Vec<String>>,
     /// Ninja builds these, unless `build` is given others.
     pub goals: Vec<String>,
@@ -37,11 +37,11 @@ pub fn shell(plan: &Plan, spec: &BuildSpec, options: &Options, command: &[String
     let (places, name) = (&plan.places, format!("{}+shell", spec.id));
     let _lock = files::lock(&places.target_lock(&name), &format!("the shell of {}", spec.id))?;
     // Getting it may take minutes, for which the checkout need not be locked.
-    let ready = runner::prepare_toolchain(spec, places, options)?;
+    let prepared = runner::prepare_toolchain(spec, places, options)?;
     let checkout = places.lock()?;
     let snapshot = Snapshot::take(plan)?;
     let run = Run::new(places, &snapshot, options, None)?;
-    let build = Build::new(&run, spec, &ready, &name)?;
+    let build = Build::new(&run, spec, &prepared, &name)?;
     // What was done by hand stays until an input changes.
     let key = build.key();
     let is_new = build.workspace.state(key.as_deref()).is_none();
@@ -50,8 +50,8 @@ pub fn shell(plan: &Plan, spec: &BuildSpec, options: &Options, command: &[String
     }
 
     let folder = files::fresh_folder(build.workspace.folder.join("bin"))?;
-    let entered = enter_anyway(&build, &[Mount::read_only(&folder, "bin")])?;
-    let (environment, context) = (&entered.environment, Context::new(&build, entered)?);
+    let opened = enter_anyway(&build, &[Mount::read_only(&folder, "bin")])?;
+    let (environment, context) = (&opened.environment, Context::new(&build, opened)?);
     let mut log = Log::create(places.log(&name))?;
     let mut prepare = || {
         steps::install_requirements(&build, &context, &mut log)?;
@@ -60,8 +60,8 @@ pub fn shell(plan: &Plan, spec: &BuildSpec, options: &Options, command: &[String
         }
         build.driver()?.scripts(&context, &mut log)
     };
-    let (like, scripts) = match prepare() {
-        Ok(scripts) => (scripts.like.clone(), Some(scripts)),
+    let (template, scripts) = match prepare() {
+        Ok(scripts) => (scripts.template.clone(), Some(scripts)),
         Err(fault) => warn_of(&fault).map(|()| (context.job([""; 0]), None))?,
     };
     if scripts.is_some() || spec.target.before_build.is_empty() {
@@ -71,8 +71,8 @@ pub fn shell(plan: &Plan, spec: &BuildSpec, options: &Options, command: &[String
     let work = |jobs| {
         let tree = environment.path(&build.workspace.build);
         let variables = scripts.map(|it| it.write(&folder, &tree, jobs)).transpose()?.unwrap_or_default();
-        let like = build.downloads.allow(environment, like).with(&variables);
-        attend(environment.command(&job(&build, like, environment, &folder, command)))
+        let template = build.downloads.allow(environment, template).with(&variables);
+        attend(environment.command(&job(&build, template, environment, &folder, command)))
     };
     build.compiling(None, work).0
 }
@@ -92,16 +92,16 @@ pub(crate) fn write_script(path: &Path, text: &str) -> Result<()> {
 }
 
 fn enter_anyway<'a>(build: &'a Build, mounts: &[Mount]) -> Result<&'a OpenToolchain> {
-    if let Err(fault) = build.enter(mounts).and_then(|entered| build.check(entered, "Entering")) {
+    if let Err(fault) = build.enter(mounts).and_then(|opened| build.check(opened, "Entering")) {
         warn_of(&fault)?;
     }
     build.enter_by(toolchain::enter_without_sdk, mounts)
 }
 
-/// `like` gives the variables.
-fn job(build: &Build, like: Job, environment: &Environment, scripts: &Path, command: &[String]) -> Job {
+/// `template` gives the variables.
+fn job(build: &Build, template: Job, environment: &Environment, scripts: &Path, command: &[String]) -> Job {
     let [source, tree] = [&build.workspace.source, &build.workspace.build].map(|path| environment.path(path));
-    let job = Job { arguments: Vec::new(), interactive: true, ..like }.within(&tree);
+    let job = Job { arguments: Vec::new(), interactive: true, ..template }.within(&tree);
     let mut job = match command {
         [] => {
             let scripts = match build.spec.pep517() {
@@ -133,7 +133,7 @@ impl Scripts {
     fn write(&self, folder: &Path, tree: &str, jobs: usize) -> Result<Variables> {
         let mut variables = Variables::new();
         let Some(configure) = self.configure.as_deref().map(line) else {
-            let build = line(&self.like.arguments);
+            let build = line(&self.template.arguments);
             if cfg!(windows) {
                 variables.insert("HIPWHEEL_BUILD_LINE".into(), build);
                 write_script(&folder.join("build.cmd"), "@%HIPWHEEL_BUILD_LINE%\r\n")?;

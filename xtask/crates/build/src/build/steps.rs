@@ -40,8 +40,8 @@ pub fn before_build(build: &Build, context: &Context, log: &mut Log) -> Result<S
         return Ok(Summary::default());
     }
 
-    let mut like = context.project_job().within(&context.source);
-    context.cmake_options.intercept(context.environment, &mut like)?;
+    let mut template = context.project_job().within(&context.source);
+    context.cmake_options.intercept(context.environment, &mut template)?;
     let run_all = |_| {
         for (number, command) in (1..).zip(commands) {
             if let Some(name) = context.values.lacking(command) {
@@ -49,7 +49,7 @@ pub fn before_build(build: &Build, context: &Context, log: &mut Log) -> Result<S
                 return Err(why.hint("give that target a `before-build` of its own"));
             }
             let Job { arguments, verbatim, .. } = Job::shell(&context.values.expand_in_command(command));
-            let job = Job { arguments, verbatim, ..like.clone() };
+            let job = Job { arguments, verbatim, ..template.clone() };
             let ran = build.step("`before-build`", &job, context.environment, log);
             ran.with_context(|| format!("command {number} of {}", commands.len()))?;
         }

@@ -7,7 +7,7 @@ use hipwheel_support::error::Hint;
 use hipwheel_support::files::slashed;
 use hipwheel_support::process::{self, Output};
 
-use super::{Access, Base, Container, Engine, INSIDE, Job, Kind, Mount, bwrap, gpus, host};
+use super::{Access, Container, Engine, INSIDE, Job, Kind, Mount, RootFs, bwrap, gpus, host};
 
 /// An open toolchain. Dropping it removes whatever the engine started.
 pub struct Environment {
@@ -21,27 +21,29 @@ pub struct Environment {
 }
 
 impl Environment {
-    pub fn open(base: &Base, mut access: Access) -> Result<Self> {
+    pub fn open(rootfs: &RootFs, mut access: Access) -> Result<Self> {
         let bridge = if access.gpu { gpus::wsl_bridge() } else { Vec::new() };
         access.mounts.extend_from_slice(&bridge);
-        let engine: Box<dyn Engine> = match base {
-            Base::Image(runtime, image) => Box::new(Container::start(runtime, image, &access)?),
-            Base::ContainedRoot(runtime, root) => Box::new(Container::start_in_root(runtime, root, &access)?),
-            Base::Root(root) => Box::new(bwrap::Bwrap::new(root, &access)?),
-            Base::Host => Box::new(host::Host),
+        let engine: Box<dyn Engine> = match rootfs {
+            RootFs::Image(runtime, image) => Box::new(Container::start(runtime, image, &access)?),
+            RootFs::ContainedRoot(runtime, root) => {
+                Box::new(Container::start_in_root(runtime, root, &access)?)
+            }
+            RootFs::Root(root) => Box::new(bwrap::Bwrap::new(root, &access)?),
+            RootFs::Host => Box::new(host::Host),
         };
         let mut variables = Variables::from([("TZ".to_owned(), "UTC".to_owned())]);
         if cfg!(unix) {
             variables.insert("LC_ALL".to_owned(), "C.UTF-8".to_owned());
         }
-        if base.kind() != Kind::Host {
+        if rootfs.kind() != Kind::Host {
             variables.insert("HOME".to_owned(), "/tmp".to_owned());
             // The caller has no entry in the toolchain's /etc/passwd, and importing PyTorch may ask for a name.
             variables.extend(["USER", "LOGNAME"].map(|name| (name.to_owned(), "hipwheel".to_owned())));
         }
         let mut environment = Self {
             engine,
-            kind: base.kind(),
+            kind: rootfs.kind(),
             mounts: access.mounts,
             variables,
             own_variables: Variables::new(),

@@ -62,7 +62,7 @@ impl fmt::Display for Kind {
 
 /// The file system that commands see, and what enters it.
 #[derive(Debug, Clone)]
-pub enum Base {
+pub enum RootFs {
     Image(Runtime, String),
     /// It is a root folder under Docker or Podman.
     ContainedRoot(Runtime, PathBuf),
@@ -71,7 +71,9 @@ pub enum Base {
     Host,
 }
 
-impl Base {
+pub use RootFs as Base;
+
+impl RootFs {
     pub fn kind(&self) -> Kind {
         match self {
             Self::Image(runtime, _) | Self::ContainedRoot(runtime, _) => runtime.kind,

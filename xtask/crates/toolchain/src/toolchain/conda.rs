@@ -14,7 +14,7 @@ use hipwheel_support::{places, ui};
 use serde::Deserialize;
 
 use super::{Options, download, pip, store};
-use crate::engine::{Access, Base, Downloads, Environment, Job};
+use crate::engine::{Access, Downloads, Environment, Job, RootFs};
 
 const RATTLER: &str = "py-rattler==0.30.0";
 const RATTLER_SCRIPT: &str = include_str!("../../assets/conda_install.py");
@@ -138,7 +138,7 @@ impl Request<'_> {
     }
 
     fn run(&self, installer: Job, log: &mut Log) -> Result<()> {
-        let host = Environment::open(&Base::Host, Access::default())?;
+        let host = Environment::open(&RootFs::Host, Access::default())?;
         let mut job =
             Downloads::of_caller().allow(&host, installer.args(self.specs)).passing(["SSL_CERT_DIR"]);
         // An NVIDIA driver on this machine must not change the choice of packages.

@@ -12,31 +12,31 @@ pub struct OpenToolchain {
     pub sdk: Sdk,
 }
 
-pub fn enter(ready: &PreparedToolchain, target: &Target, access: Access) -> Result<OpenToolchain> {
-    let mut environment = open_with_variables(ready, target, access)?;
-    let sdk = Sdk::find(&mut environment, ready, target.backend())?;
+pub fn enter(prepared: &PreparedToolchain, target: &Target, access: Access) -> Result<OpenToolchain> {
+    let mut environment = open_with_variables(prepared, target, access)?;
+    let sdk = Sdk::find(&mut environment, prepared, target.backend())?;
     Ok(OpenToolchain { environment, sdk })
 }
 
 /// Opens a toolchain in which [`enter`] has found no SDK, so that it can be looked into.
 pub fn enter_without_sdk(
-    ready: &PreparedToolchain,
+    prepared: &PreparedToolchain,
     target: &Target,
     access: Access,
 ) -> Result<OpenToolchain> {
-    Ok(OpenToolchain { environment: open_with_variables(ready, target, access)?, sdk: Sdk::default() })
+    Ok(OpenToolchain { environment: open_with_variables(prepared, target, access)?, sdk: Sdk::default() })
 }
 
 /// The target's `env` may say where the SDK is, so it comes before the probe, as far as it can be filled in.
 fn open_with_variables(
-    ready: &PreparedToolchain,
+    prepared: &PreparedToolchain,
     target: &Target,
     mut access: Access,
 ) -> Result<Environment> {
-    access.mounts.extend(ready.sysroot.iter().flat_map(|sysroot| sysroot.mounts()));
-    let mut environment = ready.open(access)?;
+    access.mounts.extend(prepared.sysroot.iter().flat_map(|sysroot| sysroot.mounts()));
+    let mut environment = prepared.open(access)?;
     environment.variables.extend(target.values().with("architectures", None).fill_all(&target.env));
-    ready.sysroot.iter().for_each(|sysroot| sysroot.activate(&mut environment));
+    prepared.sysroot.iter().for_each(|sysroot| sysroot.activate(&mut environment));
     Ok(environment)
 }
 
@@ -56,11 +56,11 @@ mod tests {
     #[test]
     fn the_targets_variables_reach_the_probe_and_every_command() {
         let target = target("os: Linux, backend: cpu, env: {CXX: 'echo {backend} 1.2', LATER: '{sdk}'}");
-        let entered =
+        let opened =
             enter(&PreparedToolchain::host(&Options::default()), &target, Access::default()).unwrap();
-        assert_eq!(entered.sdk.compiler.as_deref(), Some("cpu 1.2 --version"));
-        assert_eq!(entered.environment.ask(["printenv", "CXX"]).as_deref(), Some("echo cpu 1.2"));
-        assert_eq!(entered.environment.ask(["printenv", "LATER"]), None);
+        assert_eq!(opened.sdk.compiler.as_deref(), Some("cpu 1.2 --version"));
+        assert_eq!(opened.environment.ask(["printenv", "CXX"]).as_deref(), Some("echo cpu 1.2"));
+        assert_eq!(opened.environment.ask(["printenv", "LATER"]), None);
     }
 
     #[test]

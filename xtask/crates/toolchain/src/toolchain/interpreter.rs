@@ -44,12 +44,12 @@ pub struct Wanted {
 
 impl Interpreter {
     pub fn choose(
-        ready: &PreparedToolchain,
+        prepared: &PreparedToolchain,
         wanted: Wanted,
         log: PathBuf,
         options: &Options,
     ) -> Result<Self> {
-        let environment = ready.open(Access::default())?;
+        let environment = prepared.open(Access::default())?;
         let usual = python::NAMES.iter().find_map(|name| Self::describe(&environment, name, &[]).ok());
         let version = wanted.version.or(usual.as_ref().map(|usual| usual.version));
         let version = version
@@ -67,20 +67,20 @@ impl Interpreter {
             Some(own) => Ok(own),
             None if wanted.as_installed => Err(anyhow!("the toolchain has no Python {version} of its own")
                 .hint("leave out --no-isolation, and hipwheel fetches one")),
-            None => Self::fetch(ready, version, log, options),
+            None => Self::fetch(prepared, version, log, options),
         }
     }
 
     fn fetch(
-        ready: &PreparedToolchain,
+        prepared: &PreparedToolchain,
         version: PythonVersion,
         log: PathBuf,
         options: &Options,
     ) -> Result<Self> {
-        let inside = (ready.base.kind() != Kind::Host).then(|| format!("{INSIDE}/{MOUNT}"));
+        let inside = (prepared.rootfs.kind() != Kind::Host).then(|| format!("{INSIDE}/{MOUNT}"));
         let prefix = conda::python(&version.to_string(), inside.as_deref(), log, options)?;
         let mounts = vec![Mount::writable(&prefix.path, MOUNT)];
-        let environment = ready.open(Access { mounts, ..Access::default() })?;
+        let environment = prepared.open(Access { mounts, ..Access::default() })?;
         let program =
             environment.path(&prefix.path.join(if cfg!(windows) { "python.exe" } else { "bin/python3" }));
         let described = Self::describe(&environment, &program, &["--write-bytecode"])?;

@@ -32,7 +32,7 @@ pub use hip::Hip;
 pub use provenance::Provenance;
 pub use sdk::Sdk;
 
-use crate::engine::{Access, Base, Environment, Kind, Runtime};
+use crate::engine::{Access, Environment, Kind, RootFs, Runtime};
 use hipwheel_plan::matrix::{Glibc, Variables};
 use hipwheel_plan::plan::{Target, Toolchain};
 use hipwheel_support::error::{Hint, explain};
@@ -64,7 +64,7 @@ pub struct Options {
 /// A toolchain that is on this machine, with an engine that can enter it.
 #[derive(Debug, Clone)]
 pub struct PreparedToolchain {
-    pub base: Base,
+    pub rootfs: RootFs,
     pub provenance: Provenance,
     /// This changes whenever the toolchain's files do. It is `None` where that cannot be known.
     pub identity: Option<String>,
@@ -77,13 +77,13 @@ pub struct PreparedToolchain {
 
 impl PreparedToolchain {
     pub fn open(&self, access: Access) -> Result<Environment> {
-        let mut environment = Environment::open(&self.base, Access { offline: self.offline, ..access })?;
+        let mut environment = Environment::open(&self.rootfs, Access { offline: self.offline, ..access })?;
         environment.variables.extend(self.variables.clone());
         Ok(environment)
     }
 
     pub fn with_glibc(self, glibc: Glibc, log: &Path, options: &Options) -> Result<Self> {
-        let sysroot = sysroot::Sysroot::prepare(glibc, self.base.kind() == Kind::Host, log, options)?;
+        let sysroot = sysroot::Sysroot::prepare(glibc, self.rootfs.kind() == Kind::Host, log, options)?;
         let provenance =
             Provenance { sysroot: Some(format!("{glibc}@{}", sysroot.digest)), ..self.provenance };
         Ok(Self { provenance, sysroot: Some(sysroot), ..self })
@@ -91,7 +91,7 @@ impl PreparedToolchain {
 
     fn new(
         toolchain: &Toolchain,
-        base: Base,
+        rootfs: RootFs,
         digest: Option<String>,
         identity: Option<String>,
         options: &Options,
@@ -99,7 +99,7 @@ impl PreparedToolchain {
         let provenance =
             Provenance { kind: toolchain.kind().to_owned(), name: toolchain.name(), digest, sysroot: None };
         Self {
-            base,
+            rootfs,
             provenance,
             identity,
             variables: Variables::new(),
@@ -109,7 +109,7 @@ impl PreparedToolchain {
     }
 
     pub fn host(options: &Options) -> Self {
-        Self::new(&Toolchain::Host, Base::Host, None, None, options)
+        Self::new(&Toolchain::Host, RootFs::Host, None, None, options)
     }
 }
 
@@ -178,7 +178,7 @@ pub fn prepare(target: &Target, places: &Places, options: &Options) -> Result<Pr
             // It has no identity, since it builds on the machine's own C++ headers and libraries.
             Ok(PreparedToolchain {
                 variables,
-                ..PreparedToolchain::new(toolchain, Base::Host, Some(sdk.digest), None, options)
+                ..PreparedToolchain::new(toolchain, RootFs::Host, Some(sdk.digest), None, options)
             })
         }
         Toolchain::Host if cfg!(windows) => {
@@ -197,7 +197,7 @@ pub fn prepare(target: &Target, places: &Places, options: &Options) -> Result<Pr
             let image = image::prepare(&runtime, reference, setup, target.disk, log, options)?;
             Ok(PreparedToolchain::new(
                 toolchain,
-                Base::Image(runtime, image.id.clone()),
+                RootFs::Image(runtime, image.id.clone()),
                 Some(image.digest),
                 Some(image.id),
                 options,
@@ -206,18 +206,24 @@ pub fn prepare(target: &Target, places: &Places, options: &Options) -> Result<Pr
         Toolchain::Debian(wanted) => {
             let engine = choose_engine(toolchain, options)?;
             let root = debian::prepare(wanted, target.disk, log, options)?;
-            let base = match engine {
-                Some(runtime) => Base::ContainedRoot(runtime, root.path),
-                None => Base::Root(root.path),
+            let rootfs = match engine {
+                Some(runtime) => RootFs::ContainedRoot(runtime, root.path),
+                None => RootFs::Root(root.path),
             };
-            Ok(PreparedToolchain::new(toolchain, base, Some(root.digest.clone()), Some(root.digest), options))
+            Ok(PreparedToolchain::new(
+                toolchain,
+                rootfs,
+                Some(root.digest.clone()),
+                Some(root.digest),
+                options,
+            ))
         }
     }
 }
 
 /// Gives what brings `installed` and, on Windows, Visual Studio within reach.
 fn host_variables(target: &Target, installed: Option<&pip::Installed>) -> Result<Variables> {
-    let mut environment = Environment::open(&Base::Host, Access::default())?;
+    let mut environment = Environment::open(&RootFs::Host, Access::default())?;
     if cfg!(windows) {
         msvc::activate(&mut environment, target);
     }

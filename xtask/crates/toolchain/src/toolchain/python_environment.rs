@@ -97,7 +97,7 @@ pub struct PythonEnvironment {
     folder: PathBuf,
     /// This is the folder `site-packages`, on the host.
     pub site_packages: PathBuf,
-    ready: PreparedToolchain,
+    prepared: PreparedToolchain,
     python: Interpreter,
     /// These hold the view, and whatever a requirement may name by its path.
     mounts: Vec<Mount>,
@@ -126,7 +126,7 @@ impl PythonEnvironment {
     pub fn new(
         folder: PathBuf,
         mounts: Vec<Mount>,
-        ready: &PreparedToolchain,
+        prepared: &PreparedToolchain,
         python: &Interpreter,
         places: &Places,
     ) -> Result<Self> {
@@ -135,7 +135,7 @@ impl PythonEnvironment {
         Ok(Self {
             site_packages: folder.join(library).join("site-packages"),
             folder,
-            ready: ready.clone(),
+            prepared: prepared.clone(),
             python: python.clone(),
             mounts: [mounts, python.mounts()].concat(),
             last_used: places.state().join("requirements"),
@@ -160,18 +160,18 @@ impl PythonEnvironment {
         job.variables.insert("VIRTUAL_ENV".to_owned(), environment.path(&self.folder));
     }
 
-    /// Gives a name that changes whenever the files that `wanted` resolves to do. `like` gives the folder that
+    /// Gives a name that changes whenever the files that `wanted` resolves to do. `template` gives the folder that
     /// relative paths start from, and the variables.
-    pub fn resolve(&self, wanted: &Requirements, like: &Job, log: &mut Log) -> Result<String> {
+    pub fn resolve(&self, wanted: &Requirements, template: &Job, log: &mut Log) -> Result<String> {
         match self.offline_choice(wanted) {
             Some(name) => Ok(name),
-            None => Ok(self.name_of(&self.lock(&self.uv(wanted, like)?, wanted, log)?)),
+            None => Ok(self.name_of(&self.lock(&self.uv(wanted, template)?, wanted, log)?)),
         }
     }
 
     /// Makes the environment hold `wanted` and nothing else. It gives what [`Self::resolve`] gives.
-    pub fn install(&self, wanted: &Requirements, like: &Job, log: &mut Log) -> Result<String> {
-        let uv = self.uv(wanted, like)?;
+    pub fn install(&self, wanted: &Requirements, template: &Job, log: &mut Log) -> Result<String> {
+        let uv = self.uv(wanted, template)?;
         let name = match self.offline_choice(wanted) {
             Some(name) => name,
             None => self.store(&uv, wanted, log)?,
@@ -192,25 +192,30 @@ impl PythonEnvironment {
         Ok(name)
     }
 
-    fn uv(&self, wanted: &Requirements, like: &Job) -> Result<Uv> {
-        Uv::open(&self.ready, self.mounts.clone(), like, wanted.torch_index())
+    fn uv(&self, wanted: &Requirements, template: &Job) -> Result<Uv> {
+        Uv::open(&self.prepared, self.mounts.clone(), template, wanted.torch_index())
     }
 
     fn last_used_for(&self, wanted: &Requirements) -> PathBuf {
         let of_wheel = wanted.wheel.as_ref().map(|wheel| &wheel.dependencies);
         let asked = (&wanted.packages, wanted.torch, of_wheel, wanted.inherits);
-        self.last_used.join(fingerprint(&(asked, &self.ready.identity, self.python.identity())))
+        self.last_used.join(fingerprint(&(asked, &self.prepared.identity, self.python.identity())))
     }
 
     fn offline_choice(&self, wanted: &Requirements) -> Option<String> {
-        let name = std::fs::read_to_string(self.last_used_for(wanted)).ok().filter(|_| self.ready.offline)?;
+        let name =
+            std::fs::read_to_string(self.last_used_for(wanted)).ok().filter(|_| self.prepared.offline)?;
         store::hold(&name, wanted.what).ok()?;
         store::sealed::<()>(&stored_folder().ok()?.join(&name)).map(|()| name)
     }
 
     fn name_of(&self, locks: &Locks) -> String {
-        let key =
-            (locks.torch.identity(), locks.others.identity(), &self.ready.identity, self.python.identity());
+        let key = (
+            locks.torch.identity(),
+            locks.others.identity(),
+            &self.prepared.identity,
+            self.python.identity(),
+        );
         format!("py{}-{}", self.python.version, fingerprint(&key))
     }
 
@@ -276,7 +281,7 @@ impl PythonEnvironment {
     fn lock_torch(&self, uv: &Uv, requirement: &str, index: &str, log: &mut Log) -> Result<Lock> {
         let options = ["--no-deps", "--only-binary=torch", "--python", &self.python.program];
         let mut lock = uv.resolve("PyTorch", &[requirement.to_owned()], &options, Source::Only(index), log);
-        if !self.ready.offline {
+        if !self.prepared.offline {
             lock = lock.hint(format_args!(
                 "check that the index has {requirement} for this Python and ROCm release, or name another in \
                  `torch-index`"

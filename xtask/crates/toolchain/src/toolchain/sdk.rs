@@ -29,13 +29,13 @@ impl Sdk {
     /// Probes `environment` and adds the SDK's variables to it. An unchanging toolchain is probed once.
     pub(super) fn find(
         environment: &mut Environment,
-        ready: &PreparedToolchain,
+        prepared: &PreparedToolchain,
         backend: Backend,
     ) -> Result<Self> {
         // Another hipwheel may probe differently.
         let program = files::stamp_of_this_program();
         let key = |identity| fingerprint(&(program, identity, backend, &environment.variables));
-        let memo = ready
+        let memo = prepared
             .identity
             .as_ref()
             .map(|identity| places::home().map(|home| home.join("probes").join(key(identity))));
@@ -82,7 +82,7 @@ impl Sdk {
         &self,
         environment: &Environment,
         target: &Target,
-        ready: &PreparedToolchain,
+        prepared: &PreparedToolchain,
         driver: Driver,
     ) -> Result<()> {
         if driver == Driver::CMake {
@@ -97,7 +97,7 @@ impl Sdk {
                 anyhow!("the SDK in {} is ROCm {stated}, and the target asks for ROCm {asked}", hip.root)
                     .hint(format!("use `--rocm {stated}`, or give the target a toolchain with ROCm {asked}"))
             ),
-            None if ready.provenance.kind == "host"
+            None if prepared.provenance.kind == "host"
                 && (target.release || target.toolchain.kind() != "host") =>
             {
                 ui::warn(format_args!(

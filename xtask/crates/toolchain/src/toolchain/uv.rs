@@ -91,19 +91,19 @@ pub struct Uv {
 }
 
 impl Uv {
-    /// `like` gives the working folder, the passed variables and the matrix's own `PIP_*` variables. `index` is
+    /// `template` gives the working folder, the passed variables and the matrix's own `PIP_*` variables. `index` is
     /// one that a [`Source`] will name.
     pub fn open(
-        ready: &PreparedToolchain,
+        prepared: &PreparedToolchain,
         mut mounts: Vec<Mount>,
-        like: &Job,
+        template: &Job,
         index: Option<&str>,
     ) -> Result<Self> {
-        let (settings, downloads) = (PipSettings::read(&like.variables), Downloads::of_caller());
+        let (settings, downloads) = (PipSettings::read(&template.variables), Downloads::of_caller());
         let program =
-            uv_program::fetch(&settings, &Options { offline: ready.offline, ..Options::default() })?;
+            uv_program::fetch(&settings, &Options { offline: prepared.offline, ..Options::default() })?;
         store::hold(CACHE, "the Python packages")?;
-        let cache = cache_for(ready)?;
+        let cache = cache_for(prepared)?;
         mounts.extend([Mount::writable(&folder()?, MOUNT), Mount::read_only(&program, "uv")]);
         let named = ["find-links", "constraint", "client-cert"].map(|it| settings.list(it));
         let places = named.into_iter().flatten().chain(settings.indexes()).chain(index);
@@ -111,7 +111,7 @@ impl Uv {
             mounts.push(Mount::read_only(&path, &format!("pip/{}/{}", fingerprint(&path), file_name(&path))));
         }
         mounts.extend(downloads.mounts());
-        let environment = ready.open(Access { mounts, ..Access::default() })?;
+        let environment = prepared.open(Access { mounts, ..Access::default() })?;
 
         #[cfg_attr(not(unix), allow(unused_mut))]
         let mut scratch = tempfile::Builder::new();
@@ -121,9 +121,9 @@ impl Uv {
         let mut job = Job::new([&environment.path(&program), "--cache-dir", &environment.path(&cache)])
             .args(["--config-file", &environment.path(&scratch.path().join("uv.toml"))])
             .args(["--no-progress", "--color=never", "--no-python-downloads"])
-            .args(ready.offline.then_some("--offline"))
-            .passing(&like.passed)
-            .within(like.folder.clone().unwrap_or(environment.path(&folder()?)));
+            .args(prepared.offline.then_some("--offline"))
+            .passing(&template.passed)
+            .within(template.folder.clone().unwrap_or(environment.path(&folder()?)));
         job = downloads.allow(&environment, job);
         let mut set = |name: &str, value: String| job.variables.insert(name.to_owned(), value);
         let certificates = settings.certificates();
@@ -139,7 +139,7 @@ impl Uv {
                 set(name, number.ceil().to_string());
             }
         }
-        Ok(Self { environment, job, settings, offline: ready.offline, scratch })
+        Ok(Self { environment, job, settings, offline: prepared.offline, scratch })
     }
 
     /// Turns a URL or a path from the settings into what uv can reach.
@@ -263,10 +263,10 @@ impl Uv {
 }
 
 /// Gives the folder that uv takes for its cache. A sandbox has its own, with links to the shared parts of the host's.
-fn cache_for(ready: &PreparedToolchain) -> Result<PathBuf> {
+fn cache_for(prepared: &PreparedToolchain) -> Result<PathBuf> {
     let mut cache = cache_folder()?;
     SHARED.iter().try_for_each(|name| fs_err::create_dir_all(cache.join(name)))?;
-    if let Some(identity) = &ready.identity {
+    if let Some(identity) = &prepared.identity {
         cache.push(fingerprint(identity));
         fs_err::create_dir_all(&cache)?;
         for name in SHARED {
