@@ -121,7 +121,8 @@ fn of_kind(kind: Kind, checkout: Option<&Places>) -> Result<Vec<Item>> {
         Kind::Roots => shared(root_folders()?)?,
         Kind::Downloads => shared(download_folders()?)?,
         Kind::Images => {
-            let runtimes = [engine::Kind::Docker, engine::Kind::Podman].into_iter().flat_map(Runtime::probe);
+            let runtimes =
+                [engine::EngineKind::Docker, engine::EngineKind::Podman].into_iter().flat_map(Runtime::probe);
             runtimes.map(derived_images).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect()
         }
     })

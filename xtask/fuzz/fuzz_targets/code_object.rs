@@ -2,9 +2,9 @@
 
 #![no_main]
 
-use hipwheel_formats::binary::{Kind, LooseKind};
+use hipwheel_formats::binary::{BinaryKind, LooseKind};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| hipwheel_fuzz::read_at_each_depth(
-    Kind::Loose(LooseKind::CodeObject),
+    BinaryKind::Loose(LooseKind::CodeObject),
     bytes
 ));

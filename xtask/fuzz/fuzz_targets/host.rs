@@ -2,6 +2,6 @@
 
 #![no_main]
 
-use hipwheel_formats::binary::Kind;
+use hipwheel_formats::binary::BinaryKind;
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| hipwheel_fuzz::read_at_each_depth(Kind::Host, bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| hipwheel_fuzz::read_at_each_depth(BinaryKind::Host, bytes));

@@ -6,7 +6,7 @@ use hipwheel_plan::plan;
 use hipwheel_plan::plan::Selection;
 use hipwheel_support::secrets::redact;
 use hipwheel_support::ui;
-use hipwheel_toolchain::engine::Kind;
+use hipwheel_toolchain::engine::EngineKind;
 
 use crate::cli::{Global, Select};
 use crate::doctor;
@@ -17,7 +17,7 @@ use crate::doctor;
 pub struct Args {
     /// The engine that the builds will use [default: the first that works]
     #[arg(long)]
-    engine: Option<Kind>,
+    engine: Option<EngineKind>,
     #[command(flatten)]
     select: Select,
 }

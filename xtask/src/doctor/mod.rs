@@ -15,15 +15,16 @@ use report::{Disk, Engine, Versions};
 use hipwheel_formats::rocm::Backend;
 use hipwheel_plan::plan::Plan;
 use hipwheel_support::{files, places};
-use hipwheel_toolchain::engine::{self, Access, Kind, Runtime};
+use hipwheel_toolchain::engine::{self, Access, EngineKind, Runtime};
 use hipwheel_toolchain::toolchain::{self, PreparedToolchain, Sdk, packages, python};
 
-const ENGINES: &[Kind] = if cfg!(windows) { &[] } else { &[Kind::Bwrap, Kind::Docker, Kind::Podman] };
+const ENGINES: &[EngineKind] =
+    if cfg!(windows) { &[] } else { &[EngineKind::Bwrap, EngineKind::Docker, EngineKind::Podman] };
 /// Below this, even a small project's build trees and test environment may not fit.
 const LOW_SPACE: ByteSize = ByteSize::gb(1);
 
 /// `plan` is `None` where there is no matrix. `engine` is the one that the builds will be told to use.
-pub fn examine(plan: Option<Result<Plan>>, engine: Option<Kind>) -> Result<Report> {
+pub fn examine(plan: Option<Result<Plan>>, engine: Option<EngineKind>) -> Result<Report> {
     let options = toolchain::Options { engine, offline: true, ..Default::default() };
     let mut doctor = Doctor { report: Report::default(), runtimes: Vec::new(), options };
     let plan = plan.and_then(|plan| {
@@ -55,7 +56,7 @@ impl Doctor {
         for &name in ENGINES {
             let installed = which::which(name.to_string()).is_ok();
             let probed = match name {
-                Kind::Bwrap => name.probe(),
+                EngineKind::Bwrap => name.probe(),
                 _ => Runtime::probe(name).map(|runtime| self.runtimes.push(runtime)),
             };
             if let Some(fault) = probed.as_ref().err().filter(|_| installed) {
@@ -66,15 +67,15 @@ impl Doctor {
     }
 
     /// Gives the first of `candidates` that works, or the one that the call names.
-    fn engine_among(&self, candidates: &[Kind]) -> Option<Kind> {
-        let works = |kind: &Kind| {
-            *kind == Kind::Host || self.report.engines.iter().any(|it| it.name == *kind && it.usable)
+    fn engine_among(&self, candidates: &[EngineKind]) -> Option<EngineKind> {
+        let works = |kind: &EngineKind| {
+            *kind == EngineKind::Host || self.report.engines.iter().any(|it| it.name == *kind && it.usable)
         };
         self.options.engine.as_ref().map_or(candidates, std::slice::from_ref).iter().copied().find(works)
     }
 
     /// Gives what gets one of `candidates` working.
-    fn engine_fix(&self, candidates: &[Kind]) -> String {
+    fn engine_fix(&self, candidates: &[EngineKind]) -> String {
         let wanted = self.options.engine.unwrap_or(candidates[0]);
         match self.report.engines.iter().any(|engine| engine.name == wanted && engine.installed) {
             true => format!("mend {wanted}, as its warning says"),

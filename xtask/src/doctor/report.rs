@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use hipwheel_formats::rocm::{GpuTarget, HipVersion, RocmRelease};
 use hipwheel_support::error::Fault;
 use hipwheel_support::text::join;
-use hipwheel_toolchain::engine::Kind;
+use hipwheel_toolchain::engine::EngineKind;
 use hipwheel_toolchain::toolchain::Sdk;
 use serde::Serialize;
 
@@ -25,7 +25,7 @@ pub struct Report {
 
 #[derive(Debug, Serialize)]
 pub struct Engine {
-    pub name: Kind,
+    pub name: EngineKind,
     pub installed: bool,
     pub usable: bool,
 }
@@ -62,7 +62,7 @@ impl Versions {
 pub struct TargetState {
     pub name: String,
     pub toolchain: String,
-    pub engine: Option<Kind>,
+    pub engine: Option<EngineKind>,
     /// The toolchain is on this machine.
     pub present: bool,
     pub sdk: Option<Versions>,

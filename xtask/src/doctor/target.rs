@@ -7,7 +7,7 @@ use hipwheel_support::error::Hint;
 use hipwheel_support::files;
 use hipwheel_support::places::Places;
 use hipwheel_support::text::join;
-use hipwheel_toolchain::engine::{Access, Kind};
+use hipwheel_toolchain::engine::{Access, EngineKind};
 use hipwheel_toolchain::toolchain::{self, OpenToolchain, debian, pip};
 
 use super::report::{TargetState, Versions};
@@ -35,7 +35,7 @@ impl Doctor {
         state.engine = Some(engine);
         // Even offline, a pip SDK would be installed from the download cache.
         if let Toolchain::Pip(wanted) = &target.toolchain
-            && pip::Installed::find(wanted)?.is_none()
+            && pip::InstalledSdk::find(wanted)?.is_none()
         {
             return self.can_fetch(target, engine);
         }
@@ -47,7 +47,7 @@ impl Doctor {
         // Setup steps may download, so an image is looked at as it was pulled.
         let mut bare = target.clone();
         let has_setup = match &mut bare.toolchain {
-            Toolchain::Image { setup, .. } => !std::mem::take(setup).is_empty() && engine != Kind::Host,
+            Toolchain::Image { setup, .. } => !std::mem::take(setup).is_empty() && engine != EngineKind::Host,
             _ => false,
         };
         let Ok(prepared) = prepare(&bare) else { return self.can_fetch(target, engine) };
@@ -62,7 +62,7 @@ impl Doctor {
     }
 
     /// Checks whether the first build could get the toolchain.
-    fn can_fetch(&self, target: &Target, engine: Kind) -> Result<()> {
+    fn can_fetch(&self, target: &Target, engine: EngineKind) -> Result<()> {
         let missing = debian::missing_packages();
         if matches!(target.toolchain, Toolchain::Debian(_)) && !missing.is_empty() {
             bail!(anyhow!("making its Debian root needs {}", missing.join(", ")).hint(install(&missing)));

@@ -32,7 +32,7 @@ pub struct Candidate {
 }
 
 /// One environment that a wheel is installed into.
-pub struct Trial {
+pub struct TestSpec {
     pub target: Target,
     /// `None` is the toolchain's own.
     pub python: Option<PythonVersion>,
@@ -83,7 +83,7 @@ impl Candidate {
     }
 
     /// Gives the environments for the test on `gpu`, which is one of `gpus`. One environment may serve several.
-    pub fn trials(&self, plan: &Plan, gpu: Option<&GpuTarget>, gpus: &[GpuTarget]) -> Result<Vec<Trial>> {
+    pub fn specs(&self, plan: &Plan, gpu: Option<&GpuTarget>, gpus: &[GpuTarget]) -> Result<Vec<TestSpec>> {
         let (name, listed) = (&self.name, &plan.listed_wheels);
         let of = |wheels| series_of(wheels, name.os(), &self.records);
         let (selected, listed) = (of(&plan.wheels), of(listed));
@@ -121,12 +121,12 @@ impl Candidate {
         if pythons.is_empty() {
             pythons.push(name.only_python().or(self.records.iter().find_map(|record| record.python)));
         }
-        let mut trials = Vec::new();
+        let mut specs = Vec::new();
         for python in pythons {
-            let trial = |(torch, later_torch)| Trial { target: target.clone(), python, torch, later_torch };
-            trials.extend(torches.iter().cloned().map(trial));
+            let spec = |(torch, later_torch)| TestSpec { target: target.clone(), python, torch, later_torch };
+            specs.extend(torches.iter().cloned().map(spec));
         }
-        Ok(trials)
+        Ok(specs)
     }
 }
 

@@ -15,13 +15,13 @@ use hipwheel_support::text::join;
 use hipwheel_support::ui;
 use hipwheel_toolchain::engine::{Environment, Job};
 
-use super::choose::{Candidate, Trial};
+use super::choose::{Candidate, TestSpec};
 
 /// The job's files go into `folder`.
 pub fn job(
     plan: &Plan,
     wheel: &Candidate,
-    trial: &Trial,
+    spec: &TestSpec,
     environment: &Environment,
     python: &str,
     folder: &Path,
@@ -32,18 +32,18 @@ pub fn job(
     let bundled = format!("{}.libs/", wheel.name.distribution);
     let natives = natives.filter(|path| !path.starts_with(&bundled));
     let (libraries, left_out): (Vec<&str>, Vec<&str>) =
-        natives.partition(|path| is_loadable(plan, wheel, &trial.target, path));
+        natives.partition(|path| is_loadable(plan, wheel, &spec.target, path));
     if !left_out.is_empty() {
         ui::status(
             "Leaving out",
-            format_args!("{} (not built by {} or for the CPU)", join(left_out, ", "), trial.target.name),
+            format_args!("{} (not built by {} or for the CPU)", join(left_out, ", "), spec.target.name),
         );
     }
     let request = LoadRequest {
         libraries: libraries.into_iter().map(str::to_owned).collect(),
         distribution: Some(&wheel.name.distribution),
         package: (!project.test.no_deps).then_some(&project.package),
-        torch: trial.torch.is_some(),
+        torch: spec.torch.is_some(),
     };
     Ok(Job::new([python]).args(request.arguments(environment, folder)?))
 }

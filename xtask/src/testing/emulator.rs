@@ -30,12 +30,12 @@ pub fn how_to_get() -> String {
 
 /// The emulator that `HIPWHEEL_EMULATOR` names, with its links resolved so that it can be mounted.
 #[derive(Debug, Clone)]
-pub struct Named {
+pub struct NamedEmulator {
     library: PathBuf,
     configs: PathBuf,
 }
 
-impl Named {
+impl NamedEmulator {
     pub fn from_environment() -> Result<Option<Self>> {
         let Some(folder) = from_variable(VARIABLE).filter(|_| cfg!(target_os = "linux")) else {
             return Ok(None);
@@ -77,7 +77,7 @@ pub struct Emulator {
 
 impl Emulator {
     /// The SDK's comes first.
-    pub fn all(environment: &Environment, sdk: Option<&str>, named: Option<&Named>) -> Vec<Self> {
+    pub fn all(environment: &Environment, sdk: Option<&str>, named: Option<&NamedEmulator>) -> Vec<Self> {
         let has_one =
             |root: &&str| environment.list(&format!("{root}/lib")).iter().any(|name| name == LIBRARY);
         let own = sdk.filter(|_| cfg!(target_os = "linux")).filter(has_one).map(|root| Self {

@@ -8,7 +8,7 @@ use hipwheel_support::error::Hint;
 use hipwheel_support::text::join;
 use hipwheel_support::usage;
 
-use super::emulator::Named;
+use super::emulator::NamedEmulator;
 
 #[derive(Debug, Clone, Default, clap::Args)]
 #[group(id = "testing")]
@@ -22,7 +22,7 @@ pub struct GpuOption {
 
 pub struct Gpus {
     pub list: Vec<GpuTarget>,
-    pub(super) emulator: Option<Named>,
+    pub(super) emulator: Option<NamedEmulator>,
     is_from_matrix: bool,
 }
 
@@ -46,7 +46,7 @@ impl Gpus {
                 list.push(gpu);
             }
         }
-        let emulator = if list.is_empty() { None } else { Named::from_environment()? };
+        let emulator = if list.is_empty() { None } else { NamedEmulator::from_environment()? };
         Ok(Self { list, emulator, is_from_matrix })
     }
 

@@ -7,18 +7,18 @@ use hipwheel_plan::plan::Values;
 use hipwheel_support::error::Hint;
 use hipwheel_support::process::{Log, Orphans, TimedOut};
 use hipwheel_support::{files, ui};
-use hipwheel_toolchain::engine::{Access, Environment, Job, Kind, Mount, gpu_devices};
+use hipwheel_toolchain::engine::{Access, EngineKind, Environment, Job, Mount, gpu_devices};
 use hipwheel_toolchain::toolchain::interpreter::{Interpreter, Wanted};
 use hipwheel_toolchain::toolchain::python_environment::PythonEnvironment;
 use hipwheel_toolchain::toolchain::{self, OpenToolchain, PreparedToolchain};
 use tempfile::TempDir;
 
-use super::choose::{Candidate, Trial};
+use super::choose::{Candidate, TestSpec};
 use super::{Tester, as_user, default, install};
 
-pub struct Installed<'a> {
+pub struct InstalledWheel<'a> {
     pub tester: Tester<'a>,
-    pub trial: &'a Trial,
+    pub spec: &'a TestSpec,
     pub wheel: &'a Candidate,
     prepared: &'a PreparedToolchain,
     access: Access,
@@ -30,26 +30,25 @@ pub struct Installed<'a> {
     work: TempDir,
 }
 
-impl<'a> Installed<'a> {
+impl<'a> InstalledWheel<'a> {
     pub fn new(
         tester: Tester<'a>,
         wheel: &'a Candidate,
-        trial: &'a Trial,
+        spec: &'a TestSpec,
         prepared: &'a PreparedToolchain,
         log: &mut Log,
     ) -> Result<Self> {
-        let (Tester { plan, options, gpus, .. }, target) = (tester, &trial.target);
+        let (Tester { plan, options, gpus, .. }, target) = (tester, &spec.target);
         // A build without isolation used the toolchain's own PyTorch, which no index need have.
-        let as_installed =
-            options.pep517.no_isolation && trial.torch.is_some() && trial.later_torch.is_none();
-        let wanted = Wanted { version: trial.python, headers: false, as_installed };
+        let as_installed = options.pep517.no_isolation && spec.torch.is_some() && spec.later_torch.is_none();
+        let wanted = Wanted { version: spec.python, headers: false, as_installed };
         let python =
             Interpreter::choose(prepared, wanted, plan.places.log("python.toolchain"), &options.toolchain)?;
 
         // PATH cannot name a folder whose path holds a colon, and LD_PRELOAD one with a space either.
         let marks: &[char] = if gpus.list.is_empty() { &[':'] } else { &[':', ' '] };
         let awkward = cfg!(unix)
-            && prepared.rootfs.kind() == Kind::Host
+            && prepared.rootfs.kind() == EngineKind::Host
             && plan.places.root.to_string_lossy().contains(marks);
         let work = tempfile::tempdir_in(match awkward {
             true => std::env::temp_dir(),
@@ -75,14 +74,14 @@ impl<'a> Installed<'a> {
             (true, false) => " (with this machine's AMD GPU)",
             (false, _) => "",
         };
-        let torch = trial.later_torch.as_ref().map(|it| format!(" with PyTorch {it}")).unwrap_or_default();
+        let torch = spec.later_torch.as_ref().map(|it| format!(" with PyTorch {it}")).unwrap_or_default();
         ui::status(
             "Testing",
             format_args!("{} in {} on Python {}{torch}{gpu}", wheel.name, target.name, python.version),
         );
         let (environment, settings) = (&opened.environment, &plan.project().test);
         let wanted =
-            install::requirements(&file, &wheel.requirements, settings, trial.torch.as_ref(), as_installed);
+            install::requirements(&file, &wheel.requirements, settings, spec.torch.as_ref(), as_installed);
         venv.install(&wanted, &Job::default().with(&environment.variables), log)?;
         if settings.run.is_some() {
             install::prefer_installed(
@@ -91,18 +90,18 @@ impl<'a> Installed<'a> {
                 &environment.path(&work.path().join("src")),
             )?;
         }
-        as_user::provide_rocm(&opened, &venv, trial)?;
+        as_user::provide_rocm(&opened, &venv, spec)?;
         let sdk = opened.sdk.hip.as_ref().map(|hip| hip.root.clone());
-        Ok(Self { tester, trial, wheel, prepared, access, opened: Some(opened), sdk, venv, work })
+        Ok(Self { tester, spec, wheel, prepared, access, opened: Some(opened), sdk, venv, work })
     }
 
     /// Each run has a container of its own, so that nothing of one is still running during the next.
     pub fn enter(&mut self) -> Result<OpenToolchain> {
         let mut opened = match self.opened.take() {
             Some(opened) => opened,
-            None => toolchain::enter(self.prepared, &self.trial.target, self.access.clone())?,
+            None => toolchain::enter(self.prepared, &self.spec.target, self.access.clone())?,
         };
-        as_user::forget_build_variables(&mut opened, self.wheel, self.trial);
+        as_user::forget_build_variables(&mut opened, self.wheel, self.spec);
         activate(&mut opened.environment, &self.venv);
         Ok(opened)
     }
@@ -133,7 +132,7 @@ impl<'a> Installed<'a> {
         let Tester { plan, snapshot, .. } = self.tester;
         let Some(command) = &plan.project().test.run else {
             let (python, folder) = (self.venv.python(environment), self.folder("default-test"));
-            return default::job(plan, self.wheel, self.trial, environment, &python, &folder);
+            return default::job(plan, self.wheel, self.spec, environment, &python, &folder);
         };
         snapshot.copy_to(&self.fresh_folder("src")?)?;
         Ok(Job::shell(&self.values(environment).expand_in_command(command)))

@@ -11,7 +11,7 @@ use hipwheel_formats::rocm::{Backend, GpuTarget};
 use hipwheel_support::text::join;
 use hipwheel_toolchain::engine::Job;
 
-use super::installed::Installed;
+use super::installed::InstalledWheel;
 use super::launches::Launches;
 use super::report::{Kernels, Outcome};
 
@@ -19,7 +19,7 @@ const DEMANGLE: &str = include_str!("../../assets/demangle.py");
 /// The runtime cuts a message at 4 KiB, so a name of this length may be only the start of one.
 const CUT_NAME: usize = 4000;
 
-impl Installed<'_> {
+impl InstalledWheel<'_> {
     /// Fills in the kernels of `outcome`. It tells whether some launch may have been of a kernel of the wheel that
     /// hipwheel cannot name.
     pub fn count_kernels(
@@ -31,7 +31,7 @@ impl Installed<'_> {
         if !launches.names_kernels {
             return Ok(false);
         }
-        let (records, target) = (&self.wheel.records, &self.trial.target.name);
+        let (records, target) = (&self.wheel.records, &self.spec.target.name);
         let own =
             OwnKernels::of_wheel(&self.wheel.path, gpu, &|path| !is_another_targets(records, target, path))?;
         let symbols = Vec::from_iter(own.symbols.iter().map(|symbol| &**symbol));

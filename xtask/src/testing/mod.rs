@@ -19,10 +19,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use choose::{Candidate, Trial};
+use choose::{Candidate, TestSpec};
 pub use choose::{find_wheels, toolchain_for};
 pub use gpus::{GpuOption, Gpus, has_code_for};
-use installed::Installed;
+use installed::InstalledWheel;
 pub use report::Report;
 use report::{Outcome, Verdict};
 
@@ -47,7 +47,7 @@ pub struct Tester<'a> {
 }
 
 /// One run of the test. Without a GPU, it is the ordinary one.
-struct Run<'a> {
+struct TestRun<'a> {
     gpu: Option<&'a GpuTarget>,
     outcome: Outcome,
     fault: Option<anyhow::Error>,
@@ -94,33 +94,33 @@ impl Tester<'_> {
 
     /// Runs the test on each planned Python and PyTorch that the wheel is for. One GPU's failure does not stop the
     /// others.
-    fn runs<'g>(&self, wheel: &Candidate, gpus: &[&'g GpuTarget], log: &mut Log) -> Result<Vec<Run<'g>>> {
+    fn runs<'g>(&self, wheel: &Candidate, gpus: &[&'g GpuTarget], log: &mut Log) -> Result<Vec<TestRun<'g>>> {
         let asked = Vec::from_iter(gpus.iter().copied().cloned());
         let gpus: Vec<_> =
             if gpus.is_empty() { vec![None] } else { gpus.iter().copied().map(Some).collect() };
-        let mut trials: Vec<(Trial, Vec<Option<&GpuTarget>>)> = Vec::new();
+        let mut specs: Vec<(TestSpec, Vec<Option<&GpuTarget>>)> = Vec::new();
         for gpu in gpus {
-            for trial in wheel.trials(self.plan, gpu, &asked)? {
-                let place = |it: &Trial| (it.target.name.clone(), it.python, it.later_torch.clone());
-                match trials.iter_mut().find(|(it, _)| place(it) == place(&trial)) {
+            for spec in wheel.specs(self.plan, gpu, &asked)? {
+                let place = |it: &TestSpec| (it.target.name.clone(), it.python, it.later_torch.clone());
+                match specs.iter_mut().find(|(it, _)| place(it) == place(&spec)) {
                     Some((_, gpus)) => gpus.push(gpu),
-                    None => trials.push((trial, vec![gpu])),
+                    None => specs.push((spec, vec![gpu])),
                 }
             }
         }
         let mut runs = Vec::new();
-        for (trial, gpus) in &trials {
-            let prepared = toolchain::prepare(&trial.target, &self.plan.places, &self.options.toolchain)?;
+        for (spec, gpus) in &specs {
+            let prepared = toolchain::prepare(&spec.target, &self.plan.places, &self.options.toolchain)?;
             let placed = |mut error: anyhow::Error, gpu: Option<&GpuTarget>| {
-                if let Some(torch) = &trial.later_torch {
+                if let Some(torch) = &spec.later_torch {
                     error = error.context(format!("with PyTorch {torch}"));
                 }
-                if let Some(python) = trial.python {
+                if let Some(python) = spec.python {
                     error = error.context(format!("on Python {python}"));
                 }
-                error.context(self.invocation.of_test(&wheel.path, &trial.target, &prepared, gpu))
+                error.context(self.invocation.of_test(&wheel.path, &spec.target, &prepared, gpu))
             };
-            let mut installed = Installed::new(*self, wheel, trial, &prepared, log)
+            let mut installed = InstalledWheel::new(*self, wheel, spec, &prepared, log)
                 .map_err(|error| placed(error, gpus[0]))?;
             for &gpu in gpus {
                 let mut outcome = Outcome::from(Verdict::Failed);
@@ -131,14 +131,14 @@ impl Tester<'_> {
                     None => installed.test(log).map(|()| outcome.verdict = Verdict::OnlyLoaded),
                 };
                 interrupt::check()?;
-                runs.push(Run { gpu, outcome, fault: tested.err().map(|error| placed(error, gpu)) });
+                runs.push(TestRun { gpu, outcome, fault: tested.err().map(|error| placed(error, gpu)) });
             }
         }
         Ok(runs)
     }
 }
 
-fn enter_verdicts(runs: &[Run], row: &mut BTreeMap<GpuTarget, Outcome>) {
+fn enter_verdicts(runs: &[TestRun], row: &mut BTreeMap<GpuTarget, Outcome>) {
     for (gpu, outcome) in row {
         let own = runs.iter().filter(|run| run.gpu.is_none_or(|it| it == gpu));
         if let Some(all) = own.map(|run| run.outcome.clone()).reduce(Outcome::merge) {

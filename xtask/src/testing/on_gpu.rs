@@ -15,10 +15,10 @@ use hipwheel_toolchain::engine::{Job, gpu_devices};
 use hipwheel_toolchain::toolchain::OpenToolchain;
 
 use super::emulator::{self, Emulator};
-use super::installed::Installed;
+use super::installed::InstalledWheel;
 use super::launches::{Launches, log_launches};
 use super::report::{Outcome, Verdict};
-use super::runtime::{self, Seen};
+use super::runtime::{self, VisibleGpus};
 
 /// This is how long the HIP runtime may take to start and answer, unless `test.timeout` is shorter.
 const ANSWER_LIMIT: Duration = Duration::from_secs(600);
@@ -30,7 +30,7 @@ struct Route {
     verdict: Verdict,
 }
 
-impl Installed<'_> {
+impl InstalledWheel<'_> {
     /// Fills in `outcome`, which starts as a failure, whether the test passes or not.
     pub fn test_on(&mut self, gpu: &GpuTarget, outcome: &mut Outcome, log: &mut Log) -> Result<()> {
         let opened = self.enter()?;
@@ -69,8 +69,8 @@ impl Installed<'_> {
     }
 
     fn launch_log(&self, gpu: &GpuTarget) -> PathBuf {
-        let python = self.trial.python.map(|python| format!(".py{python}")).unwrap_or_default();
-        let torch = self.trial.later_torch.as_ref().map(|torch| format!(".torch{torch}")).unwrap_or_default();
+        let python = self.spec.python.map(|python| format!(".py{python}")).unwrap_or_default();
+        let torch = self.spec.later_torch.as_ref().map(|torch| format!(".torch{torch}")).unwrap_or_default();
         self.tester.plan.places.log(&format!("wheel.launches.{}{python}{torch}", gpu.processor()))
     }
 
@@ -152,7 +152,7 @@ impl Installed<'_> {
             }
         }
         if emulators.is_empty() {
-            reasons.push(format!("the SDK of {} has no emulator", self.trial.target.name));
+            reasons.push(format!("the SDK of {} has no emulator", self.spec.target.name));
         }
         // An emulator that has the GPU and does not work is a failure.
         if configs.is_empty() {
@@ -190,10 +190,16 @@ impl Installed<'_> {
     }
 
     /// With `launch`, the runtime also runs a kernel of its own, which shows whether it logs launches.
-    fn ask(&self, opened: &OpenToolchain, template: &Job, launch: bool, log: &mut Log) -> Result<Seen> {
+    fn ask(
+        &self,
+        opened: &OpenToolchain,
+        template: &Job,
+        launch: bool,
+        log: &mut Log,
+    ) -> Result<VisibleGpus> {
         let OpenToolchain { environment, sdk } = opened;
         let question =
-            runtime::question(sdk.hip.as_ref().map(|hip| hip.version), self.trial.torch.is_some(), launch);
+            runtime::question(sdk.hip.as_ref().map(|hip| hip.version), self.spec.torch.is_some(), launch);
         let job = template.clone().args([self.venv.python(environment)]).args(question);
         let job = log_launches(environment, job, &self.fresh_folder("asked")?);
         let limit = self
@@ -205,7 +211,7 @@ impl Installed<'_> {
             .map_or(ANSWER_LIMIT, |it| it.duration().min(ANSWER_LIMIT));
         match log.require_within("asking the HIP runtime", environment.command(&job), Some(limit), false) {
             Err(error) if error.is::<TimedOut>() => bail!("the HIP runtime did not answer within {limit:?}"),
-            printed => Seen::parse(&printed?),
+            printed => VisibleGpus::parse(&printed?),
         }
     }
 }

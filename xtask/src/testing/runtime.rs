@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 const ASK: &str = include_str!("../../assets/ask_hip.py");
 
-/// Gives the arguments for Python that make it print what [`Seen::parse`] reads.
+/// Gives the arguments for Python that make it print what [`VisibleGpus::parse`] reads.
 pub fn question(hip: Option<HipVersion>, torch: bool, launch: bool) -> [String; 3] {
     let name = |major| {
         if cfg!(windows) { format!("amdhip64_{major}.dll") } else { format!("libamdhip64.so.{major}") }
@@ -20,13 +20,13 @@ pub fn question(hip: Option<HipVersion>, torch: bool, launch: bool) -> [String; 
 }
 
 #[derive(Debug, Deserialize)]
-pub struct Seen {
+pub struct VisibleGpus {
     gpus: Vec<String>,
     /// This is `HIP_VISIBLE_DEVICES`, from which the runtime chose them.
     visible: Option<String>,
 }
 
-impl Seen {
+impl VisibleGpus {
     pub fn parse(printed: &str) -> Result<Self> {
         let line = printed.lines().rev().find_map(|line| line.strip_prefix("HIP sees "));
         Ok(serde_json::from_str(line.context("the HIP runtime gave no answer")?)?)
@@ -54,7 +54,7 @@ impl Seen {
     }
 }
 
-impl std::fmt::Display for Seen {
+impl std::fmt::Display for VisibleGpus {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&if self.gpus.is_empty() { "no GPU".to_owned() } else { join(&self.gpus, ", ") })
     }
@@ -68,7 +68,7 @@ mod tests {
     fn other_kinds_of_gpu_are_hidden_within_the_callers_own_choice() {
         let narrowed = |visible: Option<&str>, wanted: &str| {
             let gpus = ["gfx1100", "gfx90a:sramecc+:xnack-", "gfx1100"].map(str::to_owned).into();
-            let seen = Seen { gpus, visible: visible.map(str::to_owned) };
+            let seen = VisibleGpus { gpus, visible: visible.map(str::to_owned) };
             seen.narrowed_to(&wanted.parse().unwrap()).map(|set| set["HIP_VISIBLE_DEVICES"].clone())
         };
         assert_eq!(narrowed(None, "gfx1100").as_deref(), Some("0,2"));

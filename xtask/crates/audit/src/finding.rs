@@ -36,12 +36,12 @@ pub struct Finding {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waived: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub sites: Vec<Site>,
+    pub sites: Vec<KernelSite>,
 }
 
 /// One faulty kernel on one GPU.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Site {
+pub struct KernelSite {
     pub architecture: String,
     /// This is its symbol.
     pub kernel: String,
@@ -49,7 +49,7 @@ pub struct Site {
     pub count: usize,
 }
 
-impl Site {
+impl KernelSite {
     pub(super) fn once(architecture: &str, kernel: &str) -> Self {
         Self { architecture: architecture.to_owned(), kernel: kernel.to_owned(), count: 1 }
     }
@@ -84,7 +84,7 @@ impl Finding {
         Self { severity: Severity::Warning, ..Self::error(rule, library, message, fix) }
     }
 
-    pub(super) fn at(self, sites: Vec<Site>) -> Self {
+    pub(super) fn at(self, sites: Vec<KernelSite>) -> Self {
         Self { sites, ..self }
     }
 

@@ -20,7 +20,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-pub use finding::{Finding, Severity, Site, passes};
+pub use finding::{Finding, KernelSite, Severity, passes};
 pub use grid::Grid;
 pub use report::{Cause, Report, causes};
 

@@ -149,14 +149,14 @@ pub(super) fn grid(subject: &Subject<'_>) -> Grid {
     let columns = in_gpu_order(unasked.chain(&asked).map(String::as_str));
     let mut names: HashMap<String, usize> = HashMap::new();
     subject.units.iter().for_each(|unit| *names.entry(unit.label()).or_default() += 1);
-    let row = |(unit, wanted): &(&Unit<'_>, wanted::Gpus)| {
+    let row = |(unit, wanted): &(&Unit<'_>, wanted::GpuSet)| {
         let label = if names[&unit.label()] > 1 { unit.path.to_owned() } else { unit.label() };
         (label, columns.iter().map(|id| cell(unit, wanted, id).to_owned()).collect())
     };
     Grid { rows: units.iter().map(row).collect(), columns }.condensed()
 }
 
-fn cell(unit: &Unit<'_>, wanted: &wanted::Gpus, id: &str) -> &'static str {
+fn cell(unit: &Unit<'_>, wanted: &wanted::GpuSet, id: &str) -> &'static str {
     let Ok(gpu) = id.parse::<GpuTarget>() else {
         return if unit.lists.keys().any(|ids| ids.contains(id)) { "yes" } else { "-" };
     };

@@ -9,9 +9,9 @@ use super::subject::{NativeFile, Subject};
 use super::units::{Source, Unit};
 use crate::wheel::Body;
 
-pub type Gpus = BTreeSet<GpuTarget>;
+pub type GpuSet = BTreeSet<GpuTarget>;
 
-pub(crate) fn by_unit(subject: &Subject<'_>, unit: &Unit<'_>) -> Gpus {
+pub(crate) fn by_unit(subject: &Subject<'_>, unit: &Unit<'_>) -> GpuSet {
     let is_only_embedded = || unit.files.iter().all(|member| matches!(member.body, Body::Library(_)));
     match unit.source {
         Source::KernelFiles(_) => {
@@ -26,7 +26,7 @@ pub(crate) fn by_unit(subject: &Subject<'_>, unit: &Unit<'_>) -> Gpus {
 }
 
 /// Gives every GPU that a record, a selected target or `--arch` names.
-pub(crate) fn by_wheel(subject: &Subject<'_>) -> Gpus {
+pub(crate) fn by_wheel(subject: &Subject<'_>) -> GpuSet {
     let selected = subject.targets.iter().flat_map(|target| target.gpus());
     subject
         .libraries
@@ -42,7 +42,7 @@ fn recorded<'a>(library: &'a NativeFile<'_>) -> impl Iterator<Item = &'a GpuTarg
     library.record.iter().flat_map(|record| &record.architectures).filter_map(Architecture::amd)
 }
 
-fn by_library(subject: &Subject<'_>, library: &NativeFile<'_>) -> Gpus {
+fn by_library(subject: &Subject<'_>, library: &NativeFile<'_>) -> GpuSet {
     // One that names no target, and stands for none, is held to what every selected HIP target plans.
     let targets: Vec<_> = match (library.target, library.recorded_target()) {
         (Some(own), _) => vec![own],
@@ -64,7 +64,7 @@ fn by_library(subject: &Subject<'_>, library: &NativeFile<'_>) -> Gpus {
 
 /// Gives the GPUs that the wheel's own files have code for. The ROCm libraries that it carries are built for many
 /// more.
-fn own_gpus(subject: &Subject<'_>) -> Gpus {
+fn own_gpus(subject: &Subject<'_>) -> GpuSet {
     let is_own = |unit: &&Unit<'_>| match unit.source {
         Source::KernelFiles(_) => false,
         _ => !unit.files.iter().all(|member| provided::is_copy_of_rocm(member.file_name())),

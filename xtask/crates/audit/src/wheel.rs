@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use hipwheel_build::artifact::record;
 use hipwheel_formats::binary::{
-    Binary, Depth, DeviceCode, Kind, LooseKind, Parsed, Reading, Spool, printable, workers,
+    Binary, BinaryKind, Depth, DeviceCode, LooseKind, Parsed, Reading, Spool, printable, workers,
 };
 use hipwheel_formats::python::WheelName;
 use hipwheel_formats::python::archive::{Archive, Entry, MAX_RATIO, MAX_TEXT, base_name};
@@ -194,8 +194,8 @@ impl Member {
         interrupt::check()?;
         let mut source = Hashing(content, (reading.depth == Depth::Full).then(Sha256::new));
         let mut head = Vec::new();
-        (&mut source).take(Kind::HEAD).read_to_end(&mut head)?;
-        let kind = if entry.is_link { None } else { Kind::of(&self.path, &head)? };
+        (&mut source).take(BinaryKind::HEAD).read_to_end(&mut head)?;
+        let kind = if entry.is_link { None } else { BinaryKind::of(&self.path, &head)? };
         let (native, is_metadata) = (kind.is_some(), is_metadata(&self.path));
         if !native && !is_metadata && reading.depth != Depth::Full {
             return Ok(Body::Other);

@@ -18,14 +18,14 @@ const SINCE: [(u8, Version, &str); 3] = [
 
 /// The runtime that a file is meant for.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Runtime {
+struct HipRuntime {
     /// This is the newest code object version that it loads.
     loads: u8,
     /// Follows "it".
     evidence: String,
 }
 
-impl Runtime {
+impl HipRuntime {
     /// Gives `None` for a runtime that loads every version in [`SINCE`], since it may load later ones too.
     fn before(is_older: impl Fn(Version, &str) -> bool, evidence: String) -> Option<Self> {
         let (first_refused, ..) = SINCE.iter().find(|(_, hip, release)| is_older(*hip, release))?;
@@ -62,19 +62,19 @@ pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
         subject.backend_of(library) == Some(hipwheel_formats::rocm::Backend::Hip)
             || library.binary.linkage.needed.iter().any(|name| provided::is_rocm(name))
     };
-    let loaders: Option<Vec<Runtime>> =
-        subject.libraries.iter().filter(calls_rocm).map(Runtime::of_library).collect();
+    let loaders: Option<Vec<HipRuntime>> =
+        subject.libraries.iter().filter(calls_rocm).map(HipRuntime::of_library).collect();
     let newest = loaders.and_then(|runtimes| runtimes.into_iter().max());
     let newest =
-        newest.map(|it| Runtime { evidence: format!("is for a library that {}", it.evidence), ..it });
+        newest.map(|it| HipRuntime { evidence: format!("is for a library that {}", it.evidence), ..it });
 
     for member in &subject.wheel.members {
         let Some(code) = member.code() else { continue };
         let runtime = match subject.library(&member.path) {
-            Some(library) => Runtime::of_library(library),
-            None => Runtime::of_name(member).or_else(|| newest.clone()),
+            Some(library) => HipRuntime::of_library(library),
+            None => HipRuntime::of_name(member).or_else(|| newest.clone()),
         };
-        let Some(Runtime { loads, evidence }) = runtime else { continue };
+        let Some(HipRuntime { loads, evidence }) = runtime else { continue };
         let too_new = || code.code_objects().filter(|object| object.version > Some(loads));
         let Some(version) = too_new().filter_map(|object| object.version).max() else { continue };
         let gpus = in_gpu_order(too_new().map(|object| object.architecture.as_str())).join(" ");

@@ -8,7 +8,7 @@ use hipwheel_support::text::counted;
 
 use crate::finding::some_of;
 use crate::subject::Subject;
-use crate::{Finding, Rule, Site};
+use crate::{Finding, KernelSite, Rule};
 
 const RULE: Rule = Rule::DppFloatTruncation;
 const FIX: &str = "some compilers (clang 19, in ROCm 6.4) type the DPP builtins as int: bit-cast the float to an \
@@ -40,9 +40,9 @@ pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
     }
 }
 
-fn sites(code: &DeviceCode) -> Vec<Site> {
+fn sites(code: &DeviceCode) -> Vec<KernelSite> {
     let of_each = code.code_objects().flat_map(|object| {
-        object.scan.truncations.iter().map(|(kernel, count)| Site {
+        object.scan.truncations.iter().map(|(kernel, count)| KernelSite {
             architecture: object.architecture.clone(),
             kernel: kernel.to_string(),
             count: *count,
@@ -51,7 +51,7 @@ fn sites(code: &DeviceCode) -> Vec<Site> {
     of_each.collect()
 }
 
-fn describe(sites: &[Site]) -> String {
+fn describe(sites: &[KernelSite]) -> String {
     let mut totals: BTreeMap<&str, usize> = BTreeMap::new();
     sites.iter().for_each(|site| *totals.entry(&site.architecture).or_default() += site.count);
     let mut by_total: BTreeMap<usize, Vec<&str>> = BTreeMap::new();

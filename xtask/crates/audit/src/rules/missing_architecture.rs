@@ -9,7 +9,7 @@ use hipwheel_support::text::counted;
 
 use crate::subject::{NativeFile, Subject};
 use crate::units::{Blas, Source, Unit};
-use crate::wanted::{self, Gpus};
+use crate::wanted::{self, GpuSet};
 use crate::wheel::Body;
 use crate::{Finding, Rule, Severity};
 
@@ -86,7 +86,7 @@ fn no_code_at_all(subject: &Subject<'_>, earlier: &[Finding]) -> Option<Finding>
     Some(Finding::error(RULE, &subject.wheel.file_name, message, fix))
 }
 
-fn no_archive(unit: &Unit<'_>, wanted: &Gpus) -> Option<Finding> {
+fn no_archive(unit: &Unit<'_>, wanted: &GpuSet) -> Option<Finding> {
     let gpus = listed(wanted)?;
     let message = format!(
         "missing code for {gpus}: its device code was moved to kpack archives, and the wheel has none"
@@ -95,7 +95,7 @@ fn no_archive(unit: &Unit<'_>, wanted: &Gpus) -> Option<Finding> {
     Some(Finding::error(RULE, unit.path, message, fix))
 }
 
-fn fat_binaries(unit: &Unit<'_>, wanted: &Gpus) -> Option<Finding> {
+fn fat_binaries(unit: &Unit<'_>, wanted: &GpuSet) -> Option<Finding> {
     let held = unit.held();
     if wanted.is_empty() {
         let gaps = gaps(unit, &held.iter().filter_map(|id| id.parse().ok()).collect())?;
@@ -106,7 +106,7 @@ fn fat_binaries(unit: &Unit<'_>, wanted: &Gpus) -> Option<Finding> {
 }
 
 /// Says in words which of `wanted` some fat binaries lack.
-fn gaps(unit: &Unit<'_>, wanted: &Gpus) -> Option<String> {
+fn gaps(unit: &Unit<'_>, wanted: &GpuSet) -> Option<String> {
     let mut by_lacking: BTreeMap<usize, Vec<&GpuTarget>> = BTreeMap::new();
     for gpu in wanted {
         by_lacking.entry(unit.count() - unit.count_with(gpu, Coverage::Full)).or_default().push(gpu);
@@ -122,7 +122,7 @@ fn gaps(unit: &Unit<'_>, wanted: &Gpus) -> Option<String> {
     (!gaps.is_empty()).then(|| gaps.join("; "))
 }
 
-fn loose(unit: &Unit<'_>, wanted: &Gpus) -> Option<Finding> {
+fn loose(unit: &Unit<'_>, wanted: &GpuSet) -> Option<Finding> {
     let with = |coverage| listed(wanted.iter().filter(|gpu| unit.count_with(gpu, coverage) > 0));
     let holding = format!(
         "the loose, embedded and kpack code objects ({}) are for {}",
@@ -149,7 +149,7 @@ fn loose(unit: &Unit<'_>, wanted: &Gpus) -> Option<Finding> {
     ))
 }
 
-fn kernel_files(unit: &Unit<'_>, blas: Blas, wanted: &Gpus) -> Vec<Finding> {
+fn kernel_files(unit: &Unit<'_>, blas: Blas, wanted: &GpuSet) -> Vec<Finding> {
     let name = blas.name();
     let folder = format!("{}/library", name.to_lowercase());
     let fix = format!(

@@ -7,7 +7,7 @@ use hipwheel_support::text::join;
 
 use crate::finding::some_of;
 use crate::subject::Subject;
-use crate::{Finding, Rule, Site};
+use crate::{Finding, KernelSite, Rule};
 
 const FIX: &str = "the host is compiled without macros such as __gfx942__, so they must not decide which kernels \
                    exist: move the #if into the kernel's body, or choose the template's arguments at run time; \
@@ -19,7 +19,7 @@ pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
         let mut sites = Vec::new();
         for kernel in &library.binary.missing_kernels {
             by_gpus.entry(kernel.architectures.join(" ")).or_default().insert(short_name(&kernel.symbol));
-            sites.extend(kernel.architectures.iter().map(|gpu| Site::once(gpu, &kernel.symbol)));
+            sites.extend(kernel.architectures.iter().map(|gpu| KernelSite::once(gpu, &kernel.symbol)));
         }
         let gaps = by_gpus
             .iter()

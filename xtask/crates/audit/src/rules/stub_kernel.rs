@@ -10,7 +10,7 @@ use hipwheel_support::text::join;
 use crate::finding::some_of;
 use crate::subject::Subject;
 use crate::units::Source;
-use crate::{Finding, Rule, Site};
+use crate::{Finding, KernelSite, Rule};
 
 const FIX: &str = "port the branch that these GPUs compile, or take them off the list; waive the rule if the host \
                    never launches these kernels there";
@@ -60,7 +60,7 @@ fn describe(path: &str, stubs: &[(&str, &StubKernel)]) -> Option<Finding> {
     let mut kinds: BTreeMap<(Stub, String), BTreeSet<String>> = BTreeMap::new();
     let mut sites = Vec::new();
     for ((kind, _), (symbol, gpus)) in kernels {
-        sites.extend(gpus.iter().map(|gpu| Site::once(gpu, symbol)));
+        sites.extend(gpus.iter().map(|gpu| KernelSite::once(gpu, symbol)));
         let names = kinds.entry((kind, in_gpu_order(gpus).join(" "))).or_default();
         // A template can have thousands of instances.
         names.insert(if stubs.len() > 50 { plain_name(symbol) } else { short_name(symbol) });

@@ -8,7 +8,7 @@ use hipwheel_plan::matrix::Variables;
 use crate::finding::some_of;
 use crate::subject::Subject;
 use crate::wheel::Member;
-use crate::{Finding, Rule, Site};
+use crate::{Finding, KernelSite, Rule};
 
 const FIX: &str = "find what drops -O from the HIP flags, such as a CMAKE_HIP_FLAGS_RELEASE of the project's own, or \
                    add -O3 to `hip-flags`; for a debug build, set `build-type: Debug`";
@@ -19,7 +19,7 @@ pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
         let mut sites = BTreeSet::new();
         for object in member.code().into_iter().flat_map(|code| code.code_objects()) {
             let kernels = object.roster.iter().flat_map(|roster| &roster.unoptimised);
-            sites.extend(kernels.map(|symbol| Site::once(&object.architecture, symbol)));
+            sites.extend(kernels.map(|symbol| KernelSite::once(&object.architecture, symbol)));
         }
         if sites.is_empty() || is_asked_for(subject, member) {
             continue;

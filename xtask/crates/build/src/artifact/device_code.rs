@@ -12,7 +12,7 @@ use hipwheel_support::files::file_name;
 use hipwheel_support::text::join;
 
 /// The AMD device code of one file.
-pub struct DeviceCode {
+pub struct CompiledGpus {
     /// Messages use this name.
     name: String,
     /// These are the GPUs of each fat binary. A kernel runs only on those of its own.
@@ -21,7 +21,7 @@ pub struct DeviceCode {
     has_other: bool,
 }
 
-impl DeviceCode {
+impl CompiledGpus {
     pub fn of(name: &str, path: &Path) -> Result<Self> {
         let binary = Binary::of_file(path).with_context(|| format!("cannot read the library {name}"))?;
         let list = |bundle: &hipwheel_formats::binary::Bundle| {
@@ -57,7 +57,7 @@ impl DeviceCode {
 }
 
 /// Fails if none of a HIP target's files has device code, unless the matrix waives that.
-pub(crate) fn require_some(files: &[DeviceCode], audit: &AuditSettings) -> Result<()> {
+pub(crate) fn require_some(files: &[CompiledGpus], audit: &AuditSettings) -> Result<()> {
     let rule = Rule::NoDeviceCode;
     let is_waived = |name: &str| audit.waiver(rule, &file_name(Path::new(name))).is_some();
     if files.iter().any(|file| file.exists() || is_waived(&file.name)) || is_waived("") {

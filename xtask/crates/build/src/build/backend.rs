@@ -29,7 +29,7 @@ pub struct Frontend<'a> {
 /// What `call_backend.py` reported on its last run.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-struct Answer {
+struct HookReport {
     torch: Option<InstalledTorch>,
     requirements: Vec<String>,
 }
@@ -78,11 +78,11 @@ impl Frontend<'_> {
         let ask = |step: &str, log: &mut Log| {
             let output = log.run_briefly(STEP, environment.command(&call(step)), None)?;
             let json = std::fs::read(folder.join("answer.json")).unwrap_or_default();
-            let answer: Answer = serde_json::from_slice(&json).unwrap_or_default();
+            let answer: HookReport = serde_json::from_slice(&json).unwrap_or_default();
             answer.torch.iter().try_for_each(&judge)?;
             self.build.require_success(STEP, output, environment, log).map(|_| answer)
         };
-        let mut answer = if python.is_isolated() { ask("requirements", log)? } else { Answer::default() };
+        let mut answer = if python.is_isolated() { ask("requirements", log)? } else { HookReport::default() };
         let all = [&declared[..], &answer.requirements].concat();
         if !answer.requirements.is_empty() {
             if self.build.spec.target.before_build.is_empty() {

@@ -11,7 +11,7 @@ use hipwheel_support::error::Fault;
 use hipwheel_support::files;
 use hipwheel_support::text::join;
 
-use super::excerpt::{Output, is_statement};
+use super::excerpt::{BuildLog, is_statement};
 use super::runner::Build;
 
 /// With fewer free bytes than this, a failure is put down to the disk.
@@ -124,7 +124,7 @@ impl Failure {
             let line = line.replace(if line.contains(copy) { copy } else { &backslashed }, &folder);
             line.char_indices().nth(WIDTH).map_or(line.clone(), |(end, _)| format!("{}…", &line[..end]))
         };
-        let (excerpt, further) = Output::new(&output).cause();
+        let (excerpt, further) = BuildLog::new(&output).cause();
         let [excerpt, further] = [excerpt, further].map(|lines| lines.into_iter().map(shown).collect());
         let mut failure =
             Self { step, excerpt, further, source: source.to_owned(), cause: None, log: log.to_owned() };

@@ -65,7 +65,7 @@ pub(crate) fn is_statement(line: &str) -> bool {
 }
 
 /// The lines that a build printed.
-pub struct Output<'a> {
+pub struct BuildLog<'a> {
     lines: Vec<&'a str>,
     /// These are the positions of the errors that are outside every traceback.
     errors: Vec<usize>,
@@ -73,7 +73,7 @@ pub struct Output<'a> {
     tracebacks: Vec<(usize, usize)>,
 }
 
-impl<'a> Output<'a> {
+impl<'a> BuildLog<'a> {
     pub fn new(text: &'a str) -> Self {
         let mut output = Self { lines: text.lines().collect(), errors: Vec::new(), tracebacks: Vec::new() };
         let indentation = |line: &str| line.len() - line.trim_start().len();

@@ -15,7 +15,7 @@ use super::context::Context;
 use super::runner::{Build, Products};
 use super::{NoHipCode, load, natives, portable};
 use crate::artifact::Pep517Wheel;
-use crate::artifact::device_code::{self, DeviceCode};
+use crate::artifact::device_code::{self, CompiledGpus};
 use crate::artifact::library::BuiltLibrary;
 use crate::artifact::record::Record;
 use crate::repair::Dependency;
@@ -39,7 +39,7 @@ pub fn inspect(
         let mut record = record(build, context, products, &file.name, &file.path)?;
         record.path = products.wheel.is_some().then(|| file.name.clone());
         record.bundle = bundle.iter().map(|dependency| dependency.need.clone()).collect();
-        let code = DeviceCode::of(&file.name, &file.path)?;
+        let code = CompiledGpus::of(&file.name, &file.path)?;
         // A file that the project ships ready-made is not this build's work.
         if !build.run.snapshot.holds(&record.sha256) {
             require_gpus(build, &code)?;
@@ -47,7 +47,7 @@ pub fn inspect(
         }
         // A library that a step built reaches the wheel only as one that is bundled.
         for Dependency { need, file, .. } in &bundle {
-            let code = DeviceCode::of(&need.name, file)?;
+            let code = CompiledGpus::of(&need.name, file)?;
             require_gpus(build, &code)?;
             codes.push(code);
             record.native_cpu.extend(products.journal.native_in(&need.name));
@@ -70,7 +70,7 @@ pub fn inspect(
     Ok((Some(Pep517Wheel { build: spec.id.clone(), path: wheel.path.clone(), record }), libraries))
 }
 
-fn require_gpus(build: &Build, code: &DeviceCode) -> Result<()> {
+fn require_gpus(build: &Build, code: &CompiledGpus) -> Result<()> {
     let spec = build.spec;
     match spec.base_wheel().filter(|_| spec.target.backend() != Backend::Hip) {
         Some(base) => code

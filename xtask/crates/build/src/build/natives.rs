@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use hipwheel_formats::binary::Kind;
+use hipwheel_formats::binary::BinaryKind;
 use hipwheel_formats::python::archive::{Archive, installed_path};
 use hipwheel_formats::rocm::Os;
 use hipwheel_support::places;
@@ -27,10 +27,10 @@ pub fn unpack(wheel: &Path, folder: &Path, os: Os) -> Result<Unpacked> {
     let mut unpacked = Unpacked { files: Vec::new(), has_loose_code: false };
     for (index, member) in archive.members.iter().enumerate() {
         // A file that only has the name of a library is the audit's to report.
-        let head = archive.head(member, Kind::HEAD)?;
-        let kind = Kind::of(member, &head).unwrap_or_default();
-        unpacked.has_loose_code |= matches!(kind, Some(Kind::Loose(_)));
-        if kind == Some(Kind::Host) && head.starts_with(b"MZ") == (os == Os::Windows) {
+        let head = archive.head(member, BinaryKind::HEAD)?;
+        let kind = BinaryKind::of(member, &head).unwrap_or_default();
+        unpacked.has_loose_code |= matches!(kind, Some(BinaryKind::Loose(_)));
+        if kind == Some(BinaryKind::Host) && head.starts_with(b"MZ") == (os == Os::Windows) {
             let path = folder.join(index.to_string());
             archive.extract(member, &path)?;
             unpacked.files.push(Found { name: installed_path(member).to_owned(), path });

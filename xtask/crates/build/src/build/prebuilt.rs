@@ -15,7 +15,7 @@ use hipwheel_toolchain::engine::{Environment, Job};
 use super::runner::Build;
 use super::{Failure, backend};
 use crate::artifact::collect::Found;
-use crate::artifact::device_code::DeviceCode;
+use crate::artifact::device_code::CompiledGpus;
 
 fn clangs_list(build: &Build) -> PathBuf {
     build.workspace.build.join("hipwheel-clang-jobs.csv")
@@ -47,7 +47,7 @@ pub fn refuse(build: &Build, summary: &Summary, natives: &[Found]) -> Result<()>
             files::file_name(path) == name
                 || path.extension().is_some_and(|it| it == "o" || it == "obj" || it == "rlib")
         };
-        !DeviceCode::of(&file.name, &file.path).is_ok_and(|code| code.exists())
+        !CompiledGpus::of(&file.name, &file.path).is_ok_and(|code| code.exists())
             && left.iter().filter(is_trace).any(|it| is_new(it))
     };
     let Some(foreign) = natives.iter().find(|file| is_new(&file.path) && !was_made_here(file)) else {

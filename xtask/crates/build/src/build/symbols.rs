@@ -13,7 +13,7 @@ use hipwheel_toolchain::engine::{Environment, Job};
 use hipwheel_toolchain::toolchain::python;
 use hipwheel_toolchain::toolchain::sysroot::Sysroot;
 
-use crate::repair::Shape;
+use crate::repair::ElfImage;
 
 /// This script prints those of its arguments that the toolchain's own C and C++ libraries define.
 const DEFINED_BY_THE_TOOLCHAIN: &str = r#"
@@ -32,11 +32,11 @@ pub(crate) fn check_symbols(
     siblings: &[&Path],
     folders: &[String],
 ) -> Result<()> {
-    let mut symbols = Shape::of(file)?.unversioned;
+    let mut symbols = ElfImage::of(file)?.unversioned;
     symbols.retain(|symbol| !symbol.starts_with("Py") && !symbol.starts_with("_Py"));
     for sibling in siblings {
         if !symbols.is_empty() {
-            let defined = Shape::of(sibling).map(|shape| shape.defined).unwrap_or_default();
+            let defined = ElfImage::of(sibling).map(|shape| shape.defined).unwrap_or_default();
             symbols.retain(|symbol| !defined.contains(symbol));
         }
     }

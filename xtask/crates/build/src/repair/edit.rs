@@ -10,7 +10,7 @@ use hipwheel_support::error::Hint;
 use hipwheel_support::{files, interrupt, process, ui};
 use hipwheel_toolchain::toolchain::{self, patchelf};
 
-use super::{Shape, appended, elf};
+use super::{ElfImage, appended, elf};
 
 /// patchelf holds a file in memory twice, so only one that is larger than this is edited at a time.
 const LARGE: u64 = 48 << 20;
@@ -46,7 +46,7 @@ impl<'a> Editor<'a> {
 
     /// Writes the edited `input` to `output`.
     pub fn apply(&self, edit: &Edit, input: &Path, output: &Path) -> Result<()> {
-        let shape = Shape::of(input)?;
+        let shape = ElfImage::of(input)?;
         let Some(start) = shape.appended else { return self.patch(edit, &shape, input, output) };
         let image = output.with_extension("image");
         appended::copy_image(input, start, &image)?;
@@ -55,7 +55,7 @@ impl<'a> Editor<'a> {
         appended::restore(input, start, output)
     }
 
-    fn patch(&self, edit: &Edit, shape: &Shape, input: &Path, output: &Path) -> Result<()> {
+    fn patch(&self, edit: &Edit, shape: &ElfImage, input: &Path, output: &Path) -> Result<()> {
         let program = {
             let _fetching = self.fetching.lock();
             patchelf::program(self.log.clone(), self.options)
@@ -100,7 +100,7 @@ impl<'a> Editor<'a> {
     /// Writes `input`, which is called `name`, to `output` without its symbol table and debug data, and those to
     /// `debug`. Gives false for a file that has none, or that cannot be stripped without harm.
     pub fn strip(&self, name: &str, input: &Path, output: &Path, debug: &Path) -> Result<bool> {
-        let shape = Shape::of(input)?;
+        let shape = ElfImage::of(input)?;
         if !shape.can_be_stripped || shape.is_delicate || shape.appended.is_some() {
             return Ok(false);
         }

@@ -29,7 +29,7 @@ impl Extent {
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Shape {
+pub struct ElfImage {
     /// This says where the data starts that follows its ELF image, if it has any.
     pub appended: Option<u64>,
     /// It has a symbol table or debug data.
@@ -50,7 +50,7 @@ pub struct Shape {
     tables: Vec<Extent>,
 }
 
-impl Shape {
+impl ElfImage {
     /// Reads a 64-bit file that [`hipwheel_formats::binary::Linkage`] has read, and so held to its limits.
     pub fn of(path: &Path) -> Result<Self> {
         let spool = Spool::open(path)?;

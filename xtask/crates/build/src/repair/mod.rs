@@ -15,11 +15,11 @@ mod runpaths;
 pub(crate) use dependency::hashed_name;
 pub use dependency::{Dependency, Need, Origin};
 pub use edit::{Edit, Editor};
-pub use elf::Shape;
+pub use elf::ElfImage;
 pub use exempt::{Exempt, always_requires_pytorch};
 pub use find::{Finder, Skip};
 pub(crate) use rocm::rocm_folders;
-pub(crate) use runpaths::{Answer, Sibling, Siblings, clean_runpaths};
+pub(crate) use runpaths::{LibraryLocation, Sibling, Siblings, clean_runpaths};
 
 /// This is the name of `{prefix}` in the build tree.
 pub(crate) const PREFIX: &str = "hipwheel-prefix";

@@ -10,7 +10,7 @@ use hipwheel_support::error::Hint;
 use hipwheel_toolchain::engine::{Environment, Job};
 
 use super::find::expand;
-use super::{Dependency, Shape};
+use super::{Dependency, ElfImage};
 
 /// Prints the files that match its arguments, each with the links in its folder resolved.
 const MATCHES: &str = r#"
@@ -27,14 +27,14 @@ pub fn refuse(
     folder: &str,
     is_met: &dyn Fn(&str) -> bool,
 ) -> Result<()> {
-    let Some(opened) = Shape::opened_by(&library.need.name, &library.file)? else { return Ok(()) };
+    let Some(opened) = ElfImage::opened_by(&library.need.name, &library.file)? else { return Ok(()) };
     let matches = |patterns: &[String]| {
         let job = Job::new(["sh", "-c", MATCHES, "hipwheel"]).args(patterns);
         let printed = environment.capture(&job)?.success("the search for its plug-ins")?;
         anyhow::Ok(Vec::from_iter(printed.lines().map(str::to_owned)))
     };
     let runpaths = Vec::from_iter(linkage.runpaths.iter().filter_map(|path| expand(path, Some(folder))));
-    let (finds_itself, mut patterns) = (Shape::of(&library.file)?.finds_itself, Vec::new());
+    let (finds_itself, mut patterns) = (ElfImage::of(&library.file)?.finds_itself, Vec::new());
     // A name that is put together counts by its fixed parts, unless those would match any library.
     let names = opened.iter().map(|name| name.replace("%s", "*").replace("%d", "*"));
     for name in names.filter(|name| !["*.so", "lib*.so", ".so"].contains(&base_name(name))) {

@@ -34,7 +34,7 @@ impl Sibling<'_> {
 }
 
 /// Where a needed library is.
-pub enum Answer {
+pub enum LibraryLocation {
     /// It is among the wheel's own files, if anywhere.
     Sibling,
     /// It is in this folder below site-packages, and has this name.
@@ -68,7 +68,7 @@ impl<'a> Siblings<'a> {
         &self,
         file: &Sibling,
         is_dropped: &dyn Fn(&str) -> bool,
-        answer: &dyn Fn(&str) -> Answer,
+        answer: &dyn Fn(&str) -> LibraryLocation,
     ) -> Result<Edit> {
         let (mut runpaths, mut has_lost) = (Vec::new(), false);
         for runpath in &file.linkage.runpaths {
@@ -84,9 +84,9 @@ impl<'a> Siblings<'a> {
         for needed in &file.linkage.needed {
             let is_alias = self.aliases.keys().any(|path| base_name(path) == needed);
             let (folder, name) = match answer(needed) {
-                Answer::At(folder, name) => (folder, name),
-                Answer::Outside if !is_alias => continue,
-                Answer::Outside | Answer::Sibling => {
+                LibraryLocation::At(folder, name) => (folder, name),
+                LibraryLocation::Outside if !is_alias => continue,
+                LibraryLocation::Outside | LibraryLocation::Sibling => {
                     let chosen = self.choose(file, needed, &before, has_lost)?;
                     choices.push((needed, chosen));
                     let Some(chosen) = chosen else { continue };
@@ -247,7 +247,7 @@ pub(crate) fn clean_runpaths(
     let (siblings, mut edits) = (Siblings::new(all.collect(), &aliases), Vec::new());
     for file in siblings.files.iter().filter(|it| it.linkage.runpaths.iter().any(|runpath| is_own(runpath))) {
         if !is_ready_made(&files::sha256_file(file.file)?) {
-            edits.push((file, siblings.edit(file, &is_own, &|_| Answer::Sibling)?));
+            edits.push((file, siblings.edit(file, &is_own, &|_| LibraryLocation::Sibling)?));
         }
     }
     for (Sibling { path, file, .. }, edit) in edits {

@@ -11,7 +11,7 @@ use hipwheel_support::text::join;
 use hipwheel_support::{files, ui};
 
 use super::contents::{Contents, Native};
-use crate::repair::{Dependency, Exempt, Finder, Shape, Skip, hashed_name};
+use crate::repair::{Dependency, ElfImage, Exempt, Finder, Skip, hashed_name};
 
 /// The libraries that one file of the wheel brings in, directly or through others, by the names that are needed.
 #[derive(Default)]
@@ -96,7 +96,8 @@ impl Names {
         let mut opened = contents.named_in_python(&bundled.keys().flat_map(|it| spellings(it)).collect())?;
         let own = contents.natives.iter().map(|it| (it.name(), &it.file));
         for (name, file) in own.chain(bundled.iter().map(|(name, it)| (name.as_str(), &it.file))) {
-            opened.extend(Shape::opened_by(name, file)?.iter().flatten().map(|it| base_name(it).to_owned()));
+            opened
+                .extend(ElfImage::opened_by(name, file)?.iter().flatten().map(|it| base_name(it).to_owned()));
         }
         for needed in bundled.into_keys() {
             let is_left_to_the_machine = |it: &Native| {

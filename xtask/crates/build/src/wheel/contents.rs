@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use hipwheel_formats::binary::{Format, Kind, Linkage, is_library_name, is_module_name, is_native_name};
+use hipwheel_formats::binary::{
+    BinaryKind, Format, Linkage, is_library_name, is_module_name, is_native_name,
+};
 use hipwheel_formats::python::WheelName;
 use hipwheel_formats::python::archive::{Archive, base_name, installed_path, is_plain_path};
 use hipwheel_formats::rocm::Os;
@@ -45,12 +47,12 @@ pub struct Contents {
     /// This is the wheel that it started from.
     pub(super) archive: Archive,
     /// This has every member but RECORD, the native files and their records.
-    pub(super) members: BTreeMap<String, Source>,
+    pub(super) members: BTreeMap<String, MemberData>,
     pub(super) natives: Vec<Native>,
     pub(super) scratch: PathBuf,
 }
 
-pub(super) enum Source {
+pub(super) enum MemberData {
     /// This is the archive's member of this path.
     Archived(String),
     Bytes(Vec<u8>),
@@ -113,7 +115,7 @@ impl Contents {
             let is_same = |it: &&String| os == Os::Windows && it.eq_ignore_ascii_case(&native.path);
             let replaced = contents.members.keys().find(is_same).unwrap_or(&native.path).clone();
             match contents.members.remove(&replaced) {
-                Some(Source::Archived(member)) => {
+                Some(MemberData::Archived(member)) => {
                     native.executable = contents.archive.entry(&member)?.executable;
                     native.archived = Some(member);
                 }
@@ -183,7 +185,7 @@ impl Contents {
         let (dist_info, mut members) = (archive.dist_info.clone(), BTreeMap::new());
         for path in &archive.members {
             ensure!(is_plain_path(path), "the path of {} is not a plain relative one", path.escape_debug());
-            members.insert(path.clone(), Source::Archived(path.clone()));
+            members.insert(path.clone(), MemberData::Archived(path.clone()));
         }
         for listing in ["RECORD", "RECORD.jws", "RECORD.p7s"] {
             members.remove(&format!("{dist_info}/{listing}"));
@@ -193,15 +195,15 @@ impl Contents {
 
     /// Unpacks the members that are native by their first bytes, or should be by their names.
     fn unpack(&self) -> Result<Vec<(String, Result<Native>)>> {
-        let unpack = |(path, source): (&String, &Source)| {
+        let unpack = |(path, source): (&String, &MemberData)| {
             interrupt::check()?;
-            let Source::Archived(member) = source else { return Ok(None) };
+            let MemberData::Archived(member) = source else { return Ok(None) };
             let entry = self.archive.entry(member)?;
             if entry.is_link || path.ends_with(".debug") {
                 return Ok(None);
             }
-            let native = match Kind::of(path, &self.archive.head(member, Kind::HEAD)?) {
-                Ok(Some(Kind::Host)) => {
+            let native = match BinaryKind::of(path, &self.archive.head(member, BinaryKind::HEAD)?) {
+                Ok(Some(BinaryKind::Host)) => {
                     let file = self.scratch.join(files::fingerprint(path));
                     self.archive.extract(member, &file)?;
                     let (executable, archived) = (entry.executable, Some(member.clone()));
@@ -254,8 +256,8 @@ impl Contents {
 
     pub(super) fn text(&self, path: &str) -> Result<String> {
         match self.members.get(path).with_context(|| format!("the wheel has no {path}"))? {
-            Source::Archived(member) => self.archive.text(member),
-            Source::Bytes(bytes) => Ok(String::from_utf8_lossy(bytes).into_owned()),
+            MemberData::Archived(member) => self.archive.text(member),
+            MemberData::Bytes(bytes) => Ok(String::from_utf8_lossy(bytes).into_owned()),
         }
     }
 
@@ -265,7 +267,7 @@ impl Contents {
     }
 
     pub(super) fn set_metadata(&mut self, name: &str, bytes: impl Into<Vec<u8>>) {
-        self.members.insert(format!("{}/{name}", self.dist_info), Source::Bytes(bytes.into()));
+        self.members.insert(format!("{}/{name}", self.dist_info), MemberData::Bytes(bytes.into()));
     }
 
     /// Gives all that `find` finds in the Python files. It gets the path and the text of each.

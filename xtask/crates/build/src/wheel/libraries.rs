@@ -11,7 +11,7 @@ use hipwheel_support::error::Hint;
 use rayon::prelude::*;
 
 use crate::artifact::collect::{self, Found};
-use crate::artifact::device_code::DeviceCode;
+use crate::artifact::device_code::CompiledGpus;
 use crate::artifact::library::Library;
 use crate::source::Snapshot;
 
@@ -44,7 +44,7 @@ pub(crate) fn check_device_code(plan: &Plan, snapshot: &Snapshot, libraries: &[&
             library.record.as_ref().filter(|it| it.source_digest.is_some() && it.backend == Backend::Hip);
         let Some(record) = built.filter(|_| !snapshot.holds(&library.sha256)) else { return Ok(()) };
         let gpus = record.architectures.iter().filter_map(Architecture::amd);
-        let checked = DeviceCode::of(&library.name, &library.path)?.require(gpus, &plan.file.matrix.audit);
+        let checked = CompiledGpus::of(&library.name, &library.path)?.require(gpus, &plan.file.matrix.audit);
         checked
             .with_context(|| format!("{} is not what its record says", library.path.display()))
             .hint("build it again")

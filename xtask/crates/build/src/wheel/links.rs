@@ -10,14 +10,14 @@ use hipwheel_formats::python::runpath::resolve;
 use hipwheel_support::text::join;
 use hipwheel_support::{files, ui};
 
-use super::contents::{Contents, Native, Source};
+use super::contents::{Contents, MemberData, Native};
 
 impl Contents {
     /// Replaces each link to a native file with a copy of that file.
     pub(super) fn replace_links(&mut self) -> Result<()> {
         let mut links = BTreeMap::new();
         for (path, source) in &self.members {
-            if let Source::Archived(member) = source
+            if let MemberData::Archived(member) = source
                 && self.archive.entry(member)?.is_link
             {
                 links.insert(path.clone(), self.archive.text(member)?);

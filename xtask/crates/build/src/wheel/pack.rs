@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use hipwheel_support::{files, interrupt};
 use rayon::prelude::*;
 
-use super::contents::{Contents, Native, Source};
+use super::contents::{Contents, MemberData, Native};
 use super::sbom;
 use super::write::{Member, Packer};
 
@@ -43,8 +43,8 @@ impl Contents {
         let others = std::mem::take(&mut self.members).into_par_iter().map(|(path, source)| {
             interrupt::check()?;
             match source {
-                Source::Bytes(bytes) => packer.text(path, &bytes),
-                Source::Archived(member) => {
+                MemberData::Bytes(bytes) => packer.text(path, &bytes),
+                MemberData::Archived(member) => {
                     packer.copy(path, &self.archive, &member).with_context(|| format!("cannot pack {member}"))
                 }
             }

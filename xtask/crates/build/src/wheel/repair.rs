@@ -17,7 +17,9 @@ use rayon::prelude::*;
 
 use super::bundle::{Closure, Names};
 use super::contents::{Contents, Native};
-use crate::repair::{Answer, Edit, Editor, Exempt, Finder, Shape, Sibling, Siblings, rocm_folders};
+use crate::repair::{
+    Edit, Editor, ElfImage, Exempt, Finder, LibraryLocation, Sibling, Siblings, rocm_folders,
+};
 
 pub struct Repair<'a> {
     pub audit: &'a AuditSettings,
@@ -87,9 +89,9 @@ impl Contents {
                 siblings.edit(&file.as_sibling(), is_dropped, &|name| {
                     if !exempt.covers(name, native.name(), &file.linkage) {
                         let is_bundled = closure.0.contains_key(name);
-                        let at =
-                            is_bundled.then(|| Answer::At(folder.clone(), names.get(closure, name).clone()));
-                        return at.unwrap_or(Answer::Sibling);
+                        let at = is_bundled
+                            .then(|| LibraryLocation::At(folder.clone(), names.get(closure, name).clone()));
+                        return at.unwrap_or(LibraryLocation::Sibling);
                     }
                     // Such a file may be loaded before PyTorch, and must still find PyTorch's runtime.
                     let borrows_openmp = is_openmp(name)
@@ -98,9 +100,9 @@ impl Contents {
                         && !siblings.has(name)
                         && site_path(&file.path).is_some();
                     if borrows_openmp {
-                        Answer::At("torch/lib".to_owned(), name.to_owned())
+                        LibraryLocation::At("torch/lib".to_owned(), name.to_owned())
                     } else {
-                        Answer::Outside
+                        LibraryLocation::Outside
                     }
                 })
             };
@@ -113,7 +115,7 @@ impl Contents {
                     return anyhow::Ok(());
                 }
                 // A wheel that needs no other edit can still be made where this one cannot.
-                if edit.is_empty() && (cfg!(windows) || Shape::of(&file.file)?.appended.is_some()) {
+                if edit.is_empty() && (cfg!(windows) || ElfImage::of(&file.file)?.appended.is_some()) {
                     ui::warn(format_args!(
                         "{} cannot be edited here, so it gets no runpath to ROCm",
                         file.path

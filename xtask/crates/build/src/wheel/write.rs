@@ -171,38 +171,38 @@ impl Packer {
         members.push(self.text(record_name, &record.into_inner()?)?);
 
         let mut spool = self.spool.lock().expect("writing does not panic");
-        let mut zip = ZipWriter::new(Output {
+        let mut zip = ZipWriter::new(DeferredErrors {
             file: BufWriter::with_capacity(1 << 20, file),
             position: 0,
             error: None,
         });
         for member in members {
             let header = member.local_header()?;
-            let parts = Parts { spool: &mut spool, parts: member.parts.iter(), left: 0 };
+            let parts = SpoolReader { spool: &mut spool, parts: member.parts.iter(), left: 0 };
             let mut entry =
                 BufReader::with_capacity(member.size.min(CHUNK as u64) as usize, header.chain(parts));
             let entry = zip::read::read_zipfile_from_stream(&mut entry)?.context("a member has a header")?;
             zip.raw_copy_file_touch(entry, self.time, Some(if member.executable { 0o755 } else { 0o644 }))?;
         }
-        let Output { mut file, error, .. } = zip.finish()?;
+        let DeferredErrors { mut file, error, .. } = zip.finish()?;
         Ok(error.map_or_else(|| file.flush(), Err)?)
     }
 }
 
 /// Keeps the first error for the end. A `ZipWriter` that meets one prints it a second time when it is dropped.
-struct Output<W> {
+struct DeferredErrors<W> {
     file: W,
     position: u64,
     error: Option<io::Error>,
 }
 
-impl<W> Output<W> {
+impl<W> DeferredErrors<W> {
     fn attempt<T>(&mut self, act: impl FnOnce(&mut W) -> io::Result<T>) {
         self.error = self.error.take().or_else(|| act(&mut self.file).err());
     }
 }
 
-impl<W: Write> Write for Output<W> {
+impl<W: Write> Write for DeferredErrors<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.attempt(|file| file.write_all(bytes));
         self.position += bytes.len() as u64;
@@ -214,7 +214,7 @@ impl<W: Write> Write for Output<W> {
     }
 }
 
-impl<W: Seek> Seek for Output<W> {
+impl<W: Seek> Seek for DeferredErrors<W> {
     /// The writer asks for the end only when it is there.
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         let position = match to {
@@ -254,14 +254,14 @@ impl Member {
 }
 
 /// Reads one member's parts from the spool.
-struct Parts<'a> {
+struct SpoolReader<'a> {
     spool: &'a mut File,
     parts: std::slice::Iter<'a, Range<u64>>,
     /// This many bytes are left of the current part.
     left: u64,
 }
 
-impl Read for Parts<'_> {
+impl Read for SpoolReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.left == 0 {
             let Some(part) = self.parts.next() else { return Ok(0) };

@@ -36,12 +36,12 @@ pub struct Kernel {
 #[derive(Deserialize)]
 struct Metadata<'a> {
     #[serde(rename = "amdhsa.kernels", default, borrow)]
-    kernels: Bounded<Described<'a>, MAX_KERNELS>,
+    kernels: Bounded<KernelMetadata<'a>, MAX_KERNELS>,
 }
 
 /// Assembly written by hand leaves out what it likes.
 #[derive(Deserialize)]
-struct Described<'a> {
+struct KernelMetadata<'a> {
     #[serde(rename = ".name")]
     name: &'a str,
     #[serde(rename = ".vgpr_count", default)]
@@ -80,7 +80,7 @@ fn has_hostcall_buffer<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Res
 pub fn read_kernels(note: &[u8], reading: &Reading) -> Result<Vec<Kernel>> {
     let described = msgpack::parse::<Metadata>(note)?.kernels.0;
     reading.keep(described.len() * size_of::<Kernel>())?;
-    let kernel = |it: &Described| {
+    let kernel = |it: &KernelMetadata| {
         Ok(Kernel {
             symbol: reading.name(it.name.as_bytes())?,
             vgprs: it.vgprs,

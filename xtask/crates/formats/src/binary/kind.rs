@@ -10,7 +10,7 @@ use super::{
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum BinaryKind {
     /// This is a library, an extension module or a program.
     Host,
     Loose(LooseKind),
@@ -32,8 +32,8 @@ pub enum Parsed {
     Loose(LooseKind, Box<DeviceCode>),
 }
 
-impl Kind {
-    /// This is how many of a file's first bytes [`Kind::of`] wants.
+impl BinaryKind {
+    /// This is how many of a file's first bytes [`BinaryKind::of`] wants.
     pub const HEAD: u64 = 512;
 
     /// Gives `None` for any other file. It is an error where the name promises what the bytes are not.
@@ -94,7 +94,7 @@ impl Parsed {
         let spool = Spool::open(path)?;
         let file = spool.region();
         let read = || {
-            let kind = Kind::of(&path.to_string_lossy(), &file.head(Kind::HEAD)?)?;
+            let kind = BinaryKind::of(&path.to_string_lossy(), &file.head(BinaryKind::HEAD)?)?;
             kind.map(|kind| kind.read(file, &Reading::new(depth, file.size()))).transpose()
         };
         read().with_context(|| format!("cannot read {}", path.display()))

@@ -37,7 +37,7 @@ pub use code_object::{CodeObject, KernelId, Roster, StubKernel};
 pub use cuda::CudaArchitecture;
 pub use device_code::DeviceCode;
 pub use kernel::{Kernel, demangle, plain_name, read_kernels, short_name};
-pub use kind::{Kind, LooseKind, Parsed};
+pub use kind::{BinaryKind, LooseKind, Parsed};
 pub use linkage::{Format, Linkage, SymbolVersion};
 pub use name::{is_library_name, is_module_name, is_native_name};
 pub use python::{PythonSymbols, is_python_symbol, stable_since};

@@ -35,7 +35,7 @@ pub(super) fn missing_kernels(
     if layout.linkage.machine != "x86_64" || !code.bundles.iter().any(has_rosters) {
         return Ok(Vec::new());
     }
-    let holders = Holders::of(&code.bundles);
+    let holders = MissingTargets::of(&code.bundles);
     // CUDA registers its kernels with the same arguments, and SPIR-V's kernels are not read.
     let all_are_known = code.cuda.is_empty() && code.bundles.iter().all(has_rosters);
     let everywhere = in_gpu_order(
@@ -73,9 +73,9 @@ pub(super) fn missing_kernels(
 }
 
 /// The target ids that lack each kernel of the fat binaries.
-struct Holders<'a>(HashMap<KernelId, BTreeSet<&'a str>>);
+struct MissingTargets<'a>(HashMap<KernelId, BTreeSet<&'a str>>);
 
-impl<'a> Holders<'a> {
+impl<'a> MissingTargets<'a> {
     /// A GPU that a whole bundle lacks is another fault, and is not counted here. A template's instance can be
     /// in many bundles, and one that has it for a GPU may be the one that the runtime uses.
     fn of(bundles: &'a [Bundle]) -> Self {

@@ -122,7 +122,7 @@ impl Archive {
 
     /// Gives `read` a member's content. Its size and its CRC are checked when the end is reached.
     pub fn read<T>(&self, entry: Entry, read: impl FnOnce(&mut dyn Read) -> Result<T>) -> Result<T> {
-        read(&mut Measured { inner: self.zip.clone().by_index(entry.index)?, left: entry.size })
+        read(&mut SizeChecked { inner: self.zip.clone().by_index(entry.index)?, left: entry.size })
     }
 
     /// Gives a member's deflate stream, or `None` if it is packed in another way.
@@ -200,12 +200,12 @@ impl Seek for Cursor {
 }
 
 /// Holds a member to the size that it claims.
-struct Measured<R> {
+struct SizeChecked<R> {
     inner: R,
     left: u64,
 }
 
-impl<R: Read> Read for Measured<R> {
+impl<R: Read> Read for SizeChecked<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let (count, left) = (self.inner.read(buffer)?, self.left);
         if count == 0 && left > 0 && !buffer.is_empty() {

@@ -11,7 +11,7 @@ use super::{Device, Target, Toolchain};
 use crate::matrix::{Driver, Matrix, MatrixFile, Per, TargetEntry, Variables, WheelSettings};
 
 /// A key of the entry at fault (or none), and the message.
-pub type Misfit = (&'static str, Fault);
+pub type EntryFault = (&'static str, Fault);
 
 /// Gives every listed target. All are checked, selected or not, so that a fault shows before the release does.
 pub(crate) fn listed_targets(file: &MatrixFile) -> Result<Vec<Target>> {
@@ -22,7 +22,7 @@ pub(crate) fn listed_targets(file: &MatrixFile) -> Result<Vec<Target>> {
             .map_err(|why| file.error_at(&format!("architectures/{index}/add"), why))?;
     }
     for (index, rule) in matrix.toolchains.iter().enumerate() {
-        let fault = |(key, why): Misfit| file.error_at(&format!("toolchains/{index}/{key}"), why);
+        let fault = |(key, why): EntryFault| file.error_at(&format!("toolchains/{index}/{key}"), why);
         let toolchain = rule_toolchain(rule).map_err(fault)?;
         toolchain.ok_or_else(|| {
             fault(("", "this rule needs one of `image`, `debian`, `pip` and `host`".into()))
@@ -89,7 +89,7 @@ fn default_name(os: Os, backend: Backend, rocm: Option<RocmRelease>) -> String {
     rocm.map_or_else(|| format!("{os}-{backend}"), |rocm| format!("{os}-rocm-{rocm}"))
 }
 
-fn resolve(matrix: &Matrix, entry: &TargetEntry) -> Result<Target, Misfit> {
+fn resolve(matrix: &Matrix, entry: &TargetEntry) -> Result<Target, EntryFault> {
     let &TargetEntry { os, backend, rocm, .. } = entry;
     let device = match (backend, rocm, entry.minimum_rocm.or(matrix.minimum_rocm)) {
         (Backend::Hip, None, _) => Err(("", "a HIP target needs `rocm`, its SDK release".into()))?,

@@ -5,11 +5,11 @@ use hipwheel_support::error::{Fault, Hint};
 
 use super::Toolchain;
 use super::placeholders::{self, expand};
-use super::resolve::Misfit;
+use super::resolve::EntryFault;
 use crate::matrix::archive::{ArchiveUrl, parse_url};
 use crate::matrix::{Debian, List, Pip, ToolchainRule};
 
-pub(crate) fn rule_toolchain(rule: &ToolchainRule) -> Result<Option<Toolchain>, Misfit> {
+pub(crate) fn rule_toolchain(rule: &ToolchainRule) -> Result<Option<Toolchain>, EntryFault> {
     toolchain(&rule.image, &rule.setup, &rule.debian, &rule.pip, rule.host)
 }
 
@@ -19,7 +19,7 @@ pub fn toolchain(
     debian: &Option<Debian>,
     pip: &Option<Pip>,
     host: bool,
-) -> Result<Option<Toolchain>, Misfit> {
+) -> Result<Option<Toolchain>, EntryFault> {
     if let Some(reference) = image {
         placeholders::check(reference, &["rocm"]).map_err(|why| ("image", why))?;
         let (name, digest) =
@@ -66,7 +66,7 @@ pub fn toolchain(
     }
 }
 
-fn check_pip(sdk: &Pip) -> Result<(), Misfit> {
+fn check_pip(sdk: &Pip) -> Result<(), EntryFault> {
     if sdk.packages.is_empty() && sdk.files.is_empty() {
         return Err(("pip", "`pip` needs `packages` or `files`".into()));
     }
@@ -98,7 +98,10 @@ fn check_pip(sdk: &Pip) -> Result<(), Misfit> {
     Ok(())
 }
 
-pub(crate) fn with_release(mut toolchain: Toolchain, rocm: Option<RocmRelease>) -> Result<Toolchain, Misfit> {
+pub(crate) fn with_release(
+    mut toolchain: Toolchain,
+    rocm: Option<RocmRelease>,
+) -> Result<Toolchain, EntryFault> {
     let texts: Vec<&mut String> = match &mut toolchain {
         Toolchain::Image { reference, setup } => setup.iter_mut().chain([reference]).collect(),
         Toolchain::Pip(sdk) => {

@@ -14,7 +14,7 @@ use hipwheel_support::files::{file_name, fingerprint};
 use hipwheel_support::process::{self, Group};
 use hipwheel_support::ui;
 
-use super::{Access, Engine, Job, Kind, Mount, RootLayout, Runtime, gpu_devices};
+use super::{Access, Engine, EngineKind, Job, Mount, RootLayout, Runtime, gpu_devices};
 
 const WAIT: &str = "trap exit TERM INT; echo ready; read -r _";
 
@@ -59,7 +59,7 @@ impl Container {
         if !names.is_empty() && !process::capture(self.exec(&check))?.status.success() {
             let kind = self.runtime.kind;
             let why = format!("rootless {kind} drops this user's groups, so the test cannot open the GPU");
-            let crun = if kind == Kind::Podman { "install crun, or " } else { "" };
+            let crun = if kind == EngineKind::Podman { "install crun, or " } else { "" };
             let hint = format!("{crun}run `sudo setfacl -m u:$USER:rw {}`", names.join(" "));
             ui::advise(&Fault::new(why).hint(hint));
         }
@@ -72,7 +72,7 @@ impl Container {
             runtime.command(["run", "--interactive", "--rm", "--pull=never", "--label=hipwheel"]);
         command.args(["--name", &name, "--security-opt", "label=disable"]).args(options);
         command.args(stack_limit());
-        if runtime.kind == Kind::Podman {
+        if runtime.kind == EngineKind::Podman {
             command.arg("--http-proxy=false").args(limits());
         }
         for mount in &access.mounts {
@@ -137,10 +137,15 @@ fn network(access: &Access, online: &str) -> String {
 
 /// A GPU's files belong to a group, such as `render`. A rootless engine cannot name the host's groups; only
 /// Podman with crun can let the container keep them.
-fn device_options(kind: Kind, is_rootless: bool, has_crun: bool, devices: &[PathBuf]) -> Result<Vec<String>> {
+fn device_options(
+    kind: EngineKind,
+    is_rootless: bool,
+    has_crun: bool,
+    devices: &[PathBuf],
+) -> Result<Vec<String>> {
     let mut options: Vec<String> = devices.iter().map(|it| format!("--device={}", it.display())).collect();
     match (kind, is_rootless) {
-        (Kind::Podman, true) if has_crun && !devices.is_empty() => {
+        (EngineKind::Podman, true) if has_crun && !devices.is_empty() => {
             options
                 .extend(["--runtime=crun", "--annotation=run.oci.keep_original_groups=1"].map(str::to_owned));
         }
@@ -234,13 +239,13 @@ mod tests {
             options[1..].join(" ")
         };
         let group = std::os::unix::fs::MetadataExt::gid(&device.path().metadata().unwrap());
-        assert_eq!(beside_device(Kind::Docker, false, true), format!("--group-add={group}"));
-        assert_eq!(beside_device(Kind::Docker, true, true), "");
-        assert_eq!(beside_device(Kind::Podman, true, false), "");
+        assert_eq!(beside_device(EngineKind::Docker, false, true), format!("--group-add={group}"));
+        assert_eq!(beside_device(EngineKind::Docker, true, true), "");
+        assert_eq!(beside_device(EngineKind::Podman, true, false), "");
         assert!(
-            beside_device(Kind::Podman, true, true)
+            beside_device(EngineKind::Podman, true, true)
                 .ends_with("crun --annotation=run.oci.keep_original_groups=1")
         );
-        assert!(device_options(Kind::Podman, true, true, &[]).unwrap().is_empty());
+        assert!(device_options(EngineKind::Podman, true, true, &[]).unwrap().is_empty());
     }
 }

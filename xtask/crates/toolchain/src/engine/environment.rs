@@ -7,12 +7,12 @@ use hipwheel_support::error::Hint;
 use hipwheel_support::files::slashed;
 use hipwheel_support::process::{self, Output};
 
-use super::{Access, Container, Engine, INSIDE, Job, Kind, Mount, RootFs, bwrap, gpus, host};
+use super::{Access, Container, Engine, EngineKind, INSIDE, Job, Mount, RootFs, bwrap, gpus, host};
 
 /// An open toolchain. Dropping it removes whatever the engine started.
 pub struct Environment {
     engine: Box<dyn Engine>,
-    kind: Kind,
+    kind: EngineKind,
     mounts: Vec<Mount>,
     /// These are set for every job that does not set them itself.
     pub variables: Variables,
@@ -36,7 +36,7 @@ impl Environment {
         if cfg!(unix) {
             variables.insert("LC_ALL".to_owned(), "C.UTF-8".to_owned());
         }
-        if rootfs.kind() != Kind::Host {
+        if rootfs.kind() != EngineKind::Host {
             variables.insert("HOME".to_owned(), "/tmp".to_owned());
             // The caller has no entry in the toolchain's /etc/passwd, and importing PyTorch may ask for a name.
             variables.extend(["USER", "LOGNAME"].map(|name| (name.to_owned(), "hipwheel".to_owned())));
@@ -64,7 +64,7 @@ impl Environment {
     }
 
     pub fn is_host(&self) -> bool {
-        self.kind == Kind::Host
+        self.kind == EngineKind::Host
     }
 
     /// Gives what commands call `host`, a path in one of the mounts.
@@ -103,7 +103,8 @@ impl Environment {
 
     /// Tells a command that failed from one whose container was taken away.
     pub fn check_running(&self) -> Result<()> {
-        let running = !matches!(self.kind, Kind::Docker | Kind::Podman) || self.ask(["true"]).is_some();
+        let running =
+            !matches!(self.kind, EngineKind::Docker | EngineKind::Podman) || self.ask(["true"]).is_some();
         anyhow::ensure!(
             running,
             anyhow!("the container stopped")
@@ -115,7 +116,7 @@ impl Environment {
     /// Gives the value that commands see for a variable.
     pub fn variable(&self, name: &str) -> Option<String> {
         let ambient = || match self.kind {
-            Kind::Host => {
+            EngineKind::Host => {
                 host::inherited().remove(name).or_else(|| std::env::var(name).ok().filter(|_| cfg!(windows)))
             }
             _ => self.ask(["printenv", name]),
@@ -140,7 +141,9 @@ impl Environment {
     /// Gives the full path of a program on `PATH`.
     pub fn find_program(&self, name: &str) -> Option<String> {
         match self.kind {
-            Kind::Host => which::which_in(name, self.variable("PATH"), ".").ok().map(|path| slashed(&path)),
+            EngineKind::Host => {
+                which::which_in(name, self.variable("PATH"), ".").ok().map(|path| slashed(&path))
+            }
             _ => self.ask(["sh", "-c", r#"command -v "$0""#, name]),
         }
     }
@@ -148,7 +151,7 @@ impl Environment {
     /// Gives the names in a folder, sorted. There are none where there is no such folder.
     pub fn list(&self, folder: &str) -> Vec<String> {
         let mut names: Vec<String> = match self.kind {
-            Kind::Host => {
+            EngineKind::Host => {
                 let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
                 entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect()
             }
@@ -165,7 +168,7 @@ impl Environment {
 
     pub fn read(&self, file: &str) -> Option<String> {
         match self.kind {
-            Kind::Host => std::fs::read_to_string(file).ok(),
+            EngineKind::Host => std::fs::read_to_string(file).ok(),
             _ => self.ask(["cat", file]),
         }
     }

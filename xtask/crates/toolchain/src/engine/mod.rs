@@ -31,14 +31,14 @@ pub const INSIDE: &str = "/hipwheel";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+pub enum EngineKind {
     Docker,
     Podman,
     Bwrap,
     Host,
 }
 
-impl Kind {
+impl EngineKind {
     /// Tries the engine. The error says why it cannot be used, and the remedy.
     pub fn probe(self) -> Result<()> {
         match self {
@@ -49,7 +49,7 @@ impl Kind {
     }
 }
 
-impl fmt::Display for Kind {
+impl fmt::Display for EngineKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Docker => "docker",
@@ -74,11 +74,11 @@ pub enum RootFs {
 pub use RootFs as Base;
 
 impl RootFs {
-    pub fn kind(&self) -> Kind {
+    pub fn kind(&self) -> EngineKind {
         match self {
             Self::Image(runtime, _) | Self::ContainedRoot(runtime, _) => runtime.kind,
-            Self::Root(_) => Kind::Bwrap,
-            Self::Host => Kind::Host,
+            Self::Root(_) => EngineKind::Bwrap,
+            Self::Host => EngineKind::Host,
         }
     }
 }

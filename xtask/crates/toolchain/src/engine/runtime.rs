@@ -8,11 +8,11 @@ use anyhow::{Context, Result, anyhow, bail};
 use hipwheel_support::error::Hint;
 use hipwheel_support::process::{self, Group};
 
-use super::Kind;
+use super::EngineKind;
 
 #[derive(Debug, Clone)]
 pub struct Runtime {
-    pub kind: Kind,
+    pub kind: EngineKind,
     /// This is where images are stored.
     pub storage: PathBuf,
     /// A container's root is the calling user on the host.
@@ -30,10 +30,10 @@ pub struct Image {
 }
 
 impl Runtime {
-    pub fn probe(kind: Kind) -> Result<Self> {
+    pub fn probe(kind: EngineKind) -> Result<Self> {
         which::which(kind.to_string()).ok().with_context(|| format!("{kind} is not installed"))?;
         let format = match kind {
-            Kind::Podman => {
+            EngineKind::Podman => {
                 "storage={{.Store.GraphRoot}}\n{{if .Host.Security.Rootless}}name=rootless{{end}}"
             }
             _ => "storage={{.DockerRootDir}}\n{{.SecurityOptions}}",
@@ -44,7 +44,7 @@ impl Runtime {
         let storage = output.text.lines().find_map(|line| line.strip_prefix("storage="));
         let Some(storage) = storage.filter(|path| output.status.success() && !path.is_empty()) else {
             let remedy = match kind {
-                Kind::Podman => "`podman info` must work for this user",
+                EngineKind::Podman => "`podman info` must work for this user",
                 _ if output.text.contains("permission denied") => {
                     "join the docker group (`sudo usermod -aG docker $USER`) and log in again"
                 }
@@ -54,7 +54,7 @@ impl Runtime {
             bail!(anyhow!("{kind} does not answer: {}", cause.unwrap_or("it printed nothing")).hint(remedy));
         };
         let [is_rootless, remaps_users] = ["name=rootless", "name=userns"].map(|it| output.text.contains(it));
-        let root_is_caller = kind == Kind::Podman || is_rootless;
+        let root_is_caller = kind == EngineKind::Podman || is_rootless;
         Ok(Self { kind, storage: storage.into(), root_is_caller, is_rootless, remaps_users })
     }
 
@@ -97,7 +97,7 @@ impl Runtime {
         let mut command = self.command(["pull"]);
         // Docker allows plain HTTP on loopback by itself.
         let host = reference.split([':', '/']).next().unwrap_or_default();
-        if self.kind == Kind::Podman && ["localhost", "127.0.0.1"].contains(&host) {
+        if self.kind == EngineKind::Podman && ["localhost", "127.0.0.1"].contains(&host) {
             command.arg("--tls-verify=false");
         }
         command.arg(self.qualified(reference));
@@ -109,7 +109,7 @@ impl Runtime {
         let has_registry = reference
             .split_once('/')
             .is_some_and(|(host, _)| host.contains(['.', ':']) || host == "localhost");
-        if self.kind == Kind::Podman && !has_registry && !reference.starts_with("sha256:") {
+        if self.kind == EngineKind::Podman && !has_registry && !reference.starts_with("sha256:") {
             format!("docker.io/{reference}")
         } else {
             reference.to_owned()

@@ -108,13 +108,13 @@ fn setting<T: FromStr>(name: &str, expected: &str) -> Result<Option<T>> {
 }
 
 /// A fault that another attempt may get past.
-struct Setback {
+struct TransientError {
     cause: anyhow::Error,
     /// This is what the server asked for.
     pause: Option<Duration>,
 }
 
-impl Setback {
+impl TransientError {
     fn of(cause: impl Into<anyhow::Error>) -> Option<Self> {
         Some(Self { cause: cause.into(), pause: None })
     }
@@ -163,7 +163,7 @@ impl<'a> Transfer<'a> {
     /// Only attempts that get no further than an earlier one count towards the limit.
     fn complete(&self) -> Result<()> {
         let (mut furthest, mut failures) = (self.received(), 0);
-        while let Some(Setback { cause, pause }) = self.attempt()? {
+        while let Some(TransientError { cause, pause }) = self.attempt()? {
             if self.received() > furthest {
                 (furthest, failures) = (self.received(), 0);
             }
@@ -183,7 +183,7 @@ impl<'a> Transfer<'a> {
     }
 
     /// Makes one request. It gives `None` if the server has nothing more to send.
-    fn attempt(&self) -> Result<Option<Setback>> {
+    fn attempt(&self) -> Result<Option<TransientError>> {
         interrupt::check()?;
         let offset = self.received();
         let mut request = self.client.get(self.archive.url.clone());
@@ -211,7 +211,7 @@ impl<'a> Transfer<'a> {
                      authority of its own, set SSL_CERT_FILE to its certificate"
                     )
                 );
-                return Ok(Setback::of(error));
+                return Ok(TransientError::of(error));
             }
         };
         let header = |name: HeaderName| response.headers().get(name).and_then(|value| value.to_str().ok());
@@ -227,13 +227,13 @@ impl<'a> Transfer<'a> {
                 Some((start, total)) if start == offset => self.append(total, response),
                 _ => {
                     self.discard()?;
-                    Ok(Setback::of(anyhow!("the server sent another part than the one asked for")))
+                    Ok(TransientError::of(anyhow!("the server sent another part than the one asked for")))
                 }
             },
             StatusCode::RANGE_NOT_SATISFIABLE if offset > 0 => Ok(None),
             status if status.is_server_error() || [408, 429].contains(&status.as_u16()) => {
                 let pause = header(RETRY_AFTER).and_then(|text| text.parse().ok()).map(Duration::from_secs);
-                Ok(Some(Setback { cause: anyhow!(answer), pause }))
+                Ok(Some(TransientError { cause: anyhow!(answer), pause }))
             }
             status if [401, 403, 407].contains(&status.as_u16()) => {
                 bail!(
@@ -247,7 +247,7 @@ impl<'a> Transfer<'a> {
         }
     }
 
-    fn append(&self, total: Option<u64>, mut body: Response) -> Result<Option<Setback>> {
+    fn append(&self, total: Option<u64>, mut body: Response) -> Result<Option<TransientError>> {
         let missing = total.unwrap_or_default().saturating_sub(self.received());
         if let Some(free) = files::free_space(&self.partial).filter(|free| *free < missing) {
             bail!(
@@ -270,12 +270,12 @@ impl<'a> Transfer<'a> {
                     file.write_all(&buffer[..count])?;
                     progress.advance(count as u64);
                 }
-                Err(error) => return Ok(Setback::of(anyhow!("{}", anyhow!(error).root_cause()))),
+                Err(error) => return Ok(TransientError::of(anyhow!("{}", anyhow!(error).root_cause()))),
             }
         }
         file.sync_data()?;
         if total.is_some_and(|total| self.received() < total) {
-            return Ok(Setback::of(anyhow!("the server sent only a part")));
+            return Ok(TransientError::of(anyhow!("the server sent only a part")));
         }
         Ok(None)
     }

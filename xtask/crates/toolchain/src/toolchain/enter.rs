@@ -65,11 +65,15 @@ mod tests {
 
     #[test]
     fn a_toolchain_is_refused_an_engine_or_a_system_that_cannot_run_it() {
-        use crate::engine::Kind;
+        use crate::engine::EngineKind;
         let image = target("os: Linux, backend: cpu, image: x");
         let with = |engine| check(&image, &Options { engine: Some(engine), ..Options::default() });
-        assert_eq!(engines(&image.toolchain), [Kind::Docker, Kind::Podman]);
-        assert!(with(Kind::Podman).is_ok() && with(Kind::Host).is_ok() && with(Kind::Bwrap).is_err());
+        assert_eq!(engines(&image.toolchain), [EngineKind::Docker, EngineKind::Podman]);
+        assert!(
+            with(EngineKind::Podman).is_ok()
+                && with(EngineKind::Host).is_ok()
+                && with(EngineKind::Bwrap).is_err()
+        );
         assert!(check(&target("os: Windows, backend: cpu"), &Options::default()).is_err());
     }
 }

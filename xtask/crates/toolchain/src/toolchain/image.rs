@@ -15,7 +15,7 @@ use crate::engine::{Access, Container, Downloads, Job, Runtime};
 
 pub(super) const USUAL_SIZE: ByteSize = ByteSize::gb(5);
 
-pub struct Prepared {
+pub struct PreparedImage {
     /// This is the id of the image to run.
     pub id: String,
     /// This is the digest of the pulled image, by which another machine can get the same one.
@@ -36,7 +36,7 @@ pub fn prepare(
     disk: Option<Size>,
     log: PathBuf,
     options: &Options,
-) -> Result<Prepared> {
+) -> Result<PreparedImage> {
     let pinned = options.image_digest.as_deref().or(reference.split_once('@').map(|(_, digest)| digest));
     let repository = repository(reference);
     let reference = match pinned {
@@ -66,7 +66,7 @@ pub fn prepare(
     let local = format!("sha256:{}", pulled.id.trim_start_matches("sha256:"));
     let digest = pinned.or(own).map_or(local, str::to_owned);
     if setup.is_empty() {
-        return Ok(Prepared { id: pulled.id, digest });
+        return Ok(PreparedImage { id: pulled.id, digest });
     }
 
     let key = fingerprint(&(&pulled.id, setup));
@@ -84,7 +84,7 @@ pub fn prepare(
         runtime.image(&tag)?.with_context(|| format!("{tag} is missing after its setup"))
     };
     let derived = store::once(&key, "the image's setup", || runtime.image(&tag).ok().flatten(), set_up)?;
-    Ok(Prepared { id: derived.id, digest })
+    Ok(PreparedImage { id: derived.id, digest })
 }
 
 /// Gives the reference without its tag and digest.

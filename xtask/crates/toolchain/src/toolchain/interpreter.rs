@@ -9,7 +9,7 @@ use hipwheel_support::files::{fingerprint, slashed};
 use serde::{Deserialize, Serialize};
 
 use super::{Options, PreparedToolchain, conda, python};
-use crate::engine::{Access, Environment, INSIDE, Job, Kind, Mount};
+use crate::engine::{Access, EngineKind, Environment, INSIDE, Job, Mount};
 
 const DESCRIBE: &str = include_str!("../../assets/describe_python.py");
 /// This is the name under which a fetched Python is mounted.
@@ -77,7 +77,7 @@ impl Interpreter {
         log: PathBuf,
         options: &Options,
     ) -> Result<Self> {
-        let inside = (prepared.rootfs.kind() != Kind::Host).then(|| format!("{INSIDE}/{MOUNT}"));
+        let inside = (prepared.rootfs.kind() != EngineKind::Host).then(|| format!("{INSIDE}/{MOUNT}"));
         let prefix = conda::python(&version.to_string(), inside.as_deref(), log, options)?;
         let mounts = vec![Mount::writable(&prefix.path, MOUNT)];
         let environment = prepared.open(Access { mounts, ..Access::default() })?;

@@ -32,7 +32,7 @@ pub use hip::Hip;
 pub use provenance::Provenance;
 pub use sdk::Sdk;
 
-use crate::engine::{Access, Environment, Kind, RootFs, Runtime};
+use crate::engine::{Access, EngineKind, Environment, RootFs, Runtime};
 use hipwheel_plan::matrix::{Glibc, Variables};
 use hipwheel_plan::plan::{Target, Toolchain};
 use hipwheel_support::error::{Hint, explain};
@@ -49,7 +49,7 @@ use hipwheel_support::{interrupt, ui};
 pub struct Options {
     /// What runs the toolchain. With `host`, this machine's own SDK is used [default: the first that works]
     #[arg(long)]
-    pub engine: Option<Kind>,
+    pub engine: Option<EngineKind>,
     /// Install missing system packages, with sudo where needed
     #[arg(long)]
     pub with_deps: bool,
@@ -83,7 +83,7 @@ impl PreparedToolchain {
     }
 
     pub fn with_glibc(self, glibc: Glibc, log: &Path, options: &Options) -> Result<Self> {
-        let sysroot = sysroot::Sysroot::prepare(glibc, self.rootfs.kind() == Kind::Host, log, options)?;
+        let sysroot = sysroot::Sysroot::prepare(glibc, self.rootfs.kind() == EngineKind::Host, log, options)?;
         let provenance =
             Provenance { sysroot: Some(format!("{glibc}@{}", sysroot.digest)), ..self.provenance };
         Ok(Self { provenance, sysroot: Some(sysroot), ..self })
@@ -121,7 +121,7 @@ pub fn check(target: &Target, options: &Options) -> Result<()> {
     }
     let possible = engines(&target.toolchain);
     match options.engine {
-        Some(engine) if engine != Kind::Host && !possible.contains(&engine) => Err(usage!(
+        Some(engine) if engine != EngineKind::Host && !possible.contains(&engine) => Err(usage!(
             "--engine {engine} cannot run {}, whose toolchain is `{}`",
             target.name,
             target.toolchain.kind()
@@ -132,11 +132,11 @@ pub fn check(target: &Target, options: &Options) -> Result<()> {
 }
 
 /// Gives the engines that can run `toolchain`, best first.
-pub fn engines(toolchain: &Toolchain) -> &'static [Kind] {
+pub fn engines(toolchain: &Toolchain) -> &'static [EngineKind] {
     match toolchain {
-        Toolchain::Image { .. } => &[Kind::Docker, Kind::Podman],
-        Toolchain::Debian(_) => &[Kind::Bwrap, Kind::Docker, Kind::Podman],
-        Toolchain::Pip(_) | Toolchain::Host => &[Kind::Host],
+        Toolchain::Image { .. } => &[EngineKind::Docker, EngineKind::Podman],
+        Toolchain::Debian(_) => &[EngineKind::Bwrap, EngineKind::Docker, EngineKind::Podman],
+        Toolchain::Pip(_) | Toolchain::Host => &[EngineKind::Host],
     }
 }
 
@@ -191,7 +191,7 @@ pub fn prepare(target: &Target, places: &Places, options: &Options) -> Result<Pr
             })
         }
         Toolchain::Host => Ok(PreparedToolchain::host(options)),
-        _ if options.engine == Some(Kind::Host) => Ok(PreparedToolchain::host(options)),
+        _ if options.engine == Some(EngineKind::Host) => Ok(PreparedToolchain::host(options)),
         Toolchain::Image { reference, setup } => {
             let runtime = choose_engine(toolchain, options)?.expect("only Docker and Podman run images");
             let image = image::prepare(&runtime, reference, setup, target.disk, log, options)?;
@@ -222,7 +222,7 @@ pub fn prepare(target: &Target, places: &Places, options: &Options) -> Result<Pr
 }
 
 /// Gives what brings `installed` and, on Windows, Visual Studio within reach.
-fn host_variables(target: &Target, installed: Option<&pip::Installed>) -> Result<Variables> {
+fn host_variables(target: &Target, installed: Option<&pip::InstalledSdk>) -> Result<Variables> {
     let mut environment = Environment::open(&RootFs::Host, Access::default())?;
     if cfg!(windows) {
         msvc::activate(&mut environment, target);
@@ -238,15 +238,15 @@ fn host_variables(target: &Target, installed: Option<&pip::Installed>) -> Result
 /// Gives the first engine that works: a container runtime, or `None` for bubblewrap.
 fn choose_engine(toolchain: &Toolchain, options: &Options) -> Result<Option<Runtime>> {
     let candidates = options.engine.map_or_else(|| engines(toolchain).to_vec(), |engine| vec![engine]);
-    let installed = |kind: &Kind| which::which(kind.to_string()).is_ok();
+    let installed = |kind: &EngineKind| which::which(kind.to_string()).is_ok();
     let preferred = candidates[0];
     if options.with_deps
         && !installed(&preferred)
-        && (preferred == Kind::Bwrap || !candidates.iter().any(installed))
+        && (preferred == EngineKind::Bwrap || !candidates.iter().any(installed))
     {
         // Podman serves a user at once, where Docker needs a daemon and a new login.
-        let kind = if candidates.contains(&Kind::Podman) && preferred == Kind::Docker {
-            Kind::Podman
+        let kind = if candidates.contains(&EngineKind::Podman) && preferred == EngineKind::Docker {
+            EngineKind::Podman
         } else {
             preferred
         };
@@ -254,8 +254,11 @@ fn choose_engine(toolchain: &Toolchain, options: &Options) -> Result<Option<Runt
     }
     let mut faults: Vec<String> = Vec::new();
     for kind in &candidates {
-        let probed =
-            if *kind == Kind::Bwrap { kind.probe().map(|()| None) } else { Runtime::probe(*kind).map(Some) };
+        let probed = if *kind == EngineKind::Bwrap {
+            kind.probe().map(|()| None)
+        } else {
+            Runtime::probe(*kind).map(Some)
+        };
         interrupt::check()?;
         match probed {
             Ok(engine) => {

@@ -7,14 +7,14 @@ use hipwheel_support::error::Hint;
 use hipwheel_support::ui;
 
 use super::Options;
-use crate::engine::Kind;
+use crate::engine::EngineKind;
 
-pub fn of_engine(kind: Kind) -> &'static [&'static str] {
+pub fn of_engine(kind: EngineKind) -> &'static [&'static str] {
     match kind {
-        Kind::Docker => &["docker.io"],
-        Kind::Podman => &["podman", "uidmap"],
-        Kind::Bwrap => &["bubblewrap"],
-        Kind::Host => &[],
+        EngineKind::Docker => &["docker.io"],
+        EngineKind::Podman => &["podman", "uidmap"],
+        EngineKind::Bwrap => &["bubblewrap"],
+        EngineKind::Host => &[],
     }
 }
 

@@ -14,7 +14,7 @@ use hipwheel_support::{places, ui};
 use serde::{Deserialize, Serialize};
 
 use super::python_environment::{PROGRAMS, python_in};
-use super::uv::{Source, Uv, file_url};
+use super::uv::{PackageIndex, Uv, file_url};
 use super::{Options, PreparedToolchain, download, nvcc, python, store, uv_program};
 use crate::engine::{Environment, Job};
 
@@ -25,7 +25,7 @@ const BACKEND: &str = "setuptools>=70.2";
 pub(super) const USUAL_SIZE: ByteSize = ByteSize::gb(10);
 
 #[derive(Serialize, Deserialize)]
-pub struct Installed {
+pub struct InstalledSdk {
     folder: PathBuf,
     /// This is what `rocm-sdk path --root` printed, if the packages have that program.
     pub root: Option<String>,
@@ -35,7 +35,7 @@ pub struct Installed {
     pub digest: String,
 }
 
-impl Installed {
+impl InstalledSdk {
     /// Gives `None` also where the folder was moved, or the Python behind it removed.
     pub fn find(wanted: &Pip) -> Result<Option<Self>> {
         Ok(Self::at(&path_of(wanted)?))
@@ -99,17 +99,17 @@ fn tools(wanted: &Pip) -> Vec<String> {
 }
 
 /// Installs CMake and Ninja alone, for a machine that lacks them.
-pub(crate) fn prepare_tools(log: PathBuf, options: &Options) -> Result<Installed> {
+pub(crate) fn prepare_tools(log: PathBuf, options: &Options) -> Result<InstalledSdk> {
     install_once(&Pip::default(), "CMake and Ninja", ByteSize::mb(300), log, options)
 }
 
 /// Installs one Python package that hipwheel itself runs.
-pub(super) fn prepare_program(requirement: &str, log: PathBuf, options: &Options) -> Result<Installed> {
+pub(super) fn prepare_program(requirement: &str, log: PathBuf, options: &Options) -> Result<InstalledSdk> {
     let wanted = Pip { tools: Some(List(vec![requirement.to_owned()])), ..Pip::default() };
     install_once(&wanted, requirement, ByteSize::mb(300), log, options)
 }
 
-pub fn prepare(wanted: &Pip, disk: Option<Size>, log: PathBuf, options: &Options) -> Result<Installed> {
+pub fn prepare(wanted: &Pip, disk: Option<Size>, log: PathBuf, options: &Options) -> Result<InstalledSdk> {
     install_once(wanted, "the pip SDK", disk.map_or(USUAL_SIZE, |size| size.0), log, options)
 }
 
@@ -119,7 +119,7 @@ fn install_once(
     disk: ByteSize,
     log: PathBuf,
     options: &Options,
-) -> Result<Installed> {
+) -> Result<InstalledSdk> {
     let folder = path_of(wanted)?;
     let make = || {
         files::require_space(&folder, disk, what)?;
@@ -138,9 +138,14 @@ fn install_once(
         uv.create(&python, &folder, &mut log)?;
         let digest = install(&uv, &folder, wanted, archives, &mut log)?;
         let root = initialise(&uv.environment, &folder, &mut log)?;
-        Ok(Installed { folder: folder.clone(), root, cuda: nvcc::complete(&folder)?, digest })
+        Ok(InstalledSdk { folder: folder.clone(), root, cuda: nvcc::complete(&folder)?, digest })
     };
-    store::once(&file_name(&folder), what, || Installed::at(&folder), || store::remake(&folder, what, make))
+    store::once(
+        &file_name(&folder),
+        what,
+        || InstalledSdk::at(&folder),
+        || store::remake(&folder, what, make),
+    )
 }
 
 /// Installs the tools and then the SDK, and gives the SDK's digest.
@@ -153,12 +158,12 @@ fn install(uv: &Uv, folder: &Path, wanted: &Pip, archives: Vec<String>, log: &mu
     };
     let (sdk, mut tools) = ([archives, wanted.packages.to_vec()].concat(), tools(wanted));
     tools.extend((!sdk.is_empty()).then(|| BACKEND.to_owned()));
-    install("the build tools", &tools, Source::Usual, &[])?;
+    install("the build tools", &tools, PackageIndex::Usual, &[])?;
     // Anyone could publish a newer `rocm` on another index.
     let source = match &wanted.index {
-        Some(index) => Source::Only(index),
-        None if wanted.packages.is_empty() => Source::Files,
-        None => Source::Usual,
+        Some(index) => PackageIndex::Only(index),
+        None if wanted.packages.is_empty() => PackageIndex::Files,
+        None => PackageIndex::Usual,
     };
     Ok(format!("sha256:{}", install("the SDK", &sdk, source, &["--no-build-isolation"])?))
 }

@@ -22,7 +22,7 @@ use pep440_rs::{Version, VersionSpecifiers};
 use serde::Serialize;
 
 use super::interpreter::Interpreter;
-use super::uv::{self, Lock, Source, Uv};
+use super::uv::{self, Lock, PackageIndex, Uv};
 use super::{PreparedToolchain, store};
 use crate::engine::{Environment, Job, Mount};
 
@@ -187,7 +187,7 @@ impl PythonEnvironment {
             let (python, wheel) = (self.python(&uv.environment), uv.environment.path(&wheel.path));
             let options = ["--no-deps", "--reinstall", "--no-cache", "--link-mode=copy", "--python", &python];
             let arguments = [&["pip", "install"], &options[..], &[&wheel]].concat();
-            uv.run("installing the wheel", &arguments, Source::Files, log)?;
+            uv.run("installing the wheel", &arguments, PackageIndex::Files, log)?;
         }
         Ok(name)
     }
@@ -234,7 +234,7 @@ impl PythonEnvironment {
                     files::require_space(&folder, disk.0, "PyTorch")
                         .hint("free some space there, or set HIPWHEEL_HOME to a folder on a larger disk")?;
                 }
-                uv.install("PyTorch", &locks.torch, &options, Source::Only(index), log)?;
+                uv.install("PyTorch", &locks.torch, &options, PackageIndex::Only(index), log)?;
                 files::write(&fetched, "")?;
             }
             uv.install(wanted.what, &locks.others, &options, wanted.source(), log)
@@ -280,7 +280,8 @@ impl PythonEnvironment {
     /// No other index is asked, so none can supply a PyTorch of the same version.
     fn lock_torch(&self, uv: &Uv, requirement: &str, index: &str, log: &mut Log) -> Result<Lock> {
         let options = ["--no-deps", "--only-binary=torch", "--python", &self.python.program];
-        let mut lock = uv.resolve("PyTorch", &[requirement.to_owned()], &options, Source::Only(index), log);
+        let mut lock =
+            uv.resolve("PyTorch", &[requirement.to_owned()], &options, PackageIndex::Only(index), log);
         if !self.prepared.offline {
             lock = lock.hint(format_args!(
                 "check that the index has {requirement} for this Python and ROCm release, or name another in \
@@ -348,8 +349,8 @@ impl Requirements<'_> {
     }
 
     /// PyTorch's index has dependencies of it that no other index has.
-    fn source(&self) -> Source<'_> {
-        self.torch_index().map_or(Source::Usual, Source::Also)
+    fn source(&self) -> PackageIndex<'_> {
+        self.torch_index().map_or(PackageIndex::Usual, PackageIndex::Also)
     }
 }
 

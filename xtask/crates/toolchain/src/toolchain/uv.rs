@@ -40,7 +40,7 @@ pub(crate) fn file_url(path: &str) -> String {
 
 /// Says where packages may come from.
 #[derive(Clone, Copy)]
-pub enum Source<'a> {
+pub enum PackageIndex<'a> {
     /// The user's pip settings decide.
     Usual,
     /// This index is asked too, and wins where another has the same version.
@@ -92,7 +92,7 @@ pub struct Uv {
 
 impl Uv {
     /// `template` gives the working folder, the passed variables and the matrix's own `PIP_*` variables. `index` is
-    /// one that a [`Source`] will name.
+    /// one that a [`PackageIndex`] will name.
     pub fn open(
         prepared: &PreparedToolchain,
         mut mounts: Vec<Mount>,
@@ -153,7 +153,7 @@ impl Uv {
         Ok(self.environment.path(&self.scratch.path().join(name)))
     }
 
-    fn configure(&self, source: Source) -> Result<()> {
+    fn configure(&self, source: PackageIndex) -> Result<()> {
         let settings = &self.settings;
         // pip passes over a folder that is not there.
         let exists = |place: &&str| {
@@ -164,10 +164,10 @@ impl Uv {
         let (mut indexes, mut links) = (settings.indexes(), settings.list("find-links"));
         links.retain(exists);
         match source {
-            Source::Usual => {}
-            Source::Also(index) => indexes.insert(indexes.len().min(1), index),
-            Source::Only(index) => (indexes, links) = (vec![index], Vec::new()),
-            Source::Files => (indexes, links) = (Vec::new(), Vec::new()),
+            PackageIndex::Usual => {}
+            PackageIndex::Also(index) => indexes.insert(indexes.len().min(1), index),
+            PackageIndex::Only(index) => (indexes, links) = (vec![index], Vec::new()),
+            PackageIndex::Files => (indexes, links) = (Vec::new(), Vec::new()),
         }
         let [indexes, links] =
             [indexes, links].map(|all| Vec::from_iter(all.iter().map(|it| self.place(it))));
@@ -194,7 +194,13 @@ impl Uv {
     }
 
     /// `title` says what it does, for the log and for an error.
-    pub fn run(&self, title: &str, arguments: &[&str], source: Source, log: &mut Log) -> Result<String> {
+    pub fn run(
+        &self,
+        title: &str,
+        arguments: &[&str],
+        source: PackageIndex,
+        log: &mut Log,
+    ) -> Result<String> {
         self.configure(source)?;
         let ran = log.require_briefly(title, self.environment.command(&self.job.clone().args(arguments)));
         if self.offline { ran.hint("if a package is missing, run once without --offline") } else { ran }
@@ -206,7 +212,7 @@ impl Uv {
         what: &str,
         requirements: &[String],
         options: &[&str],
-        source: Source,
+        source: PackageIndex,
         log: &mut Log,
     ) -> Result<Lock> {
         if requirements.is_empty() {
@@ -237,7 +243,7 @@ impl Uv {
     pub fn create(&self, python: &str, folder: &Path, log: &mut Log) -> Result<()> {
         let folder = self.environment.path(folder);
         let arguments = ["venv", "--quiet", "--no-project", "--relocatable", "--python", python, &folder];
-        self.run("making a virtual environment", &arguments, Source::Files, log).map(drop)
+        self.run("making a virtual environment", &arguments, PackageIndex::Files, log).map(drop)
     }
 
     /// The installed files are hard links into the cache.
@@ -246,7 +252,7 @@ impl Uv {
         what: &str,
         lock: &Lock,
         options: &[&str],
-        source: Source,
+        source: PackageIndex,
         log: &mut Log,
     ) -> Result<()> {
         if lock.0.is_empty() {

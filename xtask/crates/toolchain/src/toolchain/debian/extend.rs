@@ -18,7 +18,7 @@ use walkdir::WalkDir;
 
 use super::apt::{self, Apt, Versions};
 use super::{DIGEST_FILE, all_packages, path_of};
-use crate::engine::{Kind, ROOT_PATH};
+use crate::engine::{EngineKind, ROOT_PATH};
 use crate::toolchain::store;
 
 /// This many shorter package lists are tried in the search for an existing root.
@@ -35,7 +35,8 @@ exec apt-get -qq --purge --allow-downgrades --allow-remove-essential --no-instal
 pub(crate) fn from_smaller_root(wanted: &Debian, folder: &Path, log: &mut Log) -> Result<bool> {
     let packages = all_packages(wanted);
     let has_local_file = packages.iter().any(|name| name.starts_with(['/', '.']));
-    let Some(smaller) = smaller_root(wanted)?.filter(|_| !has_local_file && Kind::Bwrap.probe().is_ok())
+    let Some(smaller) =
+        smaller_root(wanted)?.filter(|_| !has_local_file && EngineKind::Bwrap.probe().is_ok())
     else {
         return Ok(false);
     };
