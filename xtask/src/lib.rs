@@ -21,7 +21,7 @@ pub fn main() -> ExitCode {
     #[cfg(target_os = "linux")]
     if std::env::args_os().nth(1).is_some_and(|first| first == hipwheel_compile::LAUNCH) {
         let result = hipwheel_compile::launcher::main(std::env::args_os().skip(2).collect());
-        return result.unwrap_or_else(|error| Fault::of(&error).report());
+        return result.unwrap_or_else(|error| Fault::from_error(&error).report());
     }
     // Windows' shells leave `dist/*.whl` for the program to expand.
     let cli = match cli::Cli::try_parse_from(wild::args_os()) {
@@ -46,7 +46,7 @@ pub fn main() -> ExitCode {
 }
 
 fn fail(error: &anyhow::Error) -> ExitCode {
-    let mut fault = Fault::of(error);
+    let mut fault = Fault::from_error(error);
     if let Some(failure) = error.downcast_ref::<Failure>() {
         fault.hint = fault.hint.or(failure.remedy().map(str::to_owned));
     } else if let Some(no_hip) = error.downcast_ref::<NoHipCode>() {

@@ -51,7 +51,7 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
     let mut sizes = Vec::new();
     for path in &args.paths {
         let libraries = Inventory::read(path, lister.as_mut())?.libraries;
-        sizes.extend(args.sizes.then(|| Sizes::of(path, &libraries)).transpose()?);
+        sizes.extend(args.sizes.then(|| Sizes::measure(path, &libraries)).transpose()?);
         all.libraries.extend(libraries);
     }
     if global.json {

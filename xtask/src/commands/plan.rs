@@ -54,7 +54,7 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
     let pyproject = pyproject.unwrap_or_default();
     plan.check_pythons(&pyproject)?;
     // What git or a template cannot give yet is reported when the wheel is made.
-    let commit = Commit::of(&plan, &plan.source()).unwrap_or_default();
+    let commit = Commit::if_needed(&plan, &plan.source()).unwrap_or_default();
     let file_of =
         |wheel| expected_name(wheel, &pyproject, commit.as_ref()).unwrap_or_else(|_| "*.whl".to_owned());
     let files = Vec::from_iter(plan.wheels.iter().map(file_of));
@@ -105,7 +105,7 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
         match plan.project().driver {
             Driver::CMake => ui::result(format_args!(
                 "  collects       {}",
-                join(plan.project().libraries.of(target.backend()), " ")
+                join(plan.project().libraries.for_backend(target.backend()), " ")
             )),
             Driver::Pep517 => ui::result("  compiled by    the project's own backend"),
         }

@@ -90,7 +90,7 @@ pub fn run(global: &Global, args: &Args) -> Result<ExitCode> {
 
 /// Gives the repaired wheel, which waits in `scratch`.
 fn repair(args: &Args, wheel: &Path, scratch: &Path, finder: &mut Finder) -> Result<PathBuf> {
-    let contents = match WheelName::of(wheel)? {
+    let contents = match WheelName::from_path(wheel)? {
         name if name.os() == Some(Os::Windows) || name.platform.starts_with("macosx") => None,
         _ => Contents::from_wheel(wheel, scratch)?,
     };

@@ -123,7 +123,7 @@ impl Doctor {
             || environment.find_program("hipconfig").is_some()
             || Path::new("/opt/rocm").exists();
         match Sdk::probe(&mut environment, Backend::Hip) {
-            Ok(sdk) => self.report.sdk = Versions::of(&sdk),
+            Ok(sdk) => self.report.sdk = Versions::from_sdk(&sdk),
             Err(fault) if seems_installed => self.report.add_error(false, &fault),
             Err(_) => {}
         }

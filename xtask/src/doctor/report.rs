@@ -47,7 +47,7 @@ pub struct Versions {
 }
 
 impl Versions {
-    pub fn of(sdk: &Sdk) -> Option<Self> {
+    pub fn from_sdk(sdk: &Sdk) -> Option<Self> {
         let hip = sdk.hip.as_ref()?;
         Some(Self {
             rocm: hip.release,
@@ -91,7 +91,7 @@ impl Report {
 
     /// The error's hint is the fix.
     pub(super) fn add_error(&mut self, blocking: bool, error: &anyhow::Error) {
-        let Fault { message, hint, .. } = Fault::of(error);
+        let Fault { message, hint, .. } = Fault::from_error(error);
         self.add(blocking, message, hint.as_deref().unwrap_or("correct that, and run this again"));
     }
 }

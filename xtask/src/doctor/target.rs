@@ -57,7 +57,7 @@ impl Doctor {
             Err(_) if has_setup => return Ok(()),
             opened => opened?,
         };
-        state.sdk = Versions::of(&sdk);
+        state.sdk = Versions::from_sdk(&sdk);
         if has_setup { Ok(()) } else { sdk.check(&environment, target, &prepared, driver) }
     }
 

@@ -26,7 +26,7 @@ pub fn check(tag: &str, file: &Path, no_local: bool) -> Result<()> {
     let name = file_name(file);
     let version = match name.strip_suffix(".tar.gz").and_then(|stem| stem.rsplit_once('-')) {
         Some((_, version)) => version.to_owned(),
-        None => WheelName::of(file).map_err(|error| usage!("{error}"))?.version,
+        None => WheelName::from_path(file).map_err(|error| usage!("{error}"))?.version,
     };
     compare(tag, &version, &name)?;
     ensure!(

@@ -36,7 +36,7 @@ pub(super) struct Entry {
 
 impl Entry {
     pub fn new(link: Link) -> Self {
-        let name = WheelName::of(link.name().as_ref()).ok();
+        let name = WheelName::from_path(link.name().as_ref()).ok();
         let labelled = |word| Vec::from_iter(name.as_ref().and_then(|name| label(&name.version, word)));
         let series = Some(link.get(TORCH)).filter(|it| it.starts_with(char::is_numeric));
         let made_for = [

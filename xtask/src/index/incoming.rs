@@ -39,7 +39,7 @@ pub(super) struct Incoming {
 impl Incoming {
     /// `base_url` ends in a slash, or is empty. With `offers_metadata`, the link says that METADATA lies beside it.
     pub fn read(path: &Path, base_url: &str, offers_metadata: bool) -> Result<Self> {
-        let (name, archive) = (WheelName::of(path)?, Archive::open(path)?);
+        let (name, archive) = (WheelName::from_path(path)?, Archive::open(path)?);
         let fields = Metadata::parse(&archive.metadata("METADATA")?);
         let version = check_name(&name, &archive, &fields).hint("give it the name that it was built with")?;
         check_members(&archive).context("it is damaged").hint("build or download it again")?;
@@ -97,7 +97,9 @@ fn check_name(name: &WheelName, archive: &Archive, fields: &Metadata) -> Result<
 
 /// Gives each tag that a set such as `py2.py3-none-any` stands for.
 fn expanded(tags: &str) -> Vec<String> {
-    let Ok(name) = WheelName::of(format!("a-1-{}.whl", tags.trim()).as_ref()) else { return Vec::new() };
+    let Ok(name) = WheelName::from_path(format!("a-1-{}.whl", tags.trim()).as_ref()) else {
+        return Vec::new();
+    };
     let with_platform = |platform: &str| WheelName { platform: platform.to_owned(), ..name.clone() }.tags();
     name.platform.split('.').flat_map(with_platform).collect()
 }

@@ -75,7 +75,7 @@ pub fn init(matrix: &Path, options: &Options) -> Result<Vec<PathBuf>> {
             Some(reason) => ui::status("Driver", format_args!("pep517, because {reason}")),
             None => ui::status("Driver", "cmake, because the backend only has to pack the Python files"),
         }
-        warnings::of(&draft).iter().for_each(ui::advise);
+        warnings::for_draft(&draft).iter().for_each(ui::advise);
     }
     if options.loader {
         files::write(&loader, LOADER)?;

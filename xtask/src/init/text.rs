@@ -84,7 +84,7 @@ fn patterns(draft: &Draft) -> Vec<String> {
     let usual = Libraries::default();
     let of_backend = |backend| {
         let names: Vec<String> = draft.libraries(backend).into_iter().flatten().collect();
-        let is_usual = |name: &String| usual.of(backend).iter().any(|pattern| pattern.matches(name));
+        let is_usual = |name: &String| usual.for_backend(backend).iter().any(|pattern| pattern.matches(name));
         (!names.iter().all(is_usual)).then(|| format!("{backend}: {}", list(&names)))
     };
     [Backend::Hip, Backend::Cpu].into_iter().filter_map(of_backend).collect()

@@ -10,7 +10,7 @@ use super::{draft::Draft, packages::required};
 /// A warning lists this many names.
 const MAX_NAMES: usize = 20;
 
-pub fn of(draft: &Draft) -> Vec<Fault> {
+pub fn for_draft(draft: &Draft) -> Vec<Fault> {
     let mut warnings = Vec::new();
     let mut warn = |holds: bool, message: &str, hint: &str| {
         warnings.extend(holds.then(|| Fault::new(message).hint(hint.to_owned())));

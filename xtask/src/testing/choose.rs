@@ -58,7 +58,7 @@ pub fn toolchain_for<'a>(
 
 impl Candidate {
     pub fn open(path: &Path) -> Result<Self> {
-        let name = WheelName::of(path).map_err(|error| usage!("{error}"))?;
+        let name = WheelName::from_path(path).map_err(|error| usage!("{error}"))?;
         let archive = Archive::open(path)?;
         let records = Record::all_in(&archive).with_context(|| format!("cannot read {}", path.display()))?;
         let requirements = Metadata::parse(&archive.metadata("METADATA")?).requirements();

@@ -73,7 +73,8 @@ fn is_loadable(plan: &Plan, wheel: &Candidate, target: &Target, path: &str) -> b
             Some(recorded) => recorded == path,
             None => is_in_package && record.library == name,
         });
-    let matches = |backend| project.libraries.of(backend).iter().any(|pattern| pattern.matches(&name));
+    let matches =
+        |backend| project.libraries.for_backend(backend).iter().any(|pattern| pattern.matches(&name));
     match record {
         // What is under `.data` is installed outside site-packages.
         _ if path.split('/').next().is_some_and(|top| top.ends_with(".data")) => false,

@@ -98,7 +98,7 @@ impl Entry {
 
     fn of_host(binary: &Binary) -> Self {
         let linkage = &binary.linkage;
-        let floor = Floor::of(linkage, |_| false).minor.filter(|_| linkage.format == Format::Elf);
+        let floor = Floor::required_by(linkage, |_| false).minor.filter(|_| linkage.format == Format::Elf);
         Self {
             kind: if binary.is_program { FileKind::Program } else { FileKind::Library },
             format: Some(linkage.format),
@@ -163,7 +163,7 @@ impl Inventory {
         let parsed = match Parsed::of_file(path, depth_for(&lister))? {
             Some(parsed) => parsed,
             // An object file, which is not read inside a wheel.
-            None if Format::of(&file.region().head(4)?).is_some() => {
+            None if Format::detect(&file.region().head(4)?).is_some() => {
                 Parsed::Host(Box::new(Binary::of_file_at(path, depth_for(&lister))?))
             }
             None => {

@@ -58,7 +58,7 @@ pub struct Expectations {
 
 impl Expectations {
     /// Gives the matrix's settings, and those of the plan's selected targets that belong in `wheel`.
-    pub fn of(plan: &Plan, wheel: &Wheel) -> Self {
+    pub fn for_wheel(plan: &Plan, wheel: &Wheel) -> Self {
         let is_another_targets = || {
             planned_as(&plan.released_wheels, wheel)
                 .iter()
@@ -95,7 +95,7 @@ fn planned_as<'a>(plans: &'a [WheelPlan], wheel: &Wheel) -> Vec<&'a WheelPlan> {
 
 /// Holds a wheel to its records and to the plan's selected targets of its platform.
 pub fn gate(wheel: &Path, plan: &Plan) -> Result<Report> {
-    check_file(wheel, |wheel| Ok(Expectations::of(plan, wheel)))
+    check_file(wheel, |wheel| Ok(Expectations::for_wheel(plan, wheel)))
 }
 
 /// `expect` sees the wheel first, since its platform and package decide which plan applies.

@@ -84,7 +84,7 @@ impl Scope {
                 self.planned.push(planned.clone());
             }
         }
-        let expected = Expectations::of(&plan, wheel);
+        let expected = Expectations::for_wheel(&plan, wheel);
         // One that has no records of ours is taken for the wheel of the targets that it is held to.
         let own = Some(planned_as(&plan.wheels, wheel)).filter(|own| !own.is_empty());
         let stands_in = |it: &&WheelPlan| it.os == wheel.os() && !expected.builds.is_empty();

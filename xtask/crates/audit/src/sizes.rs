@@ -60,7 +60,7 @@ pub struct Savings {
 
 impl Sizes {
     /// `libraries` is the inventory of `path`, whose reading has held it to the limits.
-    pub fn of(path: &Path, libraries: &[Entry]) -> Result<Self> {
+    pub fn measure(path: &Path, libraries: &[Entry]) -> Result<Self> {
         let (spool, name) = (Spool::open(path)?, files::file_name(path));
         let size = spool.region().size();
         let mut files = Vec::new();

@@ -142,7 +142,9 @@ impl<'a> Subject<'a> {
         let name = base_name(library.path());
         let by_pattern = || {
             let patterns = self.expected.patterns.as_ref()?;
-            Backend::ALL.into_iter().find(|backend| patterns.of(*backend).iter().any(|it| it.matches(name)))
+            Backend::ALL
+                .into_iter()
+                .find(|backend| patterns.for_backend(*backend).iter().any(|it| it.matches(name)))
         };
         let by_record = library.record.as_ref().map(|record| record.backend);
         by_record.or_else(by_pattern).or_else(|| rocm_digits(name).map(|_| Backend::Hip))

@@ -159,7 +159,7 @@ impl Wheel {
 
     /// Installers go by the file's name, whatever its letter case.
     pub fn name(&self) -> Option<WheelName> {
-        WheelName::of(Path::new(&self.file_name.to_lowercase())).ok()
+        WheelName::from_path(Path::new(&self.file_name.to_lowercase())).ok()
     }
 
     /// Gives the platform tags in the file's name. There are none if it is no wheel's name.
@@ -195,7 +195,7 @@ impl Member {
         let mut source = Hashing(content, (reading.depth == Depth::Full).then(Sha256::new));
         let mut head = Vec::new();
         (&mut source).take(BinaryKind::HEAD).read_to_end(&mut head)?;
-        let kind = if entry.is_link { None } else { BinaryKind::of(&self.path, &head)? };
+        let kind = if entry.is_link { None } else { BinaryKind::detect(&self.path, &head)? };
         let (native, is_metadata) = (kind.is_some(), is_metadata(&self.path));
         if !native && !is_metadata && reading.depth != Depth::Full {
             return Ok(Body::Other);

@@ -157,7 +157,7 @@ pub struct Signs {
 
 impl Signs {
     /// `requires` are the wheel's `Requires-Dist` values, or only the names in them.
-    pub fn of(library: &str, runpaths: &[String], requires: &[String]) -> Self {
+    pub fn find(library: &str, runpaths: &[String], requires: &[String]) -> Self {
         let letters = |text: &str| text.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "");
         let (stem, mut signs) = (letters(&stem(library)), Self::default());
         let outward = runpaths.iter().filter(|path| path.starts_with('$') && path.contains("/.."));
@@ -237,7 +237,7 @@ mod tests {
             ("libhelper.so", "$ORIGIN/../torch/lib", "torch", false, false),
             ("libpython3.12.so", "", "py", false, false),
         ] {
-            let found = Signs::of(library, &list(runpaths), &list(requires));
+            let found = Signs::find(library, &list(runpaths), &list(requires));
             assert_eq!(found, Signs { name, runpath }, "{library} {runpaths} {requires}");
         }
     }

@@ -40,7 +40,7 @@ impl Fault {
     }
 
     /// Joins all of `error`'s causes into one message.
-    pub fn of(error: &anyhow::Error) -> Self {
+    pub fn from_error(error: &anyhow::Error) -> Self {
         let faults = || error.chain().filter_map(|cause| cause.downcast_ref::<Self>());
         let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<std::io::Error>());
         let of_full_disk = causes
@@ -88,7 +88,7 @@ impl Hint for Fault {
 
 impl Hint for anyhow::Error {
     fn hint(self, hint: impl Display) -> Self {
-        Fault::of(&self).hint(hint).into()
+        Fault::from_error(&self).hint(hint).into()
     }
 }
 
@@ -111,5 +111,5 @@ macro_rules! usage {
 
 /// Gives an error's causes and its hint, as the user reads them.
 pub fn explain(error: &anyhow::Error) -> String {
-    Fault::of(error).explained()
+    Fault::from_error(error).explained()
 }

@@ -51,7 +51,7 @@ impl<'a> Jobs<'a> {
     }
 
     fn kept_cache(&self, part: &Part) -> Option<KeptCache> {
-        KeptCache::of(&self.settings.name, &part.name, part.target.os)
+        KeptCache::for_build(&self.settings.name, &part.name, part.target.os)
     }
 
     /// Gives a job of `part`, up to the point where it builds.

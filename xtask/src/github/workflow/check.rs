@@ -62,7 +62,8 @@ fn runners(plan: &Plan) -> Result<()> {
         return Err(plan.file.error_at(key, why));
     }
     for target in plan.targets.iter().filter(|target| target.backend() != Backend::Cpu) {
-        let is_placed = plan.listing(target).runs_on.is_some() || settings.runs_on.of(target.os).is_some();
+        let is_placed =
+            plan.listing(target).runs_on.is_some() || settings.runs_on.for_os(target.os).is_some();
         if matches!(target.toolchain, Toolchain::Host) && !is_placed && settings.setup.is_none() {
             ui::advise(
                 &Fault::new(format!(
@@ -84,7 +85,7 @@ fn gpus(plan: &Plan) -> Result<()> {
             .hint("add it to `architectures`, or take it off this list");
         return Err(plan.file.error_at("project/test/gpus", why));
     }
-    let is_arranged = test.runs_on.of(Os::Linux).or(settings.runs_on.of(Os::Linux)).is_some()
+    let is_arranged = test.runs_on.for_os(Os::Linux).or(settings.runs_on.for_os(Os::Linux)).is_some()
         || settings.setup.is_some()
         || settings.env.contains_key(emulator::VARIABLE);
     let tests = testing::tests(plan, Os::Linux);

@@ -30,7 +30,7 @@ pub struct Jobs<'a> {
 
 impl<'a> Jobs<'a> {
     /// `plan` selects the released targets of every OS.
-    pub fn of(plan: &'a Plan, location: &'a Location, install: &str) -> Vec<Job> {
+    pub fn generate(plan: &'a Plan, location: &'a Location, install: &str) -> Vec<Job> {
         let settings = &plan.file.matrix.workflow;
         let pyproject = Pyproject::of_folder(&plan.project().wheel.source.under(&plan.source()));
         let (hipwheel, has_history) = (location.command(), uses_git(plan, pyproject.ok().as_ref()));
@@ -57,7 +57,7 @@ impl<'a> Jobs<'a> {
     /// Gives a job that starts with the checkout. Its id comes from its name, and is unique.
     pub fn job(&self, name: String, os: Os, runner: Option<&Runner>, needs: Vec<String>) -> Job {
         let hosted = if os == Os::Windows { HOSTED_WINDOWS } else { HOSTED_LINUX };
-        let runs_on = match runner.or(self.settings.runs_on.of(os)) {
+        let runs_on = match runner.or(self.settings.runs_on.for_os(os)) {
             None => hosted.into(),
             Some(runner) => runner
                 .only_label()
@@ -117,8 +117,11 @@ impl<'a> Jobs<'a> {
     }
 
     fn tool(&mut self, os: Os, install: &str) {
-        let runner =
-            self.settings.tool_runs_on.of(os).or_else(|| self.oldest_ubuntu().filter(|_| os == Os::Linux));
+        let runner = self
+            .settings
+            .tool_runs_on
+            .for_os(os)
+            .or_else(|| self.oldest_ubuntu().filter(|_| os == Os::Linux));
         let mut job = self.job(format!("tool {os}"), os, runner, Vec::new());
         if self.settings.nightly.is_some() {
             job.needs.push(NIGHT.to_owned());
@@ -139,9 +142,9 @@ impl<'a> Jobs<'a> {
             label.strip_prefix("ubuntu-").filter(is_release)
         }
         let usual =
-            release(self.settings.runs_on.of(Os::Linux).map_or(Some(HOSTED_LINUX), Runner::only_label)?)?;
+            release(self.settings.runs_on.for_os(Os::Linux).map_or(Some(HOSTED_LINUX), Runner::only_label)?)?;
         let named = self.plan.targets.iter().filter_map(|target| self.plan.listing(target).runs_on);
-        let named = named.chain(self.plan.project().test.runs_on.of(Os::Linux));
+        let named = named.chain(self.plan.project().test.runs_on.for_os(Os::Linux));
         let dated = named.filter_map(|runner| Some((release(runner.only_label()?)?, runner)));
         dated
             .filter(|(release, _)| *release < usual)

@@ -39,7 +39,7 @@ struct Location {
 
 impl Location {
     /// Outside git, the matrix's folder is taken to be the top.
-    fn of(file: &MatrixFile) -> Result<Self> {
+    fn find(file: &MatrixFile) -> Result<Self> {
         let folder = file.places().root;
         let top = files::repository_of(&folder).unwrap_or(&folder).to_owned();
         let location = Self { top, matrix: file.path().to_owned() };
@@ -67,7 +67,7 @@ impl Location {
 }
 
 pub fn generate(file: MatrixFile) -> Result<Generated> {
-    let location = Location::of(&file)?;
+    let location = Location::find(&file)?;
     let plan = released(file)?;
     check::release(&plan)?;
     let settings = &plan.file.matrix.workflow;
@@ -89,7 +89,7 @@ pub fn generate(file: MatrixFile) -> Result<Generated> {
         concurrency: triggers::concurrency(settings),
         env: trust::variables(settings),
         defaults: mapping([("run", run)]),
-        jobs: Jobs::of(&plan, &location, install),
+        jobs: Jobs::generate(&plan, &location, install),
     };
     let source = location.beside_matrix(&location.matrix);
     let generated = Generated::new(location.top, source, &workflow.name, &workflow.to_yaml());
@@ -103,8 +103,8 @@ pub fn generate(file: MatrixFile) -> Result<Generated> {
 
 /// Counts the jobs of the matrix's workflow, if the matrix has a release. Not every run starts them all.
 pub fn count_jobs(file: MatrixFile) -> Option<usize> {
-    let (location, plan) = (Location::of(&file).ok()?, released(file).ok()?);
-    Some(Jobs::of(&plan, &location, "").iter().map(Job::copies).sum())
+    let (location, plan) = (Location::find(&file).ok()?, released(file).ok()?);
+    Some(Jobs::generate(&plan, &location, "").iter().map(Job::copies).sum())
 }
 
 /// Selects the released targets of every OS.

@@ -108,7 +108,7 @@ pub struct KeptCache {
 
 impl KeptCache {
     /// Only builds on Linux have a compile cache.
-    pub fn of(workflow: &str, build: &str, os: Os) -> Option<Self> {
+    pub fn for_build(workflow: &str, build: &str, os: Os) -> Option<Self> {
         (os == Os::Linux).then(|| Self { prefix: format!("hipwheel/{workflow}/{build}/") })
     }
 

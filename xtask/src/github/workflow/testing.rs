@@ -45,7 +45,7 @@ fn groups(plan: &Plan, os: Os) -> Vec<Group<'_>> {
 pub fn tests(plan: &Plan, os: Os) -> Vec<Test<'_>> {
     let settings = &plan.project().test;
     // There is no emulator for Windows, so only a runner that the matrix names can have a GPU.
-    let may_have_gpu = os == Os::Linux || settings.runs_on.of(os).is_some();
+    let may_have_gpu = os == Os::Linux || settings.runs_on.for_os(os).is_some();
     let mut tests = Vec::new();
     for Group { name, flags, targets } in groups(plan, os) {
         let builds_for = |target: &Target, gpu| has_code_for(target.gpus(), gpu);
@@ -79,7 +79,7 @@ impl Jobs<'_> {
         let plan = self.plan;
         let job = |Test { name, flags, toolchain, .. }| {
             // The toolchain's own runner is the one that is known to have room for it, or its SDK.
-            let runner = plan.project().test.runs_on.of(os).or(plan.listing(toolchain).runs_on);
+            let runner = plan.project().test.runs_on.for_os(os).or(plan.listing(toolchain).runs_on);
             let job = self.job(format!("test {name}"), os, runner, vec![wheel.to_owned()]);
             let mut job = self.worker(job, os, Some(toolchain));
             job.steps.push(download("the wheel", wheel, &self.dist()));

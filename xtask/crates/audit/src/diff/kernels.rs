@@ -76,7 +76,7 @@ impl Usage {
 struct Kernels<'a>(BTreeMap<&'a str, HashMap<&'a str, Usage>>);
 
 impl<'a> Kernels<'a> {
-    fn of(objects: &[&'a CodeObject]) -> Self {
+    fn new(objects: &[&'a CodeObject]) -> Self {
         let mut all: BTreeMap<&str, HashMap<&str, Usage>> = BTreeMap::new();
         // SPIR-V and bitcode have no version, and their kernels are not known.
         for object in objects.iter().filter(|object| object.version.is_some()) {
@@ -113,7 +113,7 @@ fn without_unit_id(symbol: &str) -> &str {
 
 /// Gives the changes in one library. A GPU that it gained or lost as a whole is reported elsewhere.
 pub fn between(library: &str, old: &[&CodeObject], new: &[&CodeObject]) -> Vec<KernelChange> {
-    let (old, new) = (Kernels::of(old), Kernels::of(new));
+    let (old, new) = (Kernels::new(old), Kernels::new(new));
     let mut changes: BTreeMap<_, Vec<&str>> = BTreeMap::new();
     for (id, kernels) in &old.0 {
         let now = new.serving(id);

@@ -18,7 +18,7 @@ pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
     for file in subject.libraries.iter().filter(|file| !file.binary.is_program) {
         // `python-tag` judges a module that says that it is for one Python.
         if let Some(ModuleNeed::CPython { .. } | ModuleNeed::Other(_)) =
-            ModuleNeed::of(file.member.file_name(), &file.binary.linkage)
+            ModuleNeed::detect(file.member.file_name(), &file.binary.linkage)
         {
             continue;
         }

@@ -36,7 +36,7 @@ pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
         );
     }
     let metadata = Metadata::parse(text);
-    if let Ok(name) = WheelName::of(wheel.file_name.as_ref()) {
+    if let Ok(name) = WheelName::from_path(wheel.file_name.as_ref()) {
         report(disagreements(&metadata, &name), FIX_NAME);
         // PyPI takes no local version, so such a wheel is for another index.
         if !subject.expected.is_for_another_index && !name.version.contains('+') {

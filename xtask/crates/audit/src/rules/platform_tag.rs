@@ -29,7 +29,7 @@ struct Promise<'a> {
 }
 
 impl<'a> Promise<'a> {
-    fn of(tag: &'a str) -> Self {
+    fn parse(tag: &'a str) -> Self {
         let linux = MACHINES.iter().find_map(|machine| Some((tag.strip_suffix(machine)?, *machine)));
         let (system, family) = match (tag, linux) {
             ("win_amd64", _) => (Some((Format::Pe, "x86_64")), None),
@@ -52,7 +52,7 @@ pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
     let platforms = subject.wheel.platforms();
     findings.extend(check_name(subject.wheel, &platforms));
     // The boldest promise comes first, and a library is blamed only for the first one that it breaks.
-    let mut promises: Vec<Promise> = platforms.iter().map(|tag| Promise::of(tag)).collect();
+    let mut promises: Vec<Promise> = platforms.iter().map(|tag| Promise::parse(tag)).collect();
     promises.sort_by_key(|promise| promise.glibc.unwrap_or(u16::MAX));
     let sonames = subject.libraries.iter().filter_map(|library| library.binary.linkage.soname.as_deref());
     let bundled: BTreeSet<&str> =
@@ -81,7 +81,7 @@ fn check_name(wheel: &Wheel, platforms: &[String]) -> Option<Finding> {
             "give the file the name that fits its WHEEL file, and then change the tag with `wheel tags`";
         // Installers go by the name. `pip check` and uv read the file later, and accept a tag that holds anywhere.
         let holds_anywhere = |tag: &&str| {
-            let is_same_system = |named: &String| Promise::of(named).system == Promise::of(tag).system;
+            let is_same_system = |named: &String| Promise::parse(named).system == Promise::parse(tag).system;
             *tag == "any" || (tag.starts_with("linux_") && platforms.iter().all(is_same_system))
         };
         let finding = if declared.iter().any(holds_anywhere) { Finding::warning } else { Finding::error };
@@ -117,7 +117,7 @@ fn check_promise(
         );
     }
     let promised = promise.glibc?;
-    let Floor { minor, evidence } = Floor::of(linkage, |name| bundled.contains(name));
+    let Floor { minor, evidence } = Floor::required_by(linkage, |name| bundled.contains(name));
     match minor {
         Some(minor) if minor <= promised => None,
         Some(minor) => broken(
@@ -154,7 +154,7 @@ fn check_needs(
     let built = library.record.as_ref().filter(|record| record.source_digest.is_some());
     let signs = |name: &str| match built {
         Some(record) if record.bundle.iter().any(|need| need.name == name) => Signs::default(),
-        _ => Signs::of(name, &linkage.runpaths, &subject.requires),
+        _ => Signs::find(name, &linkage.runpaths, &subject.requires),
     };
     let (assumed, unmet): (Vec<&String>, Vec<&String>) =
         linkage.needed.iter().filter(|name| !is_met(name)).partition(|name| signs(name).any());

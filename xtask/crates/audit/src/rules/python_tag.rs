@@ -27,7 +27,7 @@ pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
             false => is_requested && linkage.python.uses_api,
         };
         let of_api = uses_api.then_some(ModuleNeed::Unstated);
-        if let Some(need) = ModuleNeed::of(file.member.file_name(), linkage).or(of_api) {
+        if let Some(need) = ModuleNeed::detect(file.member.file_name(), linkage).or(of_api) {
             findings.extend(check_link(file, &need));
             modules.entry(module_of(file, &need)).or_default().push((file, need));
         }
@@ -55,7 +55,7 @@ pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
         findings.push(
             if is_module
                 && !linkage.python.uses_api
-                && ModuleNeed::of("", linkage).is_none()
+                && ModuleNeed::detect("", linkage).is_none()
                 && *need != ModuleNeed::Unstated
             {
                 let message = format!("its name hides it from every Python but {built_for}, and {promise}");
@@ -63,7 +63,7 @@ pub fn check(subject: &Subject<'_>, findings: &mut Vec<Finding>) {
             } else if is_module {
                 let message = format!("it is an extension module for {built_for}, and {promise}");
                 Finding::error(RULE, file.path(), message, fix)
-            } else if linkage.python.uses_api || ModuleNeed::of("", linkage).is_some() {
+            } else if linkage.python.uses_api || ModuleNeed::detect("", linkage).is_some() {
                 let message = format!("it uses the C API of {built_for}, and {promise}");
                 Finding::error(RULE, file.path(), message, fix)
             } else {

@@ -62,7 +62,7 @@ fn check_names(wheel: &Wheel, fault: &mut dyn FnMut(&str, &str)) {
         }
     }
     let normal = |text: &str| text.to_lowercase().replace(['-', '.'], "_");
-    if let Ok(name) = WheelName::of(wheel.file_name.as_ref())
+    if let Ok(name) = WheelName::from_path(wheel.file_name.as_ref())
         && normal(&format!("{}-{}.dist-info", name.distribution, name.version)) != normal(&wheel.dist_info)
     {
         fault(&wheel.file_name, &format!("its name and version are not those of {}", wheel.dist_info));

@@ -22,7 +22,7 @@ pub struct CompiledGpus {
 }
 
 impl CompiledGpus {
-    pub fn of(name: &str, path: &Path) -> Result<Self> {
+    pub fn read(name: &str, path: &Path) -> Result<Self> {
         let binary = Binary::of_file(path).with_context(|| format!("cannot read the library {name}"))?;
         let list = |bundle: &hipwheel_formats::binary::Bundle| {
             Vec::from_iter(bundle.code_objects.iter().map(|it| it.architecture.clone()))

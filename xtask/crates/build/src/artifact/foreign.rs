@@ -43,7 +43,8 @@ pub fn collect_from(
 
     let mut libraries: Vec<(PathBuf, Record)> = Vec::new();
     for target in targets {
-        let found = collect::require(&made, patterns.of(target.backend())).context(target.name.clone())?;
+        let found =
+            collect::require(&made, patterns.for_backend(target.backend())).context(target.name.clone())?;
         let suffixes: BTreeSet<_> = found.iter().filter_map(|library| rocm_digits(&library.name)).collect();
         if suffixes.len() > 1 {
             ui::warn(format_args!(
@@ -67,7 +68,7 @@ pub fn collect_from(
     }
     for backend in Backend::ALL.into_iter().filter(|_| targets.is_empty()) {
         let find = if backend == Backend::Hip { collect::require } else { collect::choose };
-        for library in find(&made, patterns.of(backend))? {
+        for library in find(&made, patterns.for_backend(backend))? {
             if !libraries.iter().any(|(_, record)| record.library == library.name) {
                 let record =
                     earlier_record(&library)?.map_or_else(|| unplanned(&library, os, backend), Ok)?;

@@ -161,7 +161,7 @@ impl Artifact {
         let Some(wheel) = &self.wheel else { return Ok(None) };
         let files = self.libraries.iter().map(|it| (it.name.as_str(), &it.linkage));
         Ok(Some(tags::final_tags(
-            &WheelName::of(&wheel.path)?,
+            &WheelName::from_path(&wheel.path)?,
             settings.python_tag.as_ref(),
             files,
             wheel.record.python,

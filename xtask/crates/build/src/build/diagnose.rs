@@ -238,7 +238,7 @@ impl NoHipCode {
         let given = [&target.env, &target.cmake].into_iter().chain(spec.pep517().map(|recipe| &recipe.env));
         let (given, source) =
             (given.flat_map(Clone::clone).collect(), build.run.snapshot.folder().to_owned());
-        Self { fault: Fault::of(&error), source, package: spec.package.to_string(), given }.into()
+        Self { fault: Fault::from_error(&error), source, package: spec.package.to_string(), given }.into()
     }
 }
 

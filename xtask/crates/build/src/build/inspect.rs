@@ -39,7 +39,7 @@ pub fn inspect(
         let mut record = record(build, context, products, &file.name, &file.path)?;
         record.path = products.wheel.is_some().then(|| file.name.clone());
         record.bundle = bundle.iter().map(|dependency| dependency.need.clone()).collect();
-        let code = CompiledGpus::of(&file.name, &file.path)?;
+        let code = CompiledGpus::read(&file.name, &file.path)?;
         // A file that the project ships ready-made is not this build's work.
         if !build.run.snapshot.holds(&record.sha256) {
             require_gpus(build, &code)?;
@@ -47,7 +47,7 @@ pub fn inspect(
         }
         // A library that a step built reaches the wheel only as one that is bundled.
         for Dependency { need, file, .. } in &bundle {
-            let code = CompiledGpus::of(&need.name, file)?;
+            let code = CompiledGpus::read(&need.name, file)?;
             require_gpus(build, &code)?;
             codes.push(code);
             record.native_cpu.extend(products.journal.native_in(&need.name));

@@ -28,7 +28,7 @@ pub fn unpack(wheel: &Path, folder: &Path, os: Os) -> Result<Unpacked> {
     for (index, member) in archive.members.iter().enumerate() {
         // A file that only has the name of a library is the audit's to report.
         let head = archive.head(member, BinaryKind::HEAD)?;
-        let kind = BinaryKind::of(member, &head).unwrap_or_default();
+        let kind = BinaryKind::detect(member, &head).unwrap_or_default();
         unpacked.has_loose_code |= matches!(kind, Some(BinaryKind::Loose(_)));
         if kind == Some(BinaryKind::Host) && head.starts_with(b"MZ") == (os == Os::Windows) {
             let path = folder.join(index.to_string());

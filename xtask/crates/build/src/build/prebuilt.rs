@@ -47,7 +47,7 @@ pub fn refuse(build: &Build, summary: &Summary, natives: &[Found]) -> Result<()>
             files::file_name(path) == name
                 || path.extension().is_some_and(|it| it == "o" || it == "obj" || it == "rlib")
         };
-        !CompiledGpus::of(&file.name, &file.path).is_ok_and(|code| code.exists())
+        !CompiledGpus::read(&file.name, &file.path).is_ok_and(|code| code.exists())
             && left.iter().filter(is_trace).any(|it| is_new(it))
     };
     let Some(foreign) = natives.iter().find(|file| is_new(&file.path) && !was_made_here(file)) else {

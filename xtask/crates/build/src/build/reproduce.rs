@@ -71,7 +71,7 @@ pub struct Invocation<'a> {
 
 impl Invocation<'_> {
     pub fn of_audit(&self, wheel: &Path) -> Reproduction {
-        self.of(wheel, self.options.toolchain.image_digest.clone(), Some(self.gpus.join(",")))
+        self.reproduction(wheel, self.options.toolchain.image_digest.clone(), Some(self.gpus.join(",")))
     }
 
     pub fn of_test(
@@ -89,10 +89,10 @@ impl Invocation<'_> {
             .clone()
             .filter(|_| is_only_image && prepared.provenance.kind == "image");
         let has_list = !self.plan.project().test.gpus.is_empty();
-        self.of(wheel, digest, gpu.map(ToString::to_string).or(has_list.then(|| "none".to_owned())))
+        self.reproduction(wheel, digest, gpu.map(ToString::to_string).or(has_list.then(|| "none".to_owned())))
     }
 
-    fn of(&self, wheel: &Path, digest: Option<String>, gpu: Option<String>) -> Reproduction {
+    fn reproduction(&self, wheel: &Path, digest: Option<String>, gpu: Option<String>) -> Reproduction {
         let Self { plan, selection, options, builds, .. } = *self;
         let text = |given: &Option<Given>| given.as_ref().map(|given| given.text.clone());
         let flags = [

@@ -32,11 +32,11 @@ pub(crate) fn check_symbols(
     siblings: &[&Path],
     folders: &[String],
 ) -> Result<()> {
-    let mut symbols = ElfImage::of(file)?.unversioned;
+    let mut symbols = ElfImage::read(file)?.unversioned;
     symbols.retain(|symbol| !symbol.starts_with("Py") && !symbol.starts_with("_Py"));
     for sibling in siblings {
         if !symbols.is_empty() {
-            let defined = ElfImage::of(sibling).map(|shape| shape.defined).unwrap_or_default();
+            let defined = ElfImage::read(sibling).map(|shape| shape.defined).unwrap_or_default();
             symbols.retain(|symbol| !defined.contains(symbol));
         }
     }

@@ -46,7 +46,7 @@ impl<'a> Editor<'a> {
 
     /// Writes the edited `input` to `output`.
     pub fn apply(&self, edit: &Edit, input: &Path, output: &Path) -> Result<()> {
-        let shape = ElfImage::of(input)?;
+        let shape = ElfImage::read(input)?;
         let Some(start) = shape.appended else { return self.patch(edit, &shape, input, output) };
         let image = output.with_extension("image");
         appended::copy_image(input, start, &image)?;
@@ -100,7 +100,7 @@ impl<'a> Editor<'a> {
     /// Writes `input`, which is called `name`, to `output` without its symbol table and debug data, and those to
     /// `debug`. Gives false for a file that has none, or that cannot be stripped without harm.
     pub fn strip(&self, name: &str, input: &Path, output: &Path, debug: &Path) -> Result<bool> {
-        let shape = ElfImage::of(input)?;
+        let shape = ElfImage::read(input)?;
         if !shape.can_be_stripped || shape.is_delicate || shape.appended.is_some() {
             return Ok(false);
         }

@@ -52,7 +52,7 @@ pub struct ElfImage {
 
 impl ElfImage {
     /// Reads a 64-bit file that [`hipwheel_formats::binary::Linkage`] has read, and so held to its limits.
-    pub fn of(path: &Path) -> Result<Self> {
+    pub fn read(path: &Path) -> Result<Self> {
         let spool = Spool::open(path)?;
         let data = ReadCache::new(spool.region());
         let file = ElfFile64::<Endianness, _>::parse(&data)?;
@@ -106,7 +106,7 @@ impl ElfImage {
     /// Gives the strings that the file called `name` may pass to `dlopen`: those that end as a library's name does.
     /// It is `None` for a file that opens nothing.
     pub(crate) fn opened_by(name: &str, path: &Path) -> Result<Option<BTreeSet<String>>> {
-        let (shape, spool) = (Self::of(path)?, Spool::open(path)?);
+        let (shape, spool) = (Self::read(path)?, Spool::open(path)?);
         // An OpenMP runtime names debugging tools and offloading plug-ins, and works without them.
         if !shape.opens_libraries || is_openmp(name) {
             return Ok(None);
@@ -130,7 +130,7 @@ impl ElfImage {
 
     /// Checks that `edited` has the code and data of `original`, whose shape this is, and can still be mapped.
     pub(crate) fn check_kept(&self, original: &Path, edited: &Path) -> Result<()> {
-        let after = Self::of(edited)?;
+        let after = Self::read(edited)?;
         let (old, new) = (Spool::open(original)?, Spool::open(edited)?);
         let is_mapped = |part: &Extent| after.loaded.iter().any(|segment| segment.maps(part));
         for segment in &after.loaded {

@@ -46,7 +46,7 @@ impl Exempt {
 
     /// Gives the signs that a required package holds `library`. With only one, it counts where the library is found.
     pub fn signs(&self, library: &str, needer: &Linkage) -> Signs {
-        Signs::of(library, &needer.runpaths, &self.requires)
+        Signs::find(library, &needer.runpaths, &self.requires)
     }
 
     pub(crate) fn requires_pytorch(&self) -> bool {

@@ -111,7 +111,7 @@ impl<'a> Finder<'a> {
                 {
                     continue;
                 }
-                let signs = Signs::of(library, &linkage.runpaths, &self.requires);
+                let signs = Signs::find(library, &linkage.runpaths, &self.requires);
                 let cannot = || format!("cannot bundle {library}, which {chain} needs");
                 let located = match self.locate(library, &folders).with_context(cannot)? {
                     Some(located) if located.is_of_a_requirement(signs) => continue,
@@ -166,8 +166,8 @@ impl<'a> Finder<'a> {
             }
             let need = Need { name: name.to_owned(), sha256: files::sha256_file(&file)? };
             let same = self.found.values().find(|it| it.dependency.need.sha256 == need.sha256);
-            let origin =
-                same.map_or_else(|| origin::of(self.environment, real), |it| it.dependency.origin.clone());
+            let origin = same
+                .map_or_else(|| origin::look_up(self.environment, real), |it| it.dependency.origin.clone());
             let folder = path.rsplit_once('/').map_or(".", |(folder, _)| folder).to_owned();
             let located = Located { dependency: Dependency { need, file, origin }, linkage, folder };
             return Ok(Some(self.found.entry(key).or_insert(located).clone()));

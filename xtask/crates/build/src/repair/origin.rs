@@ -42,7 +42,7 @@ struct CondaPackage {
     extracted_package_dir: Option<String>,
 }
 
-pub fn of(environment: &Environment, real: &str) -> Origin {
+pub fn look_up(environment: &Environment, real: &str) -> Origin {
     let printed = environment.ask(["sh", "-c", OWNER, "hipwheel", real]).unwrap_or_default();
     let (mut origin, mut texts) =
         (Origin { is_own: real.contains(super::PREFIX), ..Origin::default() }, Vec::new());

@@ -34,7 +34,7 @@ pub fn refuse(
         anyhow::Ok(Vec::from_iter(printed.lines().map(str::to_owned)))
     };
     let runpaths = Vec::from_iter(linkage.runpaths.iter().filter_map(|path| expand(path, Some(folder))));
-    let (finds_itself, mut patterns) = (ElfImage::of(&library.file)?.finds_itself, Vec::new());
+    let (finds_itself, mut patterns) = (ElfImage::read(&library.file)?.finds_itself, Vec::new());
     // A name that is put together counts by its fixed parts, unless those would match any library.
     let names = opened.iter().map(|name| name.replace("%s", "*").replace("%d", "*"));
     for name in names.filter(|name| !["*.so", "lib*.so", ".so"].contains(&base_name(name))) {

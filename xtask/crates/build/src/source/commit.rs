@@ -22,7 +22,7 @@ pub struct Commit {
 
 impl Commit {
     /// Gives the commit of `folder`, if some wheel of the matrix is named after it.
-    pub fn of(plan: &Plan, folder: &Path) -> Result<Option<Self>> {
+    pub fn if_needed(plan: &Plan, folder: &Path) -> Result<Option<Self>> {
         if !plan
             .wheels
             .iter()

@@ -66,7 +66,8 @@ impl<'a> Leftovers<'a> {
     /// The matrix names the libraries that hipwheel adds to the package. The backend must not pack an earlier one.
     fn is_old_library(&self, path: &Path, name: &str) -> bool {
         let project = self.plan.project();
-        let mut patterns = Backend::ALL.into_iter().flat_map(|backend| project.libraries.of(backend));
+        let mut patterns =
+            Backend::ALL.into_iter().flat_map(|backend| project.libraries.for_backend(backend));
         project.driver == Driver::CMake
             && is_library_name(name)
             && path.parent().is_some_and(|parent| parent.ends_with(project.package.replace('.', "/")))

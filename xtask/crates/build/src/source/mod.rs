@@ -89,7 +89,7 @@ impl Snapshot {
             files::write(&matrix.1.join(hash), "")?;
         }
         let (identity, digest) = rayon::join(|| identity(&entries), || digest(&entries, None));
-        let commit = Commit::of(plan, &folder)?;
+        let commit = Commit::if_needed(plan, &folder)?;
         let mut snapshot =
             Self { folder, matrix, store, entries, repository: None, commit, identity, digest };
         let reads_git = uses_git(plan, snapshot.pyproject(plan).ok().as_ref());

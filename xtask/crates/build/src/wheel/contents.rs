@@ -180,7 +180,7 @@ impl Contents {
     }
 
     fn open(wheel: &Path, os: Os, scratch: &Path) -> Result<Self> {
-        let (name, archive) = (WheelName::of(wheel)?, Archive::open(wheel)?);
+        let (name, archive) = (WheelName::from_path(wheel)?, Archive::open(wheel)?);
         ensure!(!archive.repeats_a_name(), "{name} holds two members of one name");
         let (dist_info, mut members) = (archive.dist_info.clone(), BTreeMap::new());
         for path in &archive.members {
@@ -202,7 +202,7 @@ impl Contents {
             if entry.is_link || path.ends_with(".debug") {
                 return Ok(None);
             }
-            let native = match BinaryKind::of(path, &self.archive.head(member, BinaryKind::HEAD)?) {
+            let native = match BinaryKind::detect(path, &self.archive.head(member, BinaryKind::HEAD)?) {
                 Ok(Some(BinaryKind::Host)) => {
                     let file = self.scratch.join(files::fingerprint(path));
                     self.archive.extract(member, &file)?;

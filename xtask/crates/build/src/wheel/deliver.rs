@@ -31,7 +31,7 @@ pub(super) fn replaces(name: &WheelName, other: &WheelName) -> bool {
 /// same targets goes, even if its glibc floor was another.
 pub fn deliver(plan: &Plan, wheel: &Path, folder: &Path) -> Result<PathBuf> {
     let (name, ours, mut stale) =
-        (WheelName::of(wheel)?, gpu_targets_in(wheel).unwrap_or_default(), Vec::new());
+        (WheelName::from_path(wheel)?, gpu_targets_in(wheel).unwrap_or_default(), Vec::new());
     for (path, other) in WheelName::all_in(folder).into_iter().filter(|(_, other)| replaces(&name, other)) {
         let Some(theirs) = gpu_targets_in(&path) else { continue };
         if other != name && theirs == ours {

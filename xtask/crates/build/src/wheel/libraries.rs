@@ -19,13 +19,16 @@ use crate::source::Snapshot;
 pub(crate) fn is_of(library: &Library, backend: Backend, plan: &Plan) -> bool {
     match &library.record {
         Some(record) => record.backend == backend,
-        None => plan.project().libraries.of(backend).iter().any(|pattern| pattern.matches(&library.name)),
+        None => {
+            plan.project().libraries.for_backend(backend).iter().any(|pattern| pattern.matches(&library.name))
+        }
     }
 }
 
 /// Gives every library, under the names that `build` would keep of its links.
 pub fn under(plan: &Plan, folder: &Path) -> Result<Vec<Found>> {
-    let own = Backend::ALL.into_iter().flat_map(|backend| plan.project().libraries.of(backend)).cloned();
+    let own =
+        Backend::ALL.into_iter().flat_map(|backend| plan.project().libraries.for_backend(backend)).cloned();
     let patterns: Vec<Pattern> = own.chain(["*".parse().expect("a fixed pattern")]).collect();
     let mut by_folder: BTreeMap<Option<PathBuf>, Vec<PathBuf>> = BTreeMap::new();
     for path in collect::files_under(folder)? {
@@ -44,7 +47,8 @@ pub(crate) fn check_device_code(plan: &Plan, snapshot: &Snapshot, libraries: &[&
             library.record.as_ref().filter(|it| it.source_digest.is_some() && it.backend == Backend::Hip);
         let Some(record) = built.filter(|_| !snapshot.holds(&library.sha256)) else { return Ok(()) };
         let gpus = record.architectures.iter().filter_map(Architecture::amd);
-        let checked = CompiledGpus::of(&library.name, &library.path)?.require(gpus, &plan.file.matrix.audit);
+        let checked =
+            CompiledGpus::read(&library.name, &library.path)?.require(gpus, &plan.file.matrix.audit);
         checked
             .with_context(|| format!("{} is not what its record says", library.path.display()))
             .hint("build it again")

@@ -46,7 +46,7 @@ pub fn package(
             continue;
         }
         let path = make(plan, snapshot, parts, options, &folder)?;
-        let name = WheelName::of(&path)?;
+        let name = WheelName::from_path(&path)?;
         if let Some((other, ..)) = made.iter().find(|(_, other, _)| replaces(&name, other)) {
             return Err(anyhow!("the wheels of {} and {} are both called {name}", other.id, wheel.id)
                 .hint(TELL_APART));
@@ -103,7 +103,7 @@ fn make(
         }
     }
 
-    let spelled = Backend::ALL.into_iter().flat_map(|backend| plan.project().libraries.of(backend));
+    let spelled = Backend::ALL.into_iter().flat_map(|backend| plan.project().libraries.for_backend(backend));
     let spelled: Vec<String> = spelled.map(ToString::to_string).collect();
     let repair = Repair {
         audit: &plan.file.matrix.audit,

@@ -115,7 +115,7 @@ impl Contents {
                     return anyhow::Ok(());
                 }
                 // A wheel that needs no other edit can still be made where this one cannot.
-                if edit.is_empty() && (cfg!(windows) || ElfImage::of(&file.file)?.appended.is_some()) {
+                if edit.is_empty() && (cfg!(windows) || ElfImage::read(&file.file)?.appended.is_some()) {
                     ui::warn(format_args!(
                         "{} cannot be edited here, so it gets no runpath to ROCm",
                         file.path

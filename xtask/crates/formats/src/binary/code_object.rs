@@ -65,7 +65,7 @@ pub struct StubKernel {
 pub struct KernelId(u64);
 
 impl KernelId {
-    pub fn of(symbol: impl AsRef<[u8]>) -> Self {
+    pub fn from_symbol(symbol: impl AsRef<[u8]>) -> Self {
         let mut hasher = DefaultHasher::new();
         hasher.write(symbol.as_ref());
         Self(hasher.finish())
@@ -150,7 +150,7 @@ impl CodeObject {
     ) -> Result<Roster> {
         let processor = self.architecture.split(':').next().unwrap_or_default();
         let (mut roster, mut end) = (Roster { ids, ..Roster::default() }, 0);
-        let Some(isa) = Isa::of(processor) else {
+        let Some(isa) = Isa::from_processor(processor) else {
             // gfx6 and gfx7 have no DPP.
             self.scan.incomplete = !["gfx6", "gfx7"].iter().any(|major| processor.starts_with(major));
             return Ok(roster);
@@ -175,16 +175,18 @@ impl CodeObject {
                     *self.scan.truncations.entry(reading.name(function.name)?).or_default() += count;
                 }
             }
-            let (stub, is_unoptimised) = (Stub::of(isa, &code), is_unoptimised(isa, &code));
+            let (stub, is_unoptimised) = (Stub::detect(isa, &code), is_unoptimised(isa, &code));
             if (stub.is_some() || is_unoptimised)
-                && roster.ids.binary_search(&KernelId::of(function.name)).is_ok()
+                && roster.ids.binary_search(&KernelId::from_symbol(function.name)).is_ok()
             {
                 reading.keep(48)?;
                 let symbol = reading.name(&function.name[..function.name.len().min(MAX_STUB_NAME)])?;
                 match stub {
-                    Some(kind) => {
-                        roster.stubs.push(StubKernel { id: KernelId::of(function.name), symbol, kind })
-                    }
+                    Some(kind) => roster.stubs.push(StubKernel {
+                        id: KernelId::from_symbol(function.name),
+                        symbol,
+                        kind,
+                    }),
                     None => roster.unoptimised.push(symbol),
                 }
             }
@@ -242,7 +244,7 @@ fn symbols<'a, 'f>(
                 symbol.st_value(LE).wrapping_sub(section.sh_addr(LE)).wrapping_add(section.sh_offset(LE));
             functions.push(Function { offset, size: symbol.st_size(LE), name });
         } else {
-            kernels.extend(name.strip_suffix(b".kd").map(KernelId::of));
+            kernels.extend(name.strip_suffix(b".kd").map(KernelId::from_symbol));
         }
     }
     functions.sort_by_key(|function| (function.offset, function.size));

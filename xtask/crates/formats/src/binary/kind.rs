@@ -33,15 +33,15 @@ pub enum Parsed {
 }
 
 impl BinaryKind {
-    /// This is how many of a file's first bytes [`BinaryKind::of`] wants.
+    /// This is how many of a file's first bytes [`BinaryKind::detect`] wants.
     pub const HEAD: u64 = 512;
 
     /// Gives `None` for any other file. It is an error where the name promises what the bytes are not.
-    pub fn of(name: &str, head: &[u8]) -> Result<Option<Self>> {
+    pub fn detect(name: &str, head: &[u8]) -> Result<Option<Self>> {
         let lower = name.to_lowercase();
         let ends = |extensions: &[&str]| extensions.iter().any(|extension| lower.ends_with(extension));
         let is_text = !head.is_empty() && !head.contains(&0) && !head.starts_with(b"version https://git-lfs");
-        Ok(Some(match Format::of(head) {
+        Ok(Some(match Format::detect(head) {
             _ if code_object::starts(head) => Self::Loose(LooseKind::CodeObject),
             _ if bundle::starts(head) => Self::Loose(LooseKind::Bundle),
             _ if head.starts_with(kpack::MAGIC) && !is_text => Self::Loose(LooseKind::Kpack),
@@ -94,7 +94,7 @@ impl Parsed {
         let spool = Spool::open(path)?;
         let file = spool.region();
         let read = || {
-            let kind = BinaryKind::of(&path.to_string_lossy(), &file.head(BinaryKind::HEAD)?)?;
+            let kind = BinaryKind::detect(&path.to_string_lossy(), &file.head(BinaryKind::HEAD)?)?;
             kind.map(|kind| kind.read(file, &Reading::new(depth, file.size()))).transpose()
         };
         read().with_context(|| format!("cannot read {}", path.display()))

@@ -21,7 +21,7 @@ impl Format {
     }
 
     /// Tells the format by a file's first bytes.
-    pub fn of(head: &[u8]) -> Option<Self> {
+    pub fn detect(head: &[u8]) -> Option<Self> {
         match head {
             [0x7f, b'E', b'L', b'F', ..] => Some(Self::Elf),
             [b'M', b'Z', ..] => Some(Self::Pe),
@@ -128,7 +128,7 @@ impl<'a> Layout<'a> {
     }
 
     fn read_tables(file: Region<'a>, reading: Option<&Reading>) -> Result<Self> {
-        match Format::of(&file.head(4)?) {
+        match Format::detect(&file.head(4)?) {
             Some(Format::Elf) => Tables::read(file, |tables| elf::read(file, tables, reading))
                 .context("the ELF file is truncated or corrupt"),
             Some(Format::Pe) => Tables::read(file, |tables| pe::read(file, tables, reading))

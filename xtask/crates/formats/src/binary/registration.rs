@@ -35,7 +35,7 @@ pub(super) fn missing_kernels(
     if layout.linkage.machine != "x86_64" || !code.bundles.iter().any(has_rosters) {
         return Ok(Vec::new());
     }
-    let holders = MissingTargets::of(&code.bundles);
+    let holders = MissingTargets::new(&code.bundles);
     // CUDA registers its kernels with the same arguments, and SPIR-V's kernels are not read.
     let all_are_known = code.cuda.is_empty() && code.bundles.iter().all(has_rosters);
     let everywhere = in_gpu_order(
@@ -78,7 +78,7 @@ struct MissingTargets<'a>(HashMap<KernelId, BTreeSet<&'a str>>);
 impl<'a> MissingTargets<'a> {
     /// A GPU that a whole bundle lacks is another fault, and is not counted here. A template's instance can be
     /// in many bundles, and one that has it for a GPU may be the one that the runtime uses.
-    fn of(bundles: &'a [Bundle]) -> Self {
+    fn new(bundles: &'a [Bundle]) -> Self {
         let rosters = |bundle: &'a Bundle| {
             bundle
                 .code_objects
@@ -129,7 +129,7 @@ fn registrations(layout: &Layout<'_>, reading: &Reading) -> Result<Vec<Call>> {
             let Some(text) = name_at(&layout.sections, name)? else { continue };
             reading.expand(text.len() as u64 + 256)?;
             ensure!(calls.len() < MAX_CALLS, "it registers more than the limit of {MAX_CALLS} kernels");
-            calls.push(Call { address, name, id: KernelId::of(text) });
+            calls.push(Call { address, name, id: KernelId::from_symbol(text) });
         }
     }
     Ok(calls)

@@ -13,7 +13,7 @@ pub enum Stub {
 
 impl Stub {
     /// A function is a stub if it only computes in registers: it calls nothing, and stores nothing.
-    pub(super) fn of(isa: Isa, code: &[u8]) -> Option<Self> {
+    pub(super) fn detect(isa: Isa, code: &[u8]) -> Option<Self> {
         if code.is_empty() || code.len() > MAX_BYTES {
             return None;
         }

@@ -74,7 +74,7 @@ impl PlatformTag {
         if linkage.format == Format::Pe {
             return Ok((Self::Windows, "a Windows library".to_owned()));
         }
-        let Floor { minor, evidence } = Floor::of(linkage, |_| false);
+        let Floor { minor, evidence } = Floor::required_by(linkage, |_| false);
         let policy = |minor| POLICIES.into_iter().find(|policy| *policy >= minor).unwrap_or(minor);
         Ok((minor.map_or(Self::Linux, |minor| Self::Manylinux(policy(minor))), evidence))
     }
@@ -90,7 +90,7 @@ pub struct Floor {
 
 impl Floor {
     /// A library that is `bundled` brings its own symbol versions, so those ask nothing of the system.
-    pub fn of(linkage: &Linkage, bundled: impl Fn(&str) -> bool) -> Self {
+    pub fn required_by(linkage: &Linkage, bundled: impl Fn(&str) -> bool) -> Self {
         let from_system = |library: &str| first_policy_with(library).filter(|_| !bundled(library));
         // The numbering of libgcc's versions differs between processors.
         let comparable =
@@ -217,7 +217,8 @@ mod tests {
 
     #[test]
     fn a_bundled_library_asks_nothing_of_the_system() {
-        let floor = Floor::of(&needing("GLIBC_2.17 GLIBCXX_3.4.30"), |name| name == "libstdc++.so.6");
+        let floor =
+            Floor::required_by(&needing("GLIBC_2.17 GLIBCXX_3.4.30"), |name| name == "libstdc++.so.6");
         assert_eq!(floor, Floor { minor: Some(17), evidence: "GLIBC_2.17 from libc.so.6".to_owned() });
     }
 

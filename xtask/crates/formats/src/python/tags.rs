@@ -25,7 +25,7 @@ impl ModuleNeed {
     ///
     /// A name with a Python's tag counts even where the file has no init function, since packages find such a
     /// file by the running Python's suffix. [`Linkage::is_extension_module`] tells the two apart.
-    pub fn of(file_name: &str, linkage: &Linkage) -> Option<Self> {
+    pub fn detect(file_name: &str, linkage: &Linkage) -> Option<Self> {
         let named = Self::named(file_name);
         // However such a file is loaded, it works in only one version of Python.
         let is_bound = linkage.python.uses_private_api
@@ -153,7 +153,8 @@ pub fn final_tags<'a>(
     files: impl IntoIterator<Item = (&'a str, &'a Linkage)>,
     built_with: Option<PythonVersion>,
 ) -> WheelName {
-    let needs = Vec::from_iter(files.into_iter().filter_map(|(name, linkage)| ModuleNeed::of(name, linkage)));
+    let needs =
+        Vec::from_iter(files.into_iter().filter_map(|(name, linkage)| ModuleNeed::detect(name, linkage)));
     let of_builder = |python: PythonVersion| {
         let is_stable =
             !python.free_threaded && needs.iter().all(|it| matches!(it, ModuleNeed::Stable { .. }));
@@ -199,7 +200,7 @@ mod tests {
         linkage.python.modules.push(init.to_owned());
         linkage.python.uses_api = true;
         linkage.needed.push(needed.to_owned());
-        ModuleNeed::of(file, &linkage)
+        ModuleNeed::detect(file, &linkage)
     }
 
     #[test]

@@ -20,7 +20,7 @@ pub struct WheelName {
 }
 
 impl WheelName {
-    pub fn of(path: &Path) -> Result<Self> {
+    pub fn from_path(path: &Path) -> Result<Self> {
         let name = file_name(path);
         let parts: Vec<&str> = name.strip_suffix(".whl").unwrap_or_default().split('-').collect();
         let (distribution, version, build, python, abi, platform) = match parts[..] {
@@ -81,7 +81,7 @@ impl WheelName {
         let mut paths: Vec<PathBuf> =
             std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
         paths.sort();
-        paths.into_iter().filter_map(|path| Self::of(&path).ok().map(|name| (path, name))).collect()
+        paths.into_iter().filter_map(|path| Self::from_path(&path).ok().map(|name| (path, name))).collect()
     }
 }
 
@@ -100,7 +100,7 @@ mod tests {
     #[test]
     fn only_a_stable_abi_or_none_serves_a_later_python() {
         let served = |tags: &str| {
-            let name = WheelName::of(Path::new(&format!("a-1-{tags}-any.whl"))).unwrap();
+            let name = WheelName::from_path(Path::new(&format!("a-1-{tags}-any.whl"))).unwrap();
             ["3.10", "3.12", "3.14", "3.14t"].map(|python| name.installs_on(python.parse().unwrap()))
         };
         assert_eq!(served("py2.py3-none"), [true; 4]);
@@ -112,10 +112,10 @@ mod tests {
     #[test]
     fn a_name_has_five_parts_or_six_and_loses_none() {
         for name in ["a-1-py3-none-any.whl", "a-1-2b-py3-none-any.whl"] {
-            assert_eq!(WheelName::of(Path::new(name)).unwrap().to_string(), name);
+            assert_eq!(WheelName::from_path(Path::new(name)).unwrap().to_string(), name);
         }
         for name in ["a-1-py3-any.whl", "a-b-1-2-py3-none-any.whl", "a-1-py3-none-any.zip"] {
-            assert!(WheelName::of(Path::new(name)).is_err(), "{name}");
+            assert!(WheelName::from_path(Path::new(name)).is_err(), "{name}");
         }
     }
 }

@@ -104,7 +104,7 @@ pub struct Runners {
 }
 
 impl Runners {
-    pub fn of(&self, os: Os) -> Option<&Runner> {
+    pub fn for_os(&self, os: Os) -> Option<&Runner> {
         self.by_os.get(&os).or(self.alone.as_ref().filter(|_| os == Os::Linux))
     }
 

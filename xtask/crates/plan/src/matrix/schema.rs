@@ -143,7 +143,7 @@ impl Default for Libraries {
 }
 
 impl Libraries {
-    pub fn of(&self, backend: Backend) -> &[Pattern] {
+    pub fn for_backend(&self, backend: Backend) -> &[Pattern] {
         match backend {
             Backend::Hip => &self.hip,
             Backend::Cuda => &self.cuda,

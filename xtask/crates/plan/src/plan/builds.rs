@@ -88,7 +88,7 @@ impl BuildSpec {
         let recipe = Recipe::CMake(CMakeRecipe {
             source: project.cmake_source.clone(),
             targets: project.cmake_targets.to_vec(),
-            libraries: project.libraries.of(target.backend()).to_vec(),
+            libraries: project.libraries.for_backend(target.backend()).to_vec(),
         });
         Self::new(matrix, target.id(), target, &wheel, output, recipe)
     }

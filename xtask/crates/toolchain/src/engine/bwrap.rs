@@ -54,7 +54,7 @@ pub struct Bwrap {
 
 impl Bwrap {
     pub fn new(root: &Path, access: &Access) -> Result<Self> {
-        let layout = RootLayout::of(root)?;
+        let layout = RootLayout::read(root)?;
         let mut arguments: Vec<OsString> = ISOLATION.map(Into::into).into();
         for (name, target) in layout.links {
             arguments.extend(["--symlink".into(), target.into(), format!("/{name}").into()]);

@@ -98,7 +98,7 @@ impl Container {
 
     /// Mounts the root's folders into an image that holds only its links, so that nothing is copied.
     pub(super) fn start_in_root(runtime: &Runtime, root: &Path, access: &Access) -> Result<Self> {
-        let layout = RootLayout::of(root)?;
+        let layout = RootLayout::read(root)?;
         let image = format!("localhost/hipwheel-root:{}", fingerprint(&layout.links));
         if runtime.image(&image)?.is_none() {
             let mut tar = tar::Builder::new(Vec::new());

@@ -13,7 +13,7 @@ pub struct RootLayout {
 }
 
 impl RootLayout {
-    pub fn of(root: &Path) -> Result<Self> {
+    pub fn read(root: &Path) -> Result<Self> {
         anyhow::ensure!(root.join("usr").is_dir(), "{} is not a root folder: it has no usr", root.display());
         let mut layout = Self { folders: Vec::new(), links: Vec::new() };
         for name in ["bin", "etc", "lib", "lib64", "opt", "sbin", "usr", "var"] {

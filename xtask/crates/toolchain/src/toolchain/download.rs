@@ -115,7 +115,7 @@ struct TransientError {
 }
 
 impl TransientError {
-    fn of(cause: impl Into<anyhow::Error>) -> Option<Self> {
+    fn without_pause(cause: impl Into<anyhow::Error>) -> Option<Self> {
         Some(Self { cause: cause.into(), pause: None })
     }
 }
@@ -142,7 +142,7 @@ impl<'a> Transfer<'a> {
         }
         let client = client.build()?;
         // A public file needs none.
-        let login = login::of(&archive.url).unwrap_or_else(|fault| {
+        let login = login::from_netrc(&archive.url).unwrap_or_else(|fault| {
             ui::warn(format_args!("downloading without a password: {fault:#}"));
             None
         });
@@ -211,7 +211,7 @@ impl<'a> Transfer<'a> {
                      authority of its own, set SSL_CERT_FILE to its certificate"
                     )
                 );
-                return Ok(TransientError::of(error));
+                return Ok(TransientError::without_pause(error));
             }
         };
         let header = |name: HeaderName| response.headers().get(name).and_then(|value| value.to_str().ok());
@@ -227,7 +227,9 @@ impl<'a> Transfer<'a> {
                 Some((start, total)) if start == offset => self.append(total, response),
                 _ => {
                     self.discard()?;
-                    Ok(TransientError::of(anyhow!("the server sent another part than the one asked for")))
+                    Ok(TransientError::without_pause(anyhow!(
+                        "the server sent another part than the one asked for"
+                    )))
                 }
             },
             StatusCode::RANGE_NOT_SATISFIABLE if offset > 0 => Ok(None),
@@ -270,12 +272,14 @@ impl<'a> Transfer<'a> {
                     file.write_all(&buffer[..count])?;
                     progress.advance(count as u64);
                 }
-                Err(error) => return Ok(TransientError::of(anyhow!("{}", anyhow!(error).root_cause()))),
+                Err(error) => {
+                    return Ok(TransientError::without_pause(anyhow!("{}", anyhow!(error).root_cause())));
+                }
             }
         }
         file.sync_data()?;
         if total.is_some_and(|total| self.received() < total) {
-            return Ok(TransientError::of(anyhow!("the server sent only a part")));
+            return Ok(TransientError::without_pause(anyhow!("the server sent only a part")));
         }
         Ok(None)
     }

@@ -5,7 +5,7 @@ use netrc::{Authenticator, Netrc};
 use reqwest::Url;
 
 /// Gives the entry of `url`'s host, unless `url` has a login of its own. A `default` entry goes to no server.
-pub fn of(url: &Url) -> Result<Option<Authenticator>> {
+pub fn from_netrc(url: &Url) -> Result<Option<Authenticator>> {
     let is_anonymous = url.username().is_empty() && url.password().is_none();
     let Some((host, path)) = url.host_str().zip(Netrc::get_file()).filter(|_| is_anonymous) else {
         return Ok(None);

@@ -152,7 +152,7 @@ pub(crate) fn local_path(place: &str) -> Option<PathBuf> {
 /// Puts the netrc file's login for this one server into its URL, since no container gets that file.
 pub(crate) fn with_login(place: &str) -> String {
     let Ok(mut url) = parse_url(place) else { return place.to_owned() };
-    if let Ok(Some(entry)) = login::of(&url) {
+    if let Ok(Some(entry)) = login::from_netrc(&url) {
         // Both fail only where a URL can have neither.
         let _ = url.set_username(&entry.login.replace('%', "%25"));
         let _ = url.set_password(Some(&entry.password.replace('%', "%25")));

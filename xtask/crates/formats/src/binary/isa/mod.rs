@@ -90,7 +90,7 @@ fn input(operation: Option<Operation>, operand: u32, dpp_word: u32) -> Option<In
 
 impl Isa {
     /// Gives the instruction set of a processor such as `gfx90a` or `gfx11-generic`.
-    pub fn of(processor: &str) -> Option<Self> {
+    pub fn from_processor(processor: &str) -> Option<Self> {
         let number = processor.strip_prefix("gfx")?;
         let major = match number.split_once('-') {
             Some((major, _)) => major,
@@ -153,12 +153,13 @@ impl Isa {
             63 => {
                 let opcode = bits(word, 16, 9);
                 let input = input(self.operation(opcode), operand, next);
-                let mut instruction = writing(1 + extra, target, widths::of(self, Unit::Vop1, opcode), input);
+                let mut instruction =
+                    writing(1 + extra, target, widths::registers_written(self, Unit::Vop1, opcode), input);
                 let swaps = opcode == if self == Self::Gfx9 { 81 } else { 101 };
                 instruction.writes[1] = Write { first: operand as u8, count: swaps.into(), input: None };
                 instruction
             }
-            _ => writing(1 + extra, target, widths::of(self, Unit::Vop2, opcode), None),
+            _ => writing(1 + extra, target, widths::registers_written(self, Unit::Vop2, opcode), None),
         }
     }
 
@@ -210,7 +211,12 @@ impl Isa {
         // From gfx90a on, a load may go to the accumulators, which are other registers.
         let memory = |length, opcode, target, returns: bool| {
             let silent = (widths::is_atomic(self, opcode) && !returns) || (self == Gfx9 && flag(second, 23));
-            writing(length, target, if silent { 0 } else { widths::of(self, Unit::Memory, opcode) }, None)
+            writing(
+                length,
+                target,
+                if silent { 0 } else { widths::registers_written(self, Unit::Memory, opcode) },
+                None,
+            )
         };
         // Typed buffers and images move up to four registers; to count too many can only hide a fault.
         let sampled = |length, target| writing(length, target, 4, None);
@@ -231,7 +237,7 @@ impl Isa {
             (Gfx9, 0xda | 0xdb) => sized(2),
             (_, 0xd8..=0xdb) => {
                 let opcode = if self == Gfx9 { bits(word, 24, 17) } else { bits(word, 25, 18) };
-                writing(2, second >> 24, widths::of(self, Unit::Shared, opcode), None)
+                writing(2, second >> 24, widths::registers_written(self, Unit::Shared, opcode), None)
             }
             (Gfx9 | Gfx10 | Gfx11, 0xdc..=0xdf) => {
                 let returns = flag(word, if self == Gfx11 { 14 } else { 16 });
@@ -266,20 +272,22 @@ impl Isa {
         match opcode {
             // Comparisons write scalar registers.
             0..=255 => sized(length),
-            256..=319 => writing(length, word, widths::of(self, Unit::Vop2, opcode - 256), None),
+            256..=319 => {
+                writing(length, word, widths::registers_written(self, Unit::Vop2, opcode - 256), None)
+            }
             _ if (first_vop1..first_vop1 + 128).contains(&opcode) => {
                 let opcode = opcode - first_vop1;
                 let input = input(self.operation(opcode), bits(second, 8, 0), third);
-                writing(length, word, widths::of(self, Unit::Vop1, opcode), input)
+                writing(length, word, widths::registers_written(self, Unit::Vop1, opcode), input)
             }
-            _ => writing(length, word, widths::of(self, Unit::Vop3, opcode), None),
+            _ => writing(length, word, widths::registers_written(self, Unit::Vop3, opcode), None),
         }
     }
 
     /// Decodes VOP3P, which includes the matrix instructions.
     fn packed(self, [word, second, _]: [u32; 3]) -> Instruction {
         let opcode = bits(word, if self >= Self::Gfx12 { 23 } else { 22 }, 16);
-        let count = widths::of(self, Unit::Packed, opcode);
+        let count = widths::registers_written(self, Unit::Packed, opcode);
         let to_accumulators = self == Self::Gfx9 && count >= 4 && bits(word, 15, 15) == 1;
         writing(self.three_operand_length(second), word, if to_accumulators { 0 } else { count }, None)
     }

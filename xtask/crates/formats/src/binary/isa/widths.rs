@@ -16,7 +16,7 @@ pub enum Unit {
     Memory,
 }
 
-pub fn of(isa: Isa, unit: Unit, opcode: u32) -> u8 {
+pub fn registers_written(isa: Isa, unit: Unit, opcode: u32) -> u8 {
     match unit {
         Unit::Vop1 => vop1(isa, opcode),
         Unit::Vop2 => match (isa, opcode) {
