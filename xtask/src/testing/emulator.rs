@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
-use hipwheel_formats::rocm::GpuTarget;
+use hipwheel_formats::rocm::{GpuTarget, gfx_version};
 use hipwheel_plan::matrix::RELEASES;
 use hipwheel_support::error::Hint;
 use hipwheel_support::places::from_variable;
@@ -157,10 +157,8 @@ impl Emulator {
 
 /// Gives the kernel driver's number for a processor: 90010 for gfx90a.
 fn number_of(processor: &str) -> Option<u64> {
-    let digits = processor.strip_prefix("gfx")?;
-    let (major, rest) = digits.split_at_checked(digits.len().checked_sub(2)?)?;
-    let rest = u64::from_str_radix(rest, 16).ok()?;
-    Some(major.parse::<u64>().ok()? * 10_000 + rest / 16 * 100 + rest % 16)
+    let [major, minor, stepping] = gfx_version(processor)?.map(u64::from);
+    Some(major * 10_000 + minor * 100 + stepping)
 }
 
 /// From RDNA 2 to RDNA 4, GPUs that differ only in their last digit have one instruction set. gfx908 and gfx90a do not.

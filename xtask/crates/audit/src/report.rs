@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 
 use hipwheel_formats::binary::in_gpu_order;
-use hipwheel_formats::rocm::{Coverage, GpuTarget};
+use hipwheel_formats::rocm::{Coverage, GpuTarget, processor};
 use hipwheel_support::text::counted;
 
 use super::grid::Grid;
@@ -143,9 +143,9 @@ impl fmt::Display for Cause<'_> {
 pub(super) fn grid(subject: &Subject<'_>) -> Grid {
     let units: Vec<_> = subject.units.iter().map(|unit| (unit, wanted::by_unit(subject, unit))).collect();
     let asked: BTreeSet<String> = units.iter().flat_map(|(_, gpus)| gpus).map(ToString::to_string).collect();
-    let processor = |id: &str| id.split(':').next().unwrap_or(id).to_owned();
-    let held: BTreeSet<String> = subject.units.iter().flat_map(Unit::held).map(|id| processor(&id)).collect();
-    let unasked = held.iter().filter(|id| !asked.iter().any(|asked| processor(asked) == **id));
+    let held: BTreeSet<String> =
+        subject.units.iter().flat_map(Unit::held).map(|id| processor(&id).to_owned()).collect();
+    let unasked = held.iter().filter(|id| !asked.iter().any(|asked| processor(asked) == id.as_str()));
     let columns = in_gpu_order(unasked.chain(&asked).map(String::as_str));
     let mut names: HashMap<String, usize> = HashMap::new();
     subject.units.iter().for_each(|unit| *names.entry(unit.label()).or_default() += 1);

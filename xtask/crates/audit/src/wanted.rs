@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use hipwheel_formats::provided;
-use hipwheel_formats::rocm::{Architecture, Backend, GpuTarget};
+use hipwheel_formats::rocm::{Architecture, Backend, GpuTarget, processor};
 
 use super::subject::{NativeFile, Subject};
 use super::units::{Source, Unit};
@@ -70,5 +70,5 @@ fn own_gpus(subject: &Subject<'_>) -> GpuSet {
         _ => !unit.files.iter().all(|member| provided::is_copy_of_rocm(member.file_name())),
     };
     let ids = subject.units.iter().filter(is_own).flat_map(Unit::held);
-    ids.filter(|id| id.starts_with("gfx")).filter_map(|id| id.split(':').next()?.parse().ok()).collect()
+    ids.filter(|id| id.starts_with("gfx")).filter_map(|id| processor(&id).parse().ok()).collect()
 }

@@ -1,6 +1,8 @@
 //! Which GPUs may share work. These lists only name the candidates, and each compiler has to confirm them in a probe.
 //! A probe alone would not do, since some GPUs differ only in code that no small file shows.
 
+pub(crate) use hipwheel_formats::rocm::processor;
+
 /// The GPUs whose names start alike may have the same built-ins, and so one front end.
 const GENERATIONS: [&[&str]; 4] = [&["gfx101"], &["gfx103"], &["gfx110", "gfx115"], &["gfx120"]];
 
@@ -11,11 +13,6 @@ pub(crate) const TWINS: [&[&str]; 4] = [
     &["gfx1150", "gfx1152", "gfx1153"],
     &["gfx1200", "gfx1201"],
 ];
-
-/// Gives `gfx90a` for `gfx90a:xnack-`.
-pub(crate) fn processor(gpu: &str) -> &str {
-    gpu.split(':').next().unwrap_or(gpu)
-}
 
 pub(crate) fn generation(gpu: &str) -> Option<&'static str> {
     let start = processor(gpu).get(..6).filter(|_| processor(gpu).len() == 7)?;

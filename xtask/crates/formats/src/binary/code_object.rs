@@ -148,7 +148,7 @@ impl CodeObject {
         ids: Vec<KernelId>,
         reading: &Reading,
     ) -> Result<Roster> {
-        let processor = self.architecture.split(':').next().unwrap_or_default();
+        let processor = crate::rocm::processor(&self.architecture);
         let (mut roster, mut end) = (Roster { ids, ..Roster::default() }, 0);
         let Some(isa) = Isa::from_processor(processor) else {
             // gfx6 and gfx7 have no DPP.

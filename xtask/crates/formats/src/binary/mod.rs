@@ -150,7 +150,7 @@ pub fn architectures_of_file(path: &Path) -> Result<Vec<String>> {
 /// Drops repeats and sorts as people expect: gfx90a before gfx1100, and generic targets last.
 pub fn in_gpu_order<'a>(ids: impl IntoIterator<Item = &'a str>) -> Vec<String> {
     let key = |id: &'a str| {
-        let processor = id.split(':').next().unwrap_or(id);
+        let processor = crate::rocm::processor(id);
         (processor.contains('-') || !id.starts_with("gfx"), processor.len(), id)
     };
     let sorted: std::collections::BTreeSet<_> = ids.into_iter().map(key).collect();

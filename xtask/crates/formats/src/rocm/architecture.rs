@@ -92,6 +92,19 @@ impl GpuTarget {
     }
 }
 
+/// Gives a target id without its features: `gfx90a` for `gfx90a:xnack-`.
+pub fn processor(id: &str) -> &str {
+    id.split(':').next().unwrap_or(id)
+}
+
+/// Gives a target id's major version, minor version and stepping: `[9, 0, 10]` for gfx90a. A generic target has none.
+pub fn gfx_version(id: &str) -> Option<[u8; 3]> {
+    let digits = processor(id).strip_prefix("gfx")?;
+    let (major, rest) = digits.split_at_checked(digits.len().checked_sub(2)?)?;
+    let rest = u8::from_str_radix(rest, 16).ok()?;
+    Some([major.parse().ok()?, rest / 16, rest % 16])
+}
+
 /// Tells whether a name is `gfx`, a major version, and then a minor digit and a stepping, or `-generic`.
 fn is_well_formed(processor: &str) -> bool {
     let Some(rest) = processor.strip_prefix("gfx").filter(|rest| rest.is_ascii()) else {
@@ -251,6 +264,12 @@ mod tests {
                 "{gpu} by {code}"
             );
         }
+    }
+
+    #[test]
+    fn a_version_is_read_from_a_target_id() {
+        assert_eq!(["gfx90a:xnack-", "gfx1153"].map(gfx_version), [Some([9, 0, 10]), Some([11, 5, 3])]);
+        assert_eq!(["gfx11-generic", "amdgcnspirv", "gfx9", "gfxé1"].map(gfx_version), [None; 4]);
     }
 
     #[test]

@@ -12,7 +12,7 @@ pub mod selection;
 pub mod sonames;
 pub mod suffix;
 
-pub use architecture::{Architecture, Coverage, GpuTarget, unique_architectures};
+pub use architecture::{Architecture, Coverage, GpuTarget, gfx_version, processor, unique_architectures};
 pub use hip::HipVersion;
 pub use platform::{Backend, Os};
 pub use release::{ReleaseRange, RocmRelease};

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use hipwheel_formats::python::metadata;
-use hipwheel_formats::rocm::Architecture;
+use hipwheel_formats::rocm::{Architecture, processor};
 use hipwheel_support::error::{Fault, Hint};
 use hipwheel_support::text::join;
 
@@ -43,8 +43,7 @@ impl Matrix {
 /// A pattern may leave out a GPU's features: `gfx90a` holds `gfx90a:xnack-`.
 fn holds(families: &Families, family: &str, gpu: &Architecture) -> bool {
     let whole = gpu.to_string();
-    let processor = whole.split(':').next().unwrap_or_default();
-    families[family].iter().any(|pattern| pattern.matches(&whole) || pattern.matches(processor))
+    families[family].iter().any(|pattern| pattern.matches(&whole) || pattern.matches(processor(&whole)))
 }
 
 /// A family's name becomes part of a wheel's name, and of a folder's.

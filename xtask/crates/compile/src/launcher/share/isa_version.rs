@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use crate::relatives;
+use hipwheel_formats::rocm::gfx_version;
 
 /// The name of the device library that holds nothing but the number has this in it.
 pub const LIBRARY: &str = "/oclc_isa_version_";
@@ -11,10 +11,8 @@ const VERSION: &str = "@__oclc_ISA_version";
 
 /// Gives 10306 for gfx1036, and 9010 for gfx90a.
 pub fn number(gpu: &str) -> i32 {
-    let digits = relatives::processor(gpu).trim_start_matches("gfx");
-    let (major, rest) = digits.split_at_checked(digits.len().saturating_sub(2)).unwrap_or_default();
-    let (major, rest) = (major.parse::<i32>().unwrap_or(0), i32::from_str_radix(rest, 16).unwrap_or(0));
-    major * 1000 + rest / 16 * 100 + rest % 16
+    let [major, minor, stepping] = gfx_version(gpu).unwrap_or_default().map(i32::from);
+    major * 1000 + minor * 100 + stepping
 }
 
 /// Lists what a module decides from the GPU's number.
