@@ -31,11 +31,12 @@ pub struct Library {
 impl Library {
     /// Reads the files, and refuses one that its record does not describe.
     pub(crate) fn read_all(found: Vec<Found>) -> Result<Vec<Self>> {
-        found.into_par_iter().map(Self::read).collect()
+        found.into_par_iter().map(|it| Self::read(files::sha256_file(&it.path)?, it)).collect()
     }
 
-    fn read(Found { name, path }: Found) -> Result<Self> {
-        let (sha256, record) = (files::sha256_file(&path)?, Record::beside(&path)?);
+    /// Reads a file whose hash is already known.
+    pub(super) fn read(sha256: String, Found { name, path }: Found) -> Result<Self> {
+        let record = Record::beside(&path)?;
         if let Some(record) = &record {
             ensure!(
                 (&record.library, &record.sha256) == (&name, &sha256),

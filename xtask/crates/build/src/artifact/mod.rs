@@ -51,15 +51,16 @@ impl Artifact {
         built: &[BuiltLibrary],
     ) -> Result<Self> {
         let (folder, staging) = (places.root.join(&spec.output), places.staging());
-        let (mut names, mut found) = (Vec::<String>::new(), Vec::new());
+        let (mut names, mut libraries) = (Vec::<String>::new(), Vec::new());
         for (index, library) in built.iter().enumerate() {
             let name = &library.record.library;
             let is_taken = names.iter().any(|other| other.eq_ignore_ascii_case(name));
             let subfolder = if is_taken { format!("{index}/") } else { String::new() };
-            found.push(library.store(&folder.join(&subfolder), &staging)?);
+            let stored = library.store(&folder.join(&subfolder), &staging)?;
+            libraries.push(Library::read(library.record.sha256.clone(), stored)?);
             names.push(subfolder + name);
         }
-        let mut artifact = Self { wheel: None, libraries: Library::read_all(found)? };
+        let mut artifact = Self { wheel: None, libraries };
         if let Some(wheel) = wheel {
             let path = folder.join(&wheel.record.library);
             files::publish_copy(&staging, &wheel.path, &path)?;
