@@ -1,7 +1,7 @@
 //! Makes a test's environment like a user's: ROCm is installed, and no variable says where.
 
 use anyhow::Result;
-use hipwheel_build::repair::always_requires_pytorch;
+use hipwheel_formats::python::metadata::always_requires_pytorch;
 use hipwheel_formats::rocm::Backend;
 use hipwheel_toolchain::toolchain::OpenToolchain;
 use hipwheel_toolchain::toolchain::python_environment::{PythonEnvironment, link};

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use hipwheel_formats::binary::{Format, plain_name};
 use hipwheel_formats::provided::{is_openmp, links_pytorch, original_stem};
-use hipwheel_formats::python::metadata::{Requirement, escaped};
+use hipwheel_formats::python::metadata::always_requires_pytorch;
 use hipwheel_support::text::join;
 
 use crate::links::Links;
@@ -59,9 +59,8 @@ fn check_openmp<'a>(
     findings: &mut Vec<Finding>,
 ) {
     let mut runtimes: BTreeSet<&str> = files.iter().filter_map(|file| openmp_of(file)).collect();
-    let mut requirements = subject.requires.iter().filter_map(|text| Requirement::parse(text));
     let has_pytorch = files.iter().any(|file| links_pytorch(&file.binary.linkage))
-        || requirements.any(|it| escaped(it.name) == "torch" && !it.is_for_an_extra());
+        || always_requires_pytorch(&subject.requires);
     runtimes.extend(has_pytorch.then_some(PYTORCHS_OPENMP));
     if runtimes.len() < 2 {
         return;

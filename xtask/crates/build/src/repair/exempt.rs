@@ -2,7 +2,7 @@
 
 use hipwheel_formats::binary::Linkage;
 use hipwheel_formats::provided::{Signs, links_pytorch, provider};
-use hipwheel_formats::python::metadata::{escaped, split_name};
+use hipwheel_formats::python::metadata::{always_requires_pytorch, is_pytorch};
 use hipwheel_formats::python::platform::first_policy_with;
 use hipwheel_plan::matrix::{AuditSettings, Pattern, Rule};
 
@@ -57,14 +57,4 @@ impl Exempt {
     pub(crate) fn uses_pytorch(&self) -> bool {
         self.has_pytorch || always_requires_pytorch(&self.requires)
     }
-}
-
-pub fn always_requires_pytorch(requirements: &[String]) -> bool {
-    requirements
-        .iter()
-        .any(|it| is_pytorch(it) && !it.split_once(';').is_some_and(|(_, it)| it.contains("extra")))
-}
-
-fn is_pytorch(requirement: &str) -> bool {
-    escaped(split_name(requirement).0) == "torch"
 }

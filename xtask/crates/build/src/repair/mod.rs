@@ -16,7 +16,7 @@ pub(crate) use dependency::hashed_name;
 pub use dependency::{Dependency, Need, Origin};
 pub use edit::{Edit, Editor};
 pub use elf::ElfImage;
-pub use exempt::{Exempt, always_requires_pytorch};
+pub use exempt::Exempt;
 pub use find::{Finder, Skip};
 pub(crate) use rocm::rocm_folders;
 pub(crate) use runpaths::{LibraryLocation, Sibling, Siblings, clean_runpaths};

@@ -72,6 +72,17 @@ pub fn split_name(requirement: &str) -> (&str, &str) {
     requirement.split_at(end.unwrap_or(requirement.len()))
 }
 
+pub fn is_pytorch(requirement: &str) -> bool {
+    escaped(split_name(requirement).0) == "torch"
+}
+
+/// Tells whether every user gets PyTorch, and not only those who ask for an extra.
+pub fn always_requires_pytorch(requirements: &[String]) -> bool {
+    requirements
+        .iter()
+        .any(|it| is_pytorch(it) && !it.split_once(';').is_some_and(|(_, it)| it.contains("extra")))
+}
+
 /// Gives a distribution's name as a wheel's file name spells it.
 pub fn escaped(name: &str) -> String {
     join(name.split(['-', '_', '.']).filter(|part| !part.is_empty()), "_").to_lowercase()
