@@ -1,7 +1,7 @@
 //! Any bytes are read or refused: no panic, no hang and no runaway memory.
 //! docs/architecture.md says how to run this.
 
-use hipwheel_formats::binary::{Depth, BinaryKind, Reading};
+use hipwheel_formats::binary::{BinaryKind, Depth, Reading};
 
 pub fn read_at_each_depth(kind: BinaryKind, bytes: &[u8]) {
     let read = |depth| kind.read(bytes.into(), &Reading::new(depth, 0)).map(|it| it.code().architectures());
