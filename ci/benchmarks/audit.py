@@ -1,78 +1,41 @@
-"""`hipwheel audit` beside `auditwheel show` on the bitsandbytes wheel, and on thousands of code objects.
-
-Usage: python ci/benchmarks/audit.py PATH_TO_HIPWHEEL
-"""
+"""The benchmarks of the audit. docs/performance.md gives their method."""
 
 import base64
 import hashlib
-import os
-import statistics
 import subprocess
 import sys
-import tempfile
-import time
 import zipfile
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
-RUNS = 5
-COUNTS = (2_600, 26_000)
+from bench import Bench
+from builders import REPO
+from measuring import Command, Cost, in_turns, measure, require
+from rows import Row, at_most, faster
+
 GPUS = ("gfx942", "gfx90a")
-MAX_MEGABYTES = 300
 KERNEL = """extern "C" __attribute__((global)) void kernel_00000(volatile float *x) {
     _Pragma("unroll") for (int i = 0; i < 200; i++) x[i] = x[i + 1] * x[i + 2] + i;
 }"""
 
 
-class Cost(NamedTuple):
-    seconds: float
-    cpu_seconds: float
-    megabytes: float
+def finding(evidence: str, command: Command, code: int) -> Cost:
+    """A run counts only if it has found the wheel's known fault."""
+    cost = measure(command, REPO, code=code)
+    require(evidence in cost.stdout, f"{command[0]} did not print `{evidence}`")
+    return cost
 
 
-def measure(command: list[str], code: int, evidence: str) -> Cost:
-    """One run, which counts only if it found the wheel's known fault."""
-    with tempfile.TemporaryFile("w+") as output:
-        start = time.perf_counter()
-        process = subprocess.Popen(command, stdout=output, stderr=output)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-        process.returncode = os.waitstatus_to_exitcode(status)
-        output.seek(0)
-        text = output.read()
-    if process.returncode != code or evidence not in text:
-        sys.exit(f"{command} gave {process.returncode}:\n{text}")
-    return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
-
-
-def against_auditwheel(hipwheel: str) -> bool:
-    with tempfile.TemporaryDirectory() as folder:
-        options = ["--quiet", "--no-deps", "--platform=manylinux_2_24_x86_64", f"--dest={folder}"]
-        subprocess.run(
-            [sys.executable, "-m", "pip", "download", *options, "bitsandbytes==0.50.2"], check=True
-        )
-        (wheel,) = map(str, Path(folder).iterdir())
-        contenders = {
-            "auditwheel show": ([sys.executable, "-m", "auditwheel", "show", wheel], 0),
-            "hipwheel audit": ([hipwheel, "audit", "--no-matrix", wheel], 1),
-        }
-        runs: dict[str, list[Cost]] = {name: [] for name in contenders}
-        # In turns, so that a change in the machine's load falls on both.
-        for _ in range(RUNS):
-            for name, (command, code) in contenders.items():
-                runs[name].append(measure(command, code, "manylinux_2_34"))
-
-    baseline = statistics.median(cost.seconds for cost in runs["auditwheel show"])
-    print(f"| command | time, median of {RUNS} | CPU time | peak memory | speed |")
-    print("| --- | --- | --- | --- | --- |")
-    for name, costs in runs.items():
-        seconds = statistics.median(cost.seconds for cost in costs)
-        cpu = statistics.median(cost.cpu_seconds for cost in costs)
-        peak = max(cost.megabytes for cost in costs)
-        print(f"| `{name}` | {seconds:.2f} s | {cpu:.2f} s | {peak:.0f} MB | {baseline / seconds:.1f}x |")
-    own = runs["hipwheel audit"]
-    fast = statistics.median(cost.seconds for cost in own) * 6 <= baseline
-    return fast and max(cost.megabytes for cost in own) < MAX_MEGABYTES
+def audit(bench: Bench) -> Iterator[Row]:
+    wheel, tag = bench.bitsandbytes, "manylinux_2_34"
+    theirs, ours = in_turns(
+        5,
+        partial(finding, tag, [sys.executable, "-m", "auditwheel", "show", wheel], 0),
+        partial(finding, tag, [bench.binary, "audit", "--no-matrix", wheel], 1),
+    )
+    row = faster("`audit` of bitsandbytes", "`auditwheel show`", theirs.seconds, ours.seconds, 6)
+    yield row.in_memory(ours, 300)
 
 
 def code_object(gpu: str) -> bytes:
@@ -83,6 +46,7 @@ def code_object(gpu: str) -> bytes:
 
 def wheel_of_code_objects(folder: Path, count: int) -> Path:
     """Each kernel has a name of its own, and a loose code object for each GPU."""
+    folder.mkdir()
     code = {gpu: code_object(gpu) for gpu in GPUS}
     wheel, info, rows = folder / f"many-{count}-py3-none-any.whl", f"many-{count}.dist-info", []
     with zipfile.ZipFile(wheel, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
@@ -101,33 +65,15 @@ def wheel_of_code_objects(folder: Path, count: int) -> Path:
     return wheel
 
 
-def by_code_objects(hipwheel: str) -> bool:
-    print(f"| code objects | time, median of {RUNS} | CPU time | CPU time for each | peak memory |")
-    print("| --- | --- | --- | --- | --- |")
-    each, peaks = [], []
-    with tempfile.TemporaryDirectory() as folder:
-        for count in COUNTS:
-            wheel = wheel_of_code_objects(Path(folder), count)
-            command = [hipwheel, "audit", "--no-matrix", "--arch=gfx1100", str(wheel)]
-            costs = [measure(command, 1, f"code objects in {count} files") for _ in range(RUNS)]
-            seconds = statistics.median(cost.seconds for cost in costs)
-            cpu = statistics.median(cost.cpu_seconds for cost in costs)
-            each.append(cpu / count * 1e6)
-            peaks.append(max(cost.megabytes for cost in costs))
-            print(f"| {count:,} | {seconds:.2f} s | {cpu:.2f} s | {each[-1]:.0f} µs | {peaks[-1]:.0f} MB |")
-    return each[-1] < 1.5 * each[0] and max(peaks) < MAX_MEGABYTES
+def code_objects(bench: Bench) -> Iterator[Row]:
+    def side(count: int) -> partial[Cost]:
+        wheel = wheel_of_code_objects(next(bench.folders), count)
+        command: Command = [bench.binary, "audit", "--no-matrix", "--arch=gfx1100", wheel]
+        return partial(finding, f"code objects in {count} files", command, 1)
+
+    few, many = in_turns(5, side(2_600), side(26_000))
+    row = at_most("`audit` of 26,000 code objects", "2,600", few.seconds, many.seconds, 15)
+    yield row.in_memory(many, 300)
 
 
-def main(hipwheel: str) -> int:
-    fast = against_auditwheel(hipwheel)
-    print(flush=True)
-    linear = by_code_objects(hipwheel)
-    if not (fast and linear):
-        print(f"\nA target is missed: 6x faster, linear time, and under {MAX_MEGABYTES} MB.")
-    return 0 if fast and linear else 1
-
-
-if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit(__doc__)
-    sys.exit(main(sys.argv[1]))
+CASES = [audit, code_objects]

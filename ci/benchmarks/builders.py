@@ -5,50 +5,15 @@ import json
 import os
 import re
 import shutil
-import subprocess
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
+
+from measuring import Command, Cost, measure, require
 
 REPO = Path(__file__).resolve().parents[2]
 CLANG_23 = ["clang-23", "clang-tools-23", "libclang-rt-23-dev", "lld-23", "llvm-23"]
-
-# GitHub's runners and the user's own settings would steer the tool.
-STEERING = ("RUNNER_", "ROCM_", "GITHUB_", "HIPWHEEL_REMOTE", "HIPWHEEL_CACHE", "AWS_")
-
-T = TypeVar("T")
-
-
-def environment(variables: Mapping[str, str] | None) -> dict[str, str]:
-    own = {name: value for name, value in os.environ.items() if not name.startswith(STEERING)}
-    return {**own, **(variables or {})}
-
-
-def with_cpu_time(work: Callable[[], T]) -> tuple[T, float]:
-    """Also gives the CPU time of the whole machine, since a sandbox's processes do not count as children."""
-
-    def spent() -> float:
-        user, nice, system, _, _, *interrupts = map(int, Path("/proc/stat").read_text().split()[1:8])
-        return (user + nice + system + sum(interrupts)) / os.sysconf("SC_CLK_TCK")
-
-    before = spent()
-    return work(), spent() - before
-
-
-def timed(
-    command: Sequence[str | Path], cwd: Path, variables: Mapping[str, str] | None = None, code: int = 0
-) -> tuple[float, str]:
-    """The wall time and the stdout of a command that must end with `code`."""
-    started = time.perf_counter()
-    done = subprocess.run(
-        command, cwd=cwd, env=environment(variables), capture_output=True, text=True, check=False
-    )
-    seconds = time.perf_counter() - started
-    if done.returncode != code:
-        raise SystemExit(f"{' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
-    return seconds, done.stdout
 
 
 @dataclass
@@ -79,8 +44,12 @@ class Toolchain:
 
 @dataclass
 class Built:
-    seconds: float
+    cost: Cost
     report: Any
+
+    @property
+    def seconds(self) -> float:
+        return self.cost.seconds
 
     @property
     def device_compiles(self) -> int:
@@ -128,18 +97,12 @@ class Hipwheel:
         }
         (self.folder / "matrix.yaml").write_text(json.dumps(matrix))
 
-    def run(self, *arguments: str | Path, code: int = 0) -> tuple[float, str]:
-        return timed([self.binary, *arguments], self.folder, {"HIPWHEEL_CACHE_DIR": str(self.cache)}, code)
-
-    def start(self, *arguments: str) -> "subprocess.Popen[bytes]":
-        variables, quiet = environment({"HIPWHEEL_CACHE_DIR": str(self.cache)}), subprocess.DEVNULL
-        return subprocess.Popen(
-            [self.binary, *arguments], cwd=self.folder, env=variables, stdout=quiet, stderr=quiet
-        )
+    def run(self, *arguments: str | Path, code: int = 0) -> Cost:
+        return measure([self.binary, *arguments], self.folder, {"HIPWHEEL_CACHE_DIR": str(self.cache)}, code)
 
     def build(self, architectures: Sequence[str], *arguments: str) -> Built:
-        seconds, printed = self.run("build", "--json", "--arch", ",".join(architectures), *arguments)
-        return Built(seconds, json.loads(printed)["targets"][0])
+        cost = self.run("build", "--json", "--arch", ",".join(architectures), *arguments)
+        return Built(cost, json.loads(cost.stdout)["targets"][0])
 
 
 @dataclass
@@ -157,10 +120,10 @@ class CMake:
     variables: Mapping[str, str] = field(default_factory=dict)
     more: Sequence[Path] = ()
 
-    def build(self, architectures: Sequence[str]) -> float:
-        return self.configure(architectures) + self.run("ninja")[0]
+    def build(self, architectures: Sequence[str]) -> Cost:
+        return self.configure(architectures) + self.run("ninja")
 
-    def configure(self, architectures: Sequence[str]) -> float:
+    def configure(self, architectures: Sequence[str]) -> Cost:
         options = {
             "CMAKE_BUILD_TYPE": self.toolchain.build_type,
             "CMAKE_HIP_ARCHITECTURES": ";".join(architectures),
@@ -171,35 +134,38 @@ class CMake:
             options |= {f"CMAKE_{language}_COMPILER_LAUNCHER": "ccache" for language in ("CXX", "HIP")}
         script = 'HIPCXX=${HIPCXX:-$(hipconfig -l)/clang++} cmake -G Ninja -S /src -B /build "$@"'
         definitions = [f"-D{name}={value}" for name, value in options.items()]
-        return self.run("sh", "-c", script, "sh", *definitions)[0]
+        return self.run("sh", "-c", script, "sh", *definitions)
 
     def ccache_misses(self) -> int:
         """The compiles that ccache did not serve since this was last asked."""
-        counters = dict(line.split("\t") for line in self.run("ccache", "--print-stats")[1].splitlines())
+        counters = dict(line.split("\t") for line in self.run("ccache", "--print-stats").stdout.splitlines())
         self.run("ccache", "--zero-stats")
-        if int(counters["cache_miss"]) + int(counters["direct_cache_hit"]) == 0:
-            raise SystemExit("ccache handled none of the baseline's compiles")
+        handled = ("cache_miss", "direct_cache_hit", "preprocessed_cache_hit")
+        require(any(int(counters[it]) for it in handled), "ccache handled none of the baseline's compiles")
         return int(counters["cache_miss"])
 
-    def run(self, *arguments: str) -> tuple[float, str]:
-        command: list[str | Path] = ["bwrap", "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp"]
-        for name in ("bin", "etc", "lib", "lib64", "usr"):
-            command += ["--ro-bind", self.root / name, f"/{name}"]
+    def run(self, *arguments: str) -> Cost:
+        mounts: list[str | Path] = ["--ro-bind", self.source, "/src", "--chdir", "/build"]
         for folder, inside in ((self.folder, "/build"), (self.ccache, "/ccache")):
             if folder:
                 folder.mkdir(parents=True, exist_ok=True)
-                command += ["--bind", folder, inside]
-        command += ["--ro-bind", self.source, "/src", "--chdir", "/build", "--clearenv"]
-        command += ["--setenv", "PATH", "/usr/bin:/host", "--setenv", "CCACHE_DIR", "/ccache"]
+                mounts += ["--bind", folder, inside]
         for path in self.more:
-            command += ["--bind", path, path]
-        for name, value in {**self.toolchain.variables, **self.variables}.items():
-            command += ["--setenv", name, value]
-        if self.ccache:
-            command += ["--setenv", "LD_LIBRARY_PATH", "/host"]
-            for file in ccache_files(self.root):
-                command += ["--ro-bind", file, f"/host/{file.name}"]
-        return timed([*command, "--", *self.prefix, *arguments], self.folder)
+            mounts += ["--bind", path, path]
+        variables = {"CCACHE_DIR": "/ccache", **self.toolchain.variables, **self.variables}
+        return measure([*sandbox(self.root, mounts, variables), *self.prefix, *arguments], self.folder)
+
+
+def sandbox(root: Path, mounts: Command, variables: Mapping[str, str]) -> Command:
+    """Gives the words that run a command in a Debian root, with this machine's ccache on its PATH."""
+    command: list[str | Path] = ["bwrap", "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp", "--clearenv"]
+    for name in ("bin", "etc", "lib", "lib64", "usr"):
+        command += ["--ro-bind", root / name, f"/{name}"]
+    for file in ccache_files(root):
+        command += ["--ro-bind", file, f"/host/{file.name}"]
+    for name, value in {"PATH": "/usr/bin:/host", "LD_LIBRARY_PATH": "/host", **variables}.items():
+        command += ["--setenv", name, value]
+    return [*command, *mounts, "--"]
 
 
 @functools.cache
@@ -208,13 +174,13 @@ def ccache_files(root: Path) -> list[Path]:
     program = shutil.which("ccache")
     if program is None:
         raise SystemExit("ccache is not installed; ci/setup installs it")
-    libraries = map(Path, re.findall(r"=> (/\S+)", timed(["ldd", program], REPO)[1]))
+    libraries = map(Path, re.findall(r"=> (/\S+)", measure(["ldd", program], REPO).stdout))
     return [Path(program), *(path for path in libraries if not any(root.glob(f"usr/lib/*/{path.name}")))]
 
 
 def toolchain(binary: Path) -> dict[str, Any]:
     """The repository's Debian sid toolchain."""
-    plan = json.loads(timed([binary, "plan", "--json", "--target", "debian-sid"], REPO)[1])
+    plan = json.loads(measure([binary, "plan", "--json", "--target", "debian-sid"], REPO).stdout)
     planned = plan["targets"][0]["toolchain"]
     return {"suite": planned["suite"], "packages": planned["packages"]}
 

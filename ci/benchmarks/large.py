@@ -2,14 +2,15 @@
 
 import json
 import shutil
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import garage
 import projects
-from builders import REPO, Built, CMake, Hipwheel, timed
-from compiling import FOUR, THIRTEEN, TWELVE, Bench, Row, at_most, faster, require
+from bench import FOUR, THIRTEEN, TWELVE, Bench
+from builders import REPO, Built, CMake
+from measuring import measure, require
+from rows import Row, at_most, faster
 
 SCCACHE = REPO / "target/ci/sccache"
 
@@ -20,9 +21,11 @@ def sharded(bench: Bench, source: Path, gpus: Sequence[str], count: int, whole: 
     for number in range(1, count + 1):
         job = bench.hipwheel(source)
         seconds = job.build(gpus, "--shard", f"{number}/{count}").seconds
-        times.append(seconds + job.run("cache", "export", bundles / f"{number}.tar.gz", "--last-build")[0])
+        times.append(
+            seconds + job.run("cache", "export", bundles / f"{number}.tar.gz", "--last-build").seconds
+        )
     job = bench.hipwheel(source)
-    imported, linked = job.run("cache", "import", bundles)[0], job.build(gpus)
+    imported, linked = job.run("cache", "import", bundles).seconds, job.build(gpus)
     require((linked.device_compiles, linked.digests) == (0, whole.digests), "the last job did other work")
     return max(times) + imported + linked.seconds
 
@@ -46,7 +49,7 @@ def resumed(bench: Bench) -> Iterator[Row]:
     source = projects.small(next(bench.folders), 24)
     whole, checkout = bench.hipwheel(source).build(FOUR), bench.hipwheel(source)
     limit = ["build", "--arch", ",".join(FOUR), "--time-limit", f"{whole.seconds / 4:.1f}s"]
-    stopped = sum(checkout.run(*limit, code=75)[0] for _ in range(3))
+    stopped = sum(checkout.run(*limit, code=75).seconds for _ in range(3))
     last = checkout.build(FOUR)
     require(last.digests == whole.digests, "the stopped build gave other bytes")
     yield at_most(
@@ -55,26 +58,13 @@ def resumed(bench: Bench) -> Iterator[Row]:
 
 
 def many_files(bench: Bench) -> Iterator[Row]:
-    def build(checkout: Hipwheel) -> tuple[float, float]:
-        """Gives the time, and the megabytes of hipwheel's own process."""
-        started, peak = time.perf_counter(), 0.0
-        with checkout.start("build", "--arch", ",".join(FOUR[:2])) as process:
-            while process.poll() is None:
-                status = Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2]
-                peak = max([peak, *(int(it) * 1024 / 1e6 for it in status.split()[:1])])
-                time.sleep(0.05)
-        require(process.returncode == 0, "the build failed")
-        return time.perf_counter() - started, peak
-
     results = []
     for count in (800, 8000):
         first = bench.hipwheel(projects.many(next(bench.folders), count))
-        results.append([build(first), build(bench.hipwheel(first.source, first.cache))])
-    for state, (few, _), (many, peak) in zip(("cold", "warm"), *results, strict=True):
-        row = at_most(f"8,000 files, 2 GPUs, {state}", "800 files", few, many, 11)
-        row.result, row.target = f"{row.result}, {peak:.0f} MB", f"{row.target}, under 300 MB"
-        row.reached &= peak < 300
-        yield row
+        results.append([it.build(FOUR[:2]).cost for it in (first, bench.hipwheel(first.source, first.cache))])
+    for state, few, many in zip(("cold", "warm"), *results, strict=True):
+        row = at_most(f"8,000 files, 2 GPUs, {state}", "800 files", few.seconds, many.seconds, 11)
+        yield row.in_memory(many, 300)
 
 
 class Pipeline:
@@ -112,7 +102,7 @@ def pipelines(
     bench: Bench, source: Path, ours: Mapping[str, str], theirs: Mapping[str, str]
 ) -> list[Pipeline]:
     if not SCCACHE.exists():
-        timed(["python", "xtask/crates/toolchain/assets/conda_install.py", SCCACHE, "sccache"], REPO)
+        measure(["python", "xtask/crates/toolchain/assets/conda_install.py", SCCACHE, "sccache"], REPO)
     return [Pipeline(bench, source, False, theirs), Pipeline(bench, source, True, ours)]
 
 
@@ -121,9 +111,9 @@ def run_added(bench: Bench) -> Iterator[Row]:
     for side in pipelines(bench, bench.dominant, {}, {}):
         tree = side.tree()
         tree.build(TWELVE)
-        times.append(tree.build(THIRTEEN))
+        times.append(tree.build(THIRTEEN).seconds)
         require(side.misses() in (2, 4), "only the HIP files should compile, and under hipwheel for one GPU")
-    yield faster("`run`, a 13th GPU added to 12", times[0], times[1], 6, "warm sccache")
+    yield faster("`run`, a 13th GPU added to 12", "warm sccache", times[0], times[1], 6)
 
 
 def run_from_s3(bench: Bench) -> Iterator[Row]:
@@ -138,10 +128,10 @@ def run_from_s3(bench: Bench) -> Iterator[Row]:
             side.tree().build(TWELVE)
             shutil.rmtree(side.cache)
             side.cache.mkdir()
-            times.append(side.tree().build(TWELVE))
+            times.append(side.tree().build(TWELVE).seconds)
             require(side.misses() == 0, "everything should come from the bucket")
     yield faster(
-        "`run`, a new checkout of 8 small files, 12 GPUs, all from S3", times[0], times[1], 2, "sccache"
+        "`run`, a new checkout of 8 small files, 12 GPUs, all from S3", "sccache", times[0], times[1], 2
     )
 
 

@@ -1,46 +1,47 @@
-"""Runs the chosen benchmarks, and prints Markdown tables. Exits with 1 where a compile target is missed."""
+"""Runs the chosen benchmarks, and prints a Markdown table. Exits with 1 if a target is missed."""
 
 import argparse
 import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+import audit
 import compiling
+import extensions
 import large
+import packing
+import publishing
 import sharing
+from bench import Bench
+from measuring import VoidError
+from rows import HEADER
 
-CASES = {case.__name__: case for module in (compiling, sharing, large) for case in module.CASES}
-
-# Each runs by itself as `python NAME.py HIPWHEEL`, and prints a table of its own.
-SCRIPTS = ["extensions", "scale", "packaging", "audit", "repair", "same_bytes", "publishing"]
+MODULES = (sharing, compiling, large, extensions, packing, audit, publishing)
+CASES = {case.__name__: case for module in MODULES for case in module.CASES}
 
 
 def main() -> int:
-    known = [*CASES, *SCRIPTS]
+    known = ", ".join(CASES)
     parser = argparse.ArgumentParser(usage="ci/bench [CASE ...]", description=__doc__)
     parser.add_argument("hipwheel", type=Path, help=argparse.SUPPRESS)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"{', '.join(known)} (default: all)")
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"{known} (default: all)")
     arguments = parser.parse_args()
-    if unknown := [case for case in arguments.cases if case not in known]:
-        parser.error(f"no case is named {unknown[0]}; choose from {', '.join(known)}")
-    hipwheel = arguments.hipwheel.resolve()
+    if unknown := [case for case in arguments.cases if case not in CASES]:
+        parser.error(f"no case is named {unknown[0]}; choose from {known}")
 
-    chosen = arguments.cases or known
-    print(f"{len(os.sched_getaffinity(0))} cores, load {os.getloadavg()[0]:.2f}", flush=True)
+    print(f"{len(os.sched_getaffinity(0))} cores, load {os.getloadavg()[0]:.2f}\n\n{HEADER}", flush=True)
     reached = True
-    if cases := [CASES[name] for name in chosen if name in CASES]:
-        print("\n| case | baseline | hipwheel | result | target |\n| --- | --- | --- | --- | --- |")
-        with tempfile.TemporaryDirectory(prefix="hipwheel-bench-") as folder:
-            bench = compiling.Bench(hipwheel, Path(folder))
-            for row in (row for case in cases for row in case(bench)):
-                print(row, flush=True)
-                reached &= row.reached
-    for name in (name for name in chosen if name in SCRIPTS):
-        print(flush=True)
-        script = Path(__file__).with_name(f"{name}.py")
-        reached &= subprocess.run([sys.executable, script, hipwheel], check=False).returncode == 0
+    with tempfile.TemporaryDirectory(prefix="hipwheel-bench-") as folder:
+        bench = Bench(arguments.hipwheel.resolve(), Path(folder))
+        for name in arguments.cases or CASES:
+            try:
+                for row in CASES[name](bench):
+                    print(row, flush=True)
+                    reached &= row.reached
+            except VoidError as fault:
+                print(f"{name} is void: {fault}", file=sys.stderr, flush=True)
+                reached = False
     return 0 if reached else 1
 
 

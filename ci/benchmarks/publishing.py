@@ -1,19 +1,16 @@
-"""`hipwheel index` adding one wheel to 3,000, beside making that index from all its wheels.
+"""The benchmark of the pip index. docs/performance.md gives its method."""
 
-Usage: python ci/benchmarks/publishing.py PATH_TO_HIPWHEEL
-"""
-
+import itertools
 import json
-import statistics
-import subprocess
-import sys
-import tempfile
-import time
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 
-LISTED, RUNS, AIM = 3000, 5, 1.0
-GPUS = [f"gfx{it}" for it in ("90a", 942, 950, 1100, 1101, 1102, 1103, 1150, 1151, 1152, 1153, 1200, 1201)]
+from bench import THIRTEEN, Bench
+from measuring import Cost, in_turns, measure, require
+from rows import Row, under
+
+LISTED, RUNS = 3000, 5
 
 
 def wheel(folder: Path, number: int) -> Path:
@@ -27,33 +24,28 @@ def wheel(folder: Path, number: int) -> Path:
         archive.writestr("demo/__init__.py", "")
         archive.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\n{fields}Summary: Multiplies numbers\n")
         archive.writestr(f"{info}/WHEEL", f"Wheel-Version: 1.0\nTag: {tags}\n")
-        archive.writestr(f"{info}/hipwheel/a.so.hipwheel.json", json.dumps(record | {"architectures": GPUS}))
+        archive.writestr(
+            f"{info}/hipwheel/a.so.hipwheel.json", json.dumps(record | {"architectures": THIRTEEN})
+        )
         archive.writestr(f"{info}/RECORD", "")
     return path
 
 
-def main(hipwheel: str) -> bool:
-    with tempfile.TemporaryDirectory() as name:
-        folder, site = Path(name), Path(name, "site")
+def index(bench: Bench) -> Iterator[Row]:
+    folder, numbers = next(bench.folders), itertools.count()
+    folder.mkdir()
 
-        def add(wheels: list[Path]) -> float:
-            start = time.perf_counter()
-            subprocess.run([hipwheel, "index", *wheels, "--out", site], check=True, stdout=subprocess.DEVNULL)
-            return time.perf_counter() - start
+    def add(count: int) -> Cost:
+        wheels = [wheel(folder, next(numbers)) for _ in range(count)]
+        return measure([bench.binary, "index", *wheels, "--out", "site"], folder)
 
-        whole = add([wheel(folder, number) for number in range(LISTED)])
-        for path in list(folder.rglob("*.whl*")):
-            path.unlink()
-        one = statistics.median(add([wheel(folder, LISTED + run)]) for run in range(RUNS))
-        (page,) = site.glob("*/demo/index.html")
-        assert page.read_text().count("<a ") == LISTED + RUNS
-    print("| index | time | aim |\n| --- | --- | --- |")
-    print(f"| made from {LISTED:,} wheels | {whole:.2f} s | |")
-    print(f"| one more, with only the pages at hand; median of {RUNS} | {one:.2f} s | under {AIM:.0f} s |")
-    return one < AIM
+    add(LISTED)
+    for path in list(folder.rglob("*.whl*")):
+        path.unlink()
+    (one,) = in_turns(RUNS, lambda: add(1))
+    (page,) = folder.glob("site/*/demo/index.html")
+    require(page.read_text().count("<a ") == LISTED + RUNS, "the page should list every wheel")
+    yield under(f"`index`, one wheel added to {LISTED:,}", one.seconds, 1)
 
 
-if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit(__doc__)
-    sys.exit(not main(sys.argv[1]))
+CASES = [index]

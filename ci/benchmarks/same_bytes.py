@@ -47,8 +47,8 @@ def compare(binary: Path, folder: Path, clang: str, name: str, every: int) -> bo
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("hipwheel", type=Path)
+    parser = argparse.ArgumentParser(prog="ci/bench same_bytes", description=__doc__)
+    parser.add_argument("hipwheel", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--clang", choices=SUITES, action="append")
     parser.add_argument("--sources", choices=SOURCES, action="append")
     parser.add_argument("--every", type=int, default=1, metavar="N", help="take only every Nth file")
