@@ -1,44 +1,21 @@
-"""What was written against a release keeps working, and what it stored still opens.
-
-The release is built from the repository's history, so these tests need a clone that has it.
-"""
+"""What was written against a release keeps working. test_stored_formats.py checks what a release stored."""
 
 import ctypes
-import fcntl
-import hashlib
 import json
 import re
 import shutil
 
 import pytest
 from caching import Cached
-from support import BINARY, REPO, members, run, run_hipwheel, sha256
+from releases import RELEASES, built, within
+from support import BINARY, REPO, run, run_hipwheel
 
 pytestmark = pytest.mark.full
 
-# It released version 1 of the matrix, of library records and of cache bundles.
-RELEASE = "d711e55"
-# A unit's file holds a digest, then JSON.
-SEAL_LENGTH = 64
 
-
-@pytest.fixture(scope="module")
-def release():
-    """The release's tree, with its binary as `hipwheel`. It is built once, and kept in target/ci."""
-    folder = (REPO / "target/ci").resolve() / f"release-{RELEASE}"
-    folder.mkdir(exist_ok=True)
-    with open(folder / "lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (folder / "hipwheel").exists():
-            run(["git", "archive", "--output", folder / "tree.tar", RELEASE], cwd=REPO)
-            run(["tar", "--extract", "--file", "tree.tar"], cwd=folder)
-            own = shutil.ignore_patterns("incremental", "*hipwheel*", "cli-*")
-            shutil.copytree(BINARY.parent, folder / "target/debug", ignore=own, dirs_exist_ok=True)
-            variables = {"CARGO_TARGET_DIR": folder / "target", "CARGO_INCREMENTAL": "0"}
-            run(["cargo", "build", "--locked"], cwd=folder, env=variables)
-            (folder / "target/debug/hipwheel").rename(folder / "hipwheel")
-            shutil.rmtree(folder / "target")
-    return folder
+@pytest.fixture(scope="module", params=RELEASES)
+def release(request):
+    return built(request.param)
 
 
 def keys_of(value, path=""):
@@ -52,15 +29,6 @@ def keys_of(value, path=""):
             for key in {f"{path}.{name}", *keys_of(item, f"{path}.{name}")}
         }
     return set()
-
-
-def within(old, new):
-    """Whether `new` says all that `old` does. It may have further keys."""
-    if isinstance(old, dict):
-        return all(name in new and within(value, new[name]) for name, value in old.items())
-    if isinstance(old, list):
-        return len(old) == len(new) and all(map(within, old, new))
-    return old == new
 
 
 def test_every_command_and_flag_is_still_there(release):
@@ -117,48 +85,18 @@ def test_every_released_matrix_key_is_still_known(release):
 
 @pytest.fixture(scope="module")
 def stored(release, tmp_path_factory):
-    """A project in which the release has run `ci` and written a cache bundle."""
+    """A project in which the release has run `ci`."""
     project = Cached(tmp_path_factory.mktemp("released") / "project")
     project.save()
     project.old = lambda *arguments, **options: run(
         [release / "hipwheel", *arguments], cwd=project.path, env=project.variables(None), **options
     )
     project.old("ci", "--all", "--no-isolation")
-    project.old("cache", "export", project.path.with_name("bundle.tar.gz"))
     return project
 
 
-def test_released_records_open_whole(stored, tmp_path):
-    records = {path.name: json.loads(path.read_text()) for path in stored.output.glob("*.json")}
-    assert len(records) == 2
-    for selection in (["--all"], ["--libs", stored.output]):
-        done = stored("wheel", *selection, "--no-isolation", "--out", tmp_path)
-        assert not re.search("^warning", done.stderr, re.MULTILINE)
-        packed = members(done.stdout.strip())
-        for name, record in records.items():
-            # A library that needs ROCm gets runpaths, and its record then has both hashes.
-            new = json.loads(packed[f"tiny-1.0.dist-info/hipwheel/{name}"])
-            assert within(record, new | {"sha256": new.get("built_sha256", new["sha256"])})
-            assert hashlib.sha256(packed[f"tiny/{record['library']}"]).hexdigest() == new["sha256"]
-    stored("audit", "--all", stored.wheel())
+def test_a_released_wheel_passes_todays_test(stored):
     stored("test", "--all", stored.wheel())
-
-
-def test_a_released_cache_bundle_opens_whole(stored, tmp_path):
-    def objects(cache):
-        return {path.name: sha256(path) for path in cache.glob("v1/*/*.object")}
-
-    def variants(unit):
-        return json.loads(run(["zstd", "--decompress", "--stdout", unit]).stdout[SEAL_LENGTH:])
-
-    done = stored(
-        "cache", "import", stored.path.with_name("bundle.tar.gz"), env={"HIPWHEEL_CACHE_DIR": tmp_path}
-    )
-    assert "warning" not in done.stderr
-    assert len(objects(tmp_path)) >= 4 and objects(tmp_path) == objects(stored.cache)
-    assert len(stored.entries("unit")) >= 4
-    for unit in stored.entries("unit"):
-        assert within(variants(unit), variants(tmp_path / unit.relative_to(stored.cache)))
 
 
 def test_every_json_key_and_exit_code_of_a_finished_run_stays(stored, tmp_path):

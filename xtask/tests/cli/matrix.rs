@@ -80,6 +80,12 @@ fn faults_are_named_at_their_line_and_column() {
     for (from, to, place, cause) in [
         ("targets:", "tragets:", "10:1", "did you mean `targets`?"),
         ("version: 1", "version: 2\nfuture: 1", "1:10", "upgrade hipwheel"),
+        (
+            "project:\n  package: demo",
+            "project: {package: demo, python: 3.10, torch: 2.10, sorce: k}",
+            "2:53",
+            "`source`?",
+        ),
         ("version: 1\n", "", "1:1", "missing key `version`"),
         ("  package: demo", "  package: demo\n  package: other", "4:3", "duplicate key `package`"),
         ("  package: demo", "  package: demo\n  cmake: {A: 1, A: 2}", "4:17", "duplicate key `A`"),

@@ -112,9 +112,10 @@ impl MatrixFile {
 
         let source = Source { path, text: text.to_owned() };
         yaml::check_text(text).map_err(|(at, message)| source.error(Some(at), message))?;
-        yaml::check_structure(text).map_err(|error| source.yaml_error(&error))?;
+        let located = |error| source.yaml_error(&error, yaml::position_of(&error));
+        yaml::check_structure(text).map_err(located)?;
         // The version comes first: a newer file's unknown keys are not the cause.
-        let header: Header = serde_yaml::from_str(text).map_err(|error| source.yaml_error(&error))?;
+        let header: Header = serde_yaml::from_str(text).map_err(located)?;
         if header.version != FORMAT {
             let version = header.version;
             let hint =
@@ -125,7 +126,7 @@ impl MatrixFile {
             return Err(source.error(yaml::locate(text, "version"), message));
         }
         let mut matrix: Matrix =
-            yaml::read_keeping_decimals(text).map_err(|error| source.yaml_error(&error))?;
+            yaml::read_keeping_decimals(text).map_err(|(error, at)| source.yaml_error(&error, at))?;
         if let Some(preset) = matrix.preset {
             preset.add_to(&mut matrix);
         }
@@ -171,11 +172,10 @@ impl Source {
         Fault { message: fault.message + &excerpt, ..fault }.usage_at(format_args!("{file}:{line}:{column}"))
     }
 
-    fn yaml_error(&self, error: &serde_yaml::Error) -> anyhow::Error {
-        let at = yaml::position_of(error);
+    fn yaml_error(&self, error: &serde_yaml::Error, at: Option<Position>) -> anyhow::Error {
         let mut message = error.to_string();
         let mut hint = None;
-        if let Some((line, column)) = at {
+        if let Some((line, column)) = yaml::position_of(error) {
             message = message.replacen(&format!(" at line {line} column {column}"), "", 1);
             let text = self.text.lines().nth(line - 1).unwrap_or_default();
             let indent = &text[..text.len() - text.trim_start().len()];

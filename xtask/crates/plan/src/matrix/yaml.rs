@@ -200,10 +200,10 @@ impl<'de> Visitor<'de> for Locate<'_> {
 pub(crate) const LONE_DECIMAL: &str = "put this number in quotes or in brackets";
 
 /// In `python: 3.10`, a value that may be a list reaches its reader as the number 3.1. Such a value is put in
-/// quotes, and the text is read again.
+/// quotes, and the text is read again. An error comes with its position in the text as it was typed.
 pub(crate) fn read_keeping_decimals<T: serde::de::DeserializeOwned>(
     text: &str,
-) -> Result<T, serde_yaml::Error> {
+) -> Result<T, (serde_yaml::Error, Option<Position>)> {
     const MOST: usize = 200;
     let quoted = |text: &str, (line, column): Position| {
         let before: usize = text.split_inclusive('\n').take(line - 1).map(str::len).sum();
@@ -215,13 +215,21 @@ pub(crate) fn read_keeping_decimals<T: serde::de::DeserializeOwned>(
             rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(rest.len()));
         (!number.is_empty()).then(|| format!("{}'{number}'{after}", &text[..text.len() - rest.len()]))
     };
-    let mut text = text.to_owned();
-    for _ in 0..MOST {
+    let (mut text, mut quotes) = (text.to_owned(), Vec::<Position>::new());
+    loop {
         let error = match serde_yaml::from_str(&text) {
-            Err(error) if error.to_string().contains(LONE_DECIMAL) => error,
-            read => return read,
+            Ok(value) => return Ok(value),
+            Err(error) => error,
         };
-        text = position_of(&error).and_then(|at| quoted(&text, at)).ok_or(error)?;
+        let at = position_of(&error);
+        let decimal = at.filter(|_| quotes.len() < MOST && error.to_string().contains(LONE_DECIMAL));
+        let Some(changed) = decimal.and_then(|at| quoted(&text, at)) else {
+            let as_typed = |(line, column): Position| {
+                (line, column - 2 * quotes.iter().filter(|it| it.0 == line && it.1 < column).count())
+            };
+            return Err((error, at.map(as_typed)));
+        };
+        text = changed;
+        quotes.extend(at);
     }
-    serde_yaml::from_str(&text)
 }
