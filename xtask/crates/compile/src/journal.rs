@@ -70,7 +70,7 @@ struct Link {
 
 impl Note {
     /// The command runs in `folder`, and compiles `sources`.
-    pub fn of(folder: &str, arguments: &[String], sources: &[String]) -> Self {
+    pub fn new(folder: &str, arguments: &[String], sources: &[String]) -> Self {
         let output = arguments.windows(2).rfind(|pair| pair[0] == "-o").map_or("", |pair| &pair[1]);
         // autoconf only tries the flag out.
         let real =
@@ -84,7 +84,7 @@ impl Note {
             output: whole(folder, output),
             sources: sources.to_vec(),
             native: real.filter_map(native).collect(),
-            link: links.then(|| Link::of(folder, arguments)),
+            link: links.then(|| Link::parse(folder, arguments)),
         }
     }
 
@@ -101,7 +101,7 @@ impl Note {
             serde_json::from_str(text.trim_end().trim_end_matches(',')).ok()?;
         let is_host_code = !arguments.iter().any(|it| it == "-E" || it.starts_with("--target=amdgcn"));
         arguments.extend(["-c".into(), "-o".into(), output]);
-        is_host_code.then(|| Self::of(&directory, &arguments, &[file_name(file.as_ref())]))
+        is_host_code.then(|| Self::new(&directory, &arguments, &[file_name(file.as_ref())]))
     }
 
     /// Replaces the note of an earlier command that made the same file from the same sources.
@@ -115,7 +115,7 @@ impl Note {
 }
 
 impl Link {
-    fn of(folder: &str, arguments: &[String]) -> Self {
+    fn parse(folder: &str, arguments: &[String]) -> Self {
         let (mut link, mut previous) = (Self::default(), "");
         for word in arguments.iter().flat_map(|it| it.split(if it.starts_with("-Wl,") { ',' } else { '\0' }))
         {
@@ -156,7 +156,7 @@ pub(crate) fn whole(folder: &str, path: &str) -> String {
 pub struct Journal(BTreeSet<Note>);
 
 impl Journal {
-    pub fn of(build: &Path) -> Self {
+    pub fn read(build: &Path) -> Self {
         let entries = std::fs::read_dir(build.join(FOLDER)).into_iter().flatten().flatten();
         let texts = entries.filter_map(|entry| std::fs::read_to_string(entry.path()).ok());
         Self(
@@ -171,7 +171,7 @@ impl Journal {
         for words in lines.lines().filter_map(|line| shell_words::split(line).ok()) {
             let commands =
                 words.split(|word| word == "&&").filter(|it| it.iter().any(|word| word == "-shared"));
-            self.0.extend(commands.map(|command| Note::of(folder, command, &[])));
+            self.0.extend(commands.map(|command| Note::new(folder, command, &[])));
         }
     }
 
@@ -234,9 +234,9 @@ mod tests {
     #[test]
     fn a_file_counts_for_the_libraries_that_may_hold_it() {
         let compile =
-            |it| Note::of("/b", &words(&format!("-march=native -c -o {it}.o")), &[format!("{it}.c")]);
+            |it| Note::new("/b", &words(&format!("-march=native -c -o {it}.o")), &[format!("{it}.c")]);
         let mut journal = Journal(["own", "tool", "archived"].map(compile).into());
-        journal.0.insert(Note::of("/b/x", &words("../tool.o -o tool"), &[]));
+        journal.0.insert(Note::new("/b/x", &words("../tool.o -o tool"), &[]));
         journal.add_links(
             "/b",
             ": && c++ -shared -o liba.so.1 ./own.o && :\nc++ -shared -o libb.so libs.a\nc++ -shared -o libc.so c.o",

@@ -16,8 +16,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::cache::entry::{Name, Variant};
-use super::cache::{Lack, Origin};
+use super::cache::entry::{CachedResult, Name};
+use super::cache::{Origin, Unavailable};
 use super::shard::{Place, Shard};
 use super::task::{Cost, Stage, UnitId};
 
@@ -65,13 +65,13 @@ pub enum Request {
     /// A mark is kept for later builds, and for later versions of hipwheel.
     Mark(String, Reply<()>),
     IsMarked(String, Reply<bool>),
-    Lookup(Name, Origin, Reply<Result<Vec<Variant>, Lack>>),
+    Lookup(Name, Origin, Reply<Result<Vec<CachedResult>, Unavailable>>),
     /// The object comes as the reply's payload.
     Fetch {
         key: Name,
         object: Name,
         size: u64,
-        reply: Reply<Result<Origin, Lack>>,
+        reply: Reply<Result<Origin, Unavailable>>,
     },
     /// The reply says whether to go ahead. The slot is held until `Release` or the connection's end.
     Acquire(Option<(UnitId, Stage)>, Reply<bool>),
@@ -83,7 +83,7 @@ pub enum Request {
     /// The reply says whether the payload holds a secret. The secrets themselves never cross the socket.
     Screen(Reply<bool>),
     /// The object is the payload. It is refused if it holds a secret.
-    Insert(Name, Box<Variant>, Reply<bool>),
+    Insert(Name, Box<CachedResult>, Reply<bool>),
     Tell(Event, Reply<()>),
 }
 

@@ -14,7 +14,7 @@ use hipwheel_plan::matrix::Variables;
 use hipwheel_support::error::{Fault, Hint};
 use hipwheel_support::files;
 use hipwheel_support::{places, process, usage};
-use hipwheel_toolchain::engine::{Access, Base, Environment, INSIDE};
+use hipwheel_toolchain::engine::{Access, Environment, INSIDE, RootFs};
 use hipwheel_toolchain::toolchain::Hip;
 
 use super::settings::{BY_CMAKE, BY_SHIM, Settings};
@@ -59,14 +59,14 @@ pub fn advice() -> Fault {
 
 /// Writes what the launchers need into `own`. Gives the variables that lead the build to them.
 fn wire(options: &Options, gpus: &[GpuTarget], root: &Path, own: &Path) -> Result<Variables> {
-    let mut environment = Environment::open(&Base::Host, Access::default())?;
+    let mut environment = Environment::open(&RootFs::Host, Access::default())?;
     // hipcc does not read this, so it must not choose hipcc's compiler.
     environment.variables.insert("HIPCXX".into(), String::new());
     let (clang, sdk) = Hip::probe(&mut environment).map(|it| (it.clang, it.root)).unwrap_or_default();
     let gpus = Vec::from_iter(gpus.iter().map(ToString::to_string));
     let hip = HipWiring { clang, root: sdk, gpus, flags: Vec::new() };
 
-    let (kept, environment) = (kept_folder()?, Environment::open(&Base::Host, Access::default())?);
+    let (kept, environment) = (kept_folder()?, Environment::open(&RootFs::Host, Access::default())?);
     let shims = Shims::lasting(&environment, &kept, &hip)?;
     let launcher = |by: &str| vec![format!("{}/launch", shims.inside), by.to_owned()];
     let mut variables = shims.write(&launcher(BY_SHIM), Some(&hip))?;

@@ -103,7 +103,7 @@ impl Unit {
 
 impl Summary {
     /// `left` are the files that a shard left to the last job, each with the reason.
-    pub(crate) fn of(mut units: Vec<Unit>, left: &[(String, String)]) -> Self {
+    pub(crate) fn from_units(mut units: Vec<Unit>, left: &[(String, String)]) -> Self {
         units.sort_by(|a, b| (&a.file, a.pass()).cmp(&(&b.file, b.pass())));
         let (ran, saved): (Vec<&Unit>, Vec<&Unit>) =
             units.iter().partition(|unit| matches!(unit.outcome, Outcome::Compiled | Outcome::Unsplit));
@@ -143,7 +143,7 @@ impl Summary {
             warnings,
             front_ends: earlier.front_ends + self.front_ends,
             code_generations: earlier.code_generations + self.code_generations,
-            ..Self::of([earlier.units, self.units].concat(), &[])
+            ..Self::from_units([earlier.units, self.units].concat(), &[])
         }
     }
 

@@ -43,7 +43,7 @@ impl Graph<'_> {
     /// Gives the launcher's notes, and Ninja's links. An older CMake has no launcher for a link with HIP code.
     pub fn journal(&self) -> Result<Journal> {
         let Context { environment, build, .. } = self.context;
-        let mut journal = Journal::of(&environment.host_path(build.as_ref()));
+        let mut journal = Journal::read(&environment.host_path(build.as_ref()));
         journal.add_links(build, &self.ask("commands", self.goals)?);
         Ok(journal)
     }

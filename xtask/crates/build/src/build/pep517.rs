@@ -106,7 +106,7 @@ impl Driver for Pep517Driver<'_> {
         Ok(Products {
             summary,
             natives: unpacked.files,
-            journal: Journal::of(&build.workspace.build),
+            journal: Journal::read(&build.workspace.build),
             requires: metadata.requirements(),
             wheel: Some(WheelProduct { path, torch, has_loose_code }),
         })

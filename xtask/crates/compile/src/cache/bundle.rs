@@ -14,7 +14,7 @@ use hipwheel_support::text::join;
 use serde::{Deserialize, Serialize};
 
 use super::Store;
-use super::entry::{self, FORMAT, Kind, Name, Variant};
+use super::entry::{self, CachedResult, FORMAT, Kind, Name};
 
 /// This is the first member. Every other one is named as in the store.
 const HEADER: &str = "hipwheel-cache.json";
@@ -54,8 +54,8 @@ pub fn export(store: &Store, path: &Path, only: Option<&BTreeSet<Name>>) -> Resu
         append(&mut archive, HEADER, &serde_json::to_vec(&Header { format: FORMAT })?)?;
         let mut written = BTreeSet::new();
         for key in &keys {
-            let mut variants: Vec<Variant> = store.value(key).unwrap_or_default();
-            for Variant { object, .. } in &variants {
+            let mut variants: Vec<CachedResult> = store.value(key).unwrap_or_default();
+            for CachedResult { object, .. } in &variants {
                 if wanted(object)
                     && !written.contains(object)
                     && let Some(packed) = store.packed_object(object)
@@ -173,7 +173,7 @@ mod tests {
 
     impl Fixture {
         fn new() -> Self {
-            Self { folder: tempfile::tempdir().unwrap(), key: Name::of(Kind::Unit, "key") }
+            Self { folder: tempfile::tempdir().unwrap(), key: Name::hash(Kind::Unit, "key") }
         }
 
         fn path(&self, name: &str) -> PathBuf {
@@ -215,7 +215,7 @@ mod tests {
     #[test]
     fn a_chosen_export_holds_only_what_was_chosen() {
         let fixture = Fixture::new();
-        let only = BTreeSet::from([fixture.key.clone(), Name::of(Kind::Object, "b")]);
+        let only = BTreeSet::from([fixture.key.clone(), Name::hash(Kind::Object, "b")]);
         export(&fixture.store("from", &["a", "b"]), &fixture.path("b.tar.gz"), Some(&only)).unwrap();
         let to = fixture.store("to", &[]);
         import(&to, &[fixture.path("b.tar.gz")]).unwrap();

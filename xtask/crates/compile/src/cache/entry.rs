@@ -20,7 +20,7 @@ const VARIANTS: usize = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
-    /// These are the [`Variant`]s of one key.
+    /// These are the [`CachedResult`]s of one key.
     Unit,
     /// This is a compiler's output, named by its SHA-256.
     Object,
@@ -51,7 +51,7 @@ pub struct Name {
 }
 
 impl Name {
-    pub fn of(kind: Kind, content: impl AsRef<[u8]>) -> Self {
+    pub fn hash(kind: Kind, content: impl AsRef<[u8]>) -> Self {
         Self { digest: sha256(content), kind }
     }
 
@@ -108,7 +108,7 @@ pub struct Inputs {
 
 /// One result of a unit, good for as long as its inputs hold.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Variant {
+pub struct CachedResult {
     pub inputs: Inputs,
     /// This names the checkout, where the output holds the checkout's path.
     pub place: Option<String>,
@@ -124,7 +124,7 @@ pub struct Variant {
     pub from_halves: bool,
 }
 
-impl Variant {
+impl CachedResult {
     /// Tells whether both hold under the same conditions.
     pub(crate) fn serves_like(&self, other: &Self) -> bool {
         self.inputs == other.inputs && self.place == other.place
@@ -132,7 +132,7 @@ impl Variant {
 }
 
 /// Gives `newer`, then what it does not replace of `older`.
-pub fn merge(mut newer: Vec<Variant>, older: Vec<Variant>) -> Vec<Variant> {
+pub fn merge(mut newer: Vec<CachedResult>, older: Vec<CachedResult>) -> Vec<CachedResult> {
     for variant in older {
         if !newer.iter().any(|it| it.serves_like(&variant)) {
             newer.push(variant);
@@ -148,7 +148,7 @@ pub(crate) fn pack_object(content: &[u8]) -> Vec<u8> {
 
 pub(crate) fn unpack_object(name: &Name, packed: &[u8]) -> Result<Vec<u8>> {
     let content = expand(name, packed)?;
-    ensure!(Name::of(Kind::Object, &content) == *name, "its content does not match its name");
+    ensure!(Name::hash(Kind::Object, &content) == *name, "its content does not match its name");
     Ok(content)
 }
 
@@ -184,12 +184,12 @@ pub(crate) fn read_limited(reader: impl Read, limit: u64) -> Result<Vec<u8>> {
 pub mod tests {
     use super::*;
 
-    pub fn variant(header: &str, content: &[u8]) -> Variant {
+    pub fn variant(header: &str, content: &[u8]) -> CachedResult {
         let files = BTreeMap::from([("a.h".to_owned(), sha256(header))]);
-        Variant {
+        CachedResult {
             inputs: Inputs { files, ..Inputs::default() },
             place: None,
-            object: Name::of(Kind::Object, content),
+            object: Name::hash(Kind::Object, content),
             size: content.len() as u64,
             beside: Vec::new(),
             diagnostics: String::new(),
@@ -200,27 +200,27 @@ pub mod tests {
 
     #[test]
     fn no_damage_gives_another_value() {
-        let (name, variants) = (Name::of(Kind::Unit, "key"), vec![variant("h", b"code")]);
+        let (name, variants) = (Name::hash(Kind::Unit, "key"), vec![variant("h", b"code")]);
         let packed = pack(&name, &variants);
-        assert_eq!(unpack::<Vec<Variant>>(&name, &packed).unwrap(), variants);
+        assert_eq!(unpack::<Vec<CachedResult>>(&name, &packed).unwrap(), variants);
         for at in 0..packed.len() {
-            assert!(unpack::<Vec<Variant>>(&name, &packed[..at]).is_err(), "cut at {at}");
+            assert!(unpack::<Vec<CachedResult>>(&name, &packed[..at]).is_err(), "cut at {at}");
             let mut flipped = packed.clone();
             flipped[at] ^= 0x10;
-            assert!(unpack::<Vec<Variant>>(&name, &flipped).ok().is_none_or(|read| read == variants));
+            assert!(unpack::<Vec<CachedResult>>(&name, &flipped).ok().is_none_or(|read| read == variants));
         }
     }
 
     #[test]
     fn a_file_under_another_name_is_refused() {
-        let packed = pack(&Name::of(Kind::Unit, "one"), &1);
-        assert!(unpack::<u8>(&Name::of(Kind::Unit, "two"), &packed).is_err());
-        assert!(unpack_object(&Name::of(Kind::Object, "one"), &pack_object(b"two")).is_err());
+        let packed = pack(&Name::hash(Kind::Unit, "one"), &1);
+        assert!(unpack::<u8>(&Name::hash(Kind::Unit, "two"), &packed).is_err());
+        assert!(unpack_object(&Name::hash(Kind::Object, "one"), &pack_object(b"two")).is_err());
     }
 
     #[test]
     fn names_are_only_digests() {
-        let name = Name::of(Kind::Object, "x");
+        let name = Name::hash(Kind::Object, "x");
         assert_eq!(name.to_string().parse(), Ok(name.clone()));
         for text in ["", "../x.unit", &format!("../{name}"), &format!("{name}/x"), &format!("{name}.unit")] {
             assert!(text.parse::<Name>().is_err(), "{text}");

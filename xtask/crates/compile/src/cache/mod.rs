@@ -16,9 +16,9 @@ use anyhow::Result;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use self::entry::{Kind, Name, Variant};
+use self::entry::{CachedResult, Kind, Name};
 use self::remote::Remote;
-pub(crate) use self::store::Lack;
+pub(crate) use self::store::Unavailable;
 pub use self::store::{Store, parse_size};
 use self::upload::{Upload, Uploader};
 use hipwheel_support::error::{Fault, Hint};
@@ -57,19 +57,19 @@ impl Cache {
         self.remote.is_some()
     }
 
-    pub fn variants(&self, key: &Name, origin: Origin) -> Result<Vec<Variant>, Lack> {
+    pub fn variants(&self, key: &Name, origin: Origin) -> Result<Vec<CachedResult>, Unavailable> {
         if origin == Origin::Local {
             return self.store.read(key, entry::unpack);
         }
         let (theirs, _) =
-            self.remote.as_ref().and_then(|it| it.get(key, 0, entry::unpack)).ok_or(Lack::Absent)?;
+            self.remote.as_ref().and_then(|it| it.get(key, 0, entry::unpack)).ok_or(Unavailable::Absent)?;
         // Keeping them all means that a later upload of this key carries them on.
         let merged = self.store.merged(key, theirs);
         self.keep(key, &entry::pack(key, &merged));
         Ok(merged)
     }
 
-    pub fn object(&self, name: &Name, size: u64) -> Result<(Vec<u8>, Origin), Lack> {
+    pub fn object(&self, name: &Name, size: u64) -> Result<(Vec<u8>, Origin), Unavailable> {
         let lack = match self.store.read(name, entry::unpack_object) {
             Ok(content) => return Ok((content, Origin::Local)),
             Err(lack) => lack,
@@ -81,8 +81,8 @@ impl Cache {
         Ok((content, Origin::Remote))
     }
 
-    pub fn insert(&self, key: &Name, variant: Variant, content: &[u8]) {
-        let name = Name::of(Kind::Object, content);
+    pub fn insert(&self, key: &Name, variant: CachedResult, content: &[u8]) {
+        let name = Name::hash(Kind::Object, content);
         let is_new = self.inserted.lock().unwrap().insert(name.clone()) || !self.store.path(&name).exists();
         let mut files = Vec::from_iter(is_new.then(|| (name, entry::pack_object(content))));
         files.push((key.clone(), entry::pack(key, &self.store.merged(key, vec![variant]))));
@@ -106,11 +106,11 @@ impl Cache {
     }
 
     pub fn note<T: DeserializeOwned>(&self, subject: &str) -> Option<T> {
-        self.store.value(&Name::of(Kind::Note, subject))
+        self.store.value(&Name::hash(Kind::Note, subject))
     }
 
     pub(crate) fn keep_note(&self, subject: &str, value: &impl Serialize) {
-        let name = Name::of(Kind::Note, subject);
+        let name = Name::hash(Kind::Note, subject);
         self.keep(&name, &entry::pack(&name, value));
     }
 

@@ -29,13 +29,13 @@ const SLOWEST_BYTES_PER_SECOND: u64 = 256 << 10;
 const PROMPT: f64 = 0.2;
 pub(crate) const CONNECTIONS: usize = 8;
 
-enum Server {
+enum Endpoint {
     Http { base: Url, authorization: Option<HeaderValue> },
     S3(Box<Bucket>),
 }
 
 pub struct Remote {
-    server: Server,
+    server: Endpoint,
     timeout: Duration,
     /// It is made on first use, since loading the system's certificates takes longer than a warm build should wait.
     client: OnceLock<reqwest::Result<Client>>,
@@ -74,7 +74,7 @@ impl Delay {
     }
 }
 
-impl Server {
+impl Endpoint {
     fn at(address: &str, variable: &impl Fn(&str) -> Option<String>) -> Result<Self> {
         let base = Url::parse(address).ok().filter(|url| ["http", "https", "s3"].contains(&url.scheme()));
         let base =
@@ -126,7 +126,7 @@ impl Remote {
     /// No message repeats the address or the token: either may be a secret.
     fn configured(variable: impl Fn(&str) -> Option<String>) -> Result<Option<Self>> {
         let Some(address) = variable(ADDRESS) else { return Ok(None) };
-        let server = Server::at(&address, &variable)?;
+        let server = Endpoint::at(&address, &variable)?;
         let read_only = match variable(READ_ONLY).map(|text| text.to_lowercase()).as_deref() {
             None | Some("0" | "false" | "no" | "off") => false,
             Some("1" | "true" | "yes" | "on") => true,
@@ -138,7 +138,7 @@ impl Remote {
                 .map(Duration::from_secs_f64)
                 .ok_or_else(|| usage!("{TIMEOUT} is `{text}`; expected seconds, above 0 and up to 3600"))?,
         };
-        let is_anonymous = matches!(&server, Server::S3(bucket) if bucket.is_anonymous());
+        let is_anonymous = matches!(&server, Endpoint::S3(bucket) if bucket.is_anonymous());
         Ok(Some(Self {
             server,
             timeout,
@@ -217,7 +217,7 @@ impl Remote {
             Some(packed) => (&self.writing, client.put(url).body(packed)),
             None => (&self.reading, client.get(url)),
         };
-        if let Server::Http { authorization: Some(value), .. } = &self.server {
+        if let Endpoint::Http { authorization: Some(value), .. } = &self.server {
             request = request.header(AUTHORIZATION, value);
         }
         let allowance = Duration::from_secs(size.min(name.kind.limit()) / SLOWEST_BYTES_PER_SECOND);
@@ -236,8 +236,8 @@ impl Remote {
     fn warn(&self, fault: &str) {
         self.warning.call_once(|| {
             let server = match &self.server {
-                Server::Http { base, .. } => base.origin().ascii_serialization(),
-                Server::S3(bucket) => bucket.to_string(),
+                Endpoint::Http { base, .. } => base.origin().ascii_serialization(),
+                Endpoint::S3(bucket) => bucket.to_string(),
             };
             ui::warn(format_args!("the remote cache at {server} failed: {fault}"));
         });
@@ -255,7 +255,7 @@ mod tests {
 
     #[test]
     fn the_address_may_end_in_a_slash_or_hold_a_query() {
-        let name = Name::of(Kind::Unit, "x");
+        let name = Name::hash(Kind::Unit, "x");
         for (address, before, after) in [
             ("http://127.0.0.1", "http://127.0.0.1/", ""),
             ("HTTP://127.0.0.1/a/", "http://127.0.0.1/a/", ""),

@@ -11,7 +11,7 @@ use hipwheel_support::{files, places};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::entry::{self, FORMAT, Kind, Name, Variant};
+use super::entry::{self, CachedResult, FORMAT, Kind, Name};
 
 const DEFAULT_LIMIT: ByteSize = ByteSize::gib(5);
 /// A temporary file of this age belongs to a process that was killed.
@@ -47,7 +47,7 @@ pub struct Pruned {
 
 /// The reason why a file cannot be had.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Lack {
+pub enum Unavailable {
     Absent,
     Damaged,
 }
@@ -90,9 +90,9 @@ impl Store {
         &self,
         name: &Name,
         unpack: impl FnOnce(&Name, &[u8]) -> Result<T>,
-    ) -> Result<T, Lack> {
+    ) -> Result<T, Unavailable> {
         let path = self.path(name);
-        let file = std::fs::File::open(&path).or(Err(Lack::Absent))?;
+        let file = std::fs::File::open(&path).or(Err(Unavailable::Absent))?;
         match entry::read_limited(&file, name.kind.limit()).and_then(|packed| unpack(name, &packed)) {
             Ok(value) => {
                 // A cache that is read-only, or another user's, is still of use.
@@ -101,7 +101,7 @@ impl Store {
             }
             Err(_) => {
                 let _ = files::remove(&path);
-                Err(Lack::Damaged)
+                Err(Unavailable::Damaged)
             }
         }
     }
@@ -116,7 +116,7 @@ impl Store {
     }
 
     /// Gives the variants of `key`, with `newer` in front.
-    pub(super) fn merged(&self, key: &Name, newer: Vec<Variant>) -> Vec<Variant> {
+    pub(super) fn merged(&self, key: &Name, newer: Vec<CachedResult>) -> Vec<CachedResult> {
         entry::merge(newer, self.value(key).unwrap_or_default())
     }
 
@@ -190,7 +190,7 @@ mod tests {
     use super::*;
 
     fn aged(store: &Store, content: &str, hours: u64) -> Name {
-        let name = Name::of(Kind::Object, content);
+        let name = Name::hash(Kind::Object, content);
         store.write(&name, &entry::pack_object(content.as_bytes())).unwrap();
         age(&store.path(&name), hours);
         name
@@ -235,7 +235,7 @@ mod tests {
         let store = Store::new(folder.path().into(), 0);
         let name = aged(&store, "a", 0);
         store.write(&name, &entry::pack_object(b"b")).unwrap();
-        assert!(matches!(store.read(&name, entry::unpack_object), Err(Lack::Damaged)));
-        assert!(matches!(store.read(&name, entry::unpack_object), Err(Lack::Absent)));
+        assert!(matches!(store.read(&name, entry::unpack_object), Err(Unavailable::Damaged)));
+        assert!(matches!(store.read(&name, entry::unpack_object), Err(Unavailable::Absent)));
     }
 }

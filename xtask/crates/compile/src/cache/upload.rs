@@ -6,7 +6,7 @@ use std::time::Duration;
 use hipwheel_support::ui;
 
 use super::Store;
-use super::entry::{self, Name, Variant};
+use super::entry::{self, CachedResult, Name};
 use super::remote::{CONNECTIONS, Remote};
 
 /// Compiles wait once this many results are queued, which bounds the memory they take.
@@ -65,9 +65,9 @@ impl Upload {
                     let Some(packed) = store.packed_object(&object) else { return };
                     remote.put(&object, packed);
                 }
-                let mut ours: Vec<Variant> = store.value(&key).unwrap_or_default();
+                let mut ours: Vec<CachedResult> = store.value(&key).unwrap_or_default();
                 ours.retain(|variant| variant.object == object);
-                let theirs: Vec<Variant> =
+                let theirs: Vec<CachedResult> =
                     remote.get(&key, 0, entry::unpack).map(|it| it.0).unwrap_or_default();
                 if !ours.iter().all(|variant| theirs.iter().any(|it| it.serves_like(variant))) {
                     remote.put(&key, entry::pack(&key, &entry::merge(ours, theirs)));

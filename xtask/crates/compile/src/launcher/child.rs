@@ -41,7 +41,7 @@ pub enum Listening {
 
 impl Ran {
     /// Runs the commands in turn, until one fails.
-    pub fn of(commands: impl IntoIterator<Item = Command>, listening: Listening) -> Result<Self> {
+    pub fn collect(commands: impl IntoIterator<Item = Command>, listening: Listening) -> Result<Self> {
         let (started, mut printed, mut ran) = (Instant::now(), Vec::new(), Self::default());
         for mut command in commands {
             let (mut reader, writer) = io::pipe()?;

@@ -34,7 +34,7 @@ pub struct Launch<'a> {
 }
 
 /// The passes over one file, and the programs that they run.
-struct Work {
+struct Passes {
     devices: Vec<Pass>,
     host: Pass,
     identity: Identity,
@@ -60,7 +60,7 @@ impl Launch<'_> {
     }
 
     fn plan_and_compile(&self, files: &Files, scratch: &str) -> Result<bool> {
-        let part = part::of(self.call, self.welcome);
+        let part = part::of_call(self.call, self.welcome);
         if part == Part::Devices(Vec::new()) {
             return self.leave_stub();
         }
@@ -68,13 +68,13 @@ impl Launch<'_> {
         let work =
             (!self.plain).then(|| self.plan(&mut slot.server, scratch).map_err(|why| format!("{why:#}")));
         if !matches!(work, Some(Ok(_)))
-            && let Ok(steps) = Steps::of(self.call, scratch.as_ref())
+            && let Ok(steps) = Steps::ask_driver(self.call, scratch.as_ref())
         {
             self.note_native_cpu(&steps)?;
         }
         let mut server = slot.release()?;
         let reason = match work {
-            Some(Ok(Work { not_split: Some(why), .. })) if part != Part::All => why,
+            Some(Ok(Passes { not_split: Some(why), .. })) if part != Part::All => why,
             Some(Ok(work)) => return self.compile(work, &part, server, files, scratch),
             Some(Err(why)) if self.welcome.is_shard && self.call.is_hip => why,
             why => return self.uncached(why.and_then(Result::err), scratch),
@@ -84,7 +84,7 @@ impl Launch<'_> {
     }
 
     /// An error is the reason to leave the command as it is.
-    fn plan(&self, server: &mut Connection, scratch: &str) -> Result<Work> {
+    fn plan(&self, server: &mut Connection, scratch: &str) -> Result<Passes> {
         let call = self.call;
         call.check_form()?;
         let steps = template::steps_of(call, server, scratch)?;
@@ -94,17 +94,17 @@ impl Launch<'_> {
         self.note_native_cpu(&steps)?;
         let helpers = wrapper::helpers(&steps.list);
         let programs = steps.list.iter().map(|step| &step[0]).chain([&call.compiler]).chain(&helpers);
-        let identity = Identity::of(server, programs)?;
+        let identity = Identity::hash(server, programs)?;
         let split = steps.has_device_code().then(|| self.split(&steps, &identity.digest, scratch));
         let not_split = match split {
             Some(Ok((devices, host))) => {
-                return Ok(Work { devices, host, identity, warnings: steps.warnings, not_split: None });
+                return Ok(Passes { devices, host, identity, warnings: steps.warnings, not_split: None });
             }
             Some(Err(why)) => Some(format!("{why:#}")),
             None => None,
         };
         let host = Pass::whole(call, steps, scratch)?;
-        Ok(Work { devices: Vec::new(), host, identity, warnings: String::new(), not_split })
+        Ok(Passes { devices: Vec::new(), host, identity, warnings: String::new(), not_split })
     }
 
     fn split(&self, steps: &Steps, identity: &str, scratch: &str) -> Result<(Vec<Pass>, Pass)> {
@@ -114,7 +114,7 @@ impl Launch<'_> {
         }
         // A connection of its own, whose end gives up any claim that other launchers wait for.
         let server = &mut Connection::open(self.build)?;
-        let split = Split::of(&wrapper::unwrap(steps, server, identity, scratch)?)?;
+        let split = Split::from_steps(&wrapper::unwrap(steps, server, identity, scratch)?)?;
         if let Some(objection) = probe::objection(server, self.call, &split, identity, scratch)? {
             bail!(objection);
         }
@@ -123,7 +123,7 @@ impl Launch<'_> {
 
     fn compile(
         &self,
-        mut work: Work,
+        mut work: Passes,
         part: &Part,
         mut server: Connection,
         files: &Files,
@@ -255,7 +255,7 @@ impl Launch<'_> {
         let call = self.call;
         if steps.list.iter().any(|step| journal::lists_this_cpu(step)) {
             let arguments = [&call.arguments[..], &["-march=native".to_owned()]].concat();
-            Note::of(&call.folder, &arguments, std::slice::from_ref(&call.file)).keep(self.build)?;
+            Note::new(&call.folder, &arguments, std::slice::from_ref(&call.file)).keep(self.build)?;
         }
         Ok(())
     }
@@ -267,7 +267,7 @@ pub(crate) fn run_plainly(call: &Call, scratch: &Path) -> Result<Ran> {
     if call.is_hip {
         command.envs(depfile::header_variables(&headers.path().to_string_lossy()));
     }
-    let ran = Ran::of([command], Listening::ToErrors)?;
+    let ran = Ran::collect([command], Listening::ToErrors)?;
     if let Some(Ok(host)) = call.depfile().filter(|_| ran.success && call.is_hip).map(depfile::read) {
         let read = host.into_iter().chain(depfile::read_headers(headers.path())?);
         depfile::write(call, read.collect(), [call.compiler.clone()].into())?;

@@ -92,9 +92,9 @@ pub fn main(arguments: Vec<OsString>) -> Result<ExitCode> {
         return hand_over(compiler, line.words());
     }
 
-    let roots = Roots::of(&settings.roots);
+    let roots = Roots::from_pairs(&settings.roots);
     let sources = Vec::from_iter(line.sources().map(|it| roots.label(folder, it.name())));
-    Note::of(folder, &line.words(), &sources).keep(settings.build.as_ref())?;
+    Note::new(folder, &line.words(), &sources).keep(settings.build.as_ref())?;
 
     let success = Invocation { compiler, folder, settings: &settings, gpu_stamp }.serve(line)?;
     // Any other build system may go on after a failure, as a configure check does.
@@ -139,7 +139,7 @@ impl Invocation<'_> {
         let compile_all =
             || slot::in_turn(&compiles, admit, |line, admission| self.run(line, admission, may_stub));
         let Some(link) = link else { return Ok(!compile_all()?.contains(&false)) };
-        Note::of(self.folder, &link.line.words(), &[]).keep(self.build())?;
+        Note::new(self.folder, &link.line.words(), &[]).keep(self.build())?;
         let _objects = files::Partial::new(link.folder.into())?;
         // A compile that was dropped from a failing build leaves no object.
         let is_made = |line: &Line| line.value("-o").is_some_and(|it| Path::new(it).exists());
@@ -149,7 +149,7 @@ impl Invocation<'_> {
     }
 
     fn run(&self, line: &Line, admission: Option<Admission>, may_stub: bool) -> Result<bool> {
-        let (build, roots) = (self.build(), Roots::of(&self.settings.roots));
+        let (build, roots) = (self.build(), Roots::from_pairs(&self.settings.roots));
         let mut call = cuid::add(
             Call::new(self.compiler.into(), line.clone(), self.folder.into(), &roots),
             &roots,

@@ -15,7 +15,7 @@ use crate::shard::{Part, Place, Shard};
 const MOST_MEASURED: usize = 256;
 
 /// A shard compiles all the C and C++ that it is asked for, since that may be a tool which makes sources.
-pub fn of(call: &Call, welcome: &Welcome) -> Part {
+pub fn of_call(call: &Call, welcome: &Welcome) -> Part {
     let Some((shard, place)) = welcome.shard.filter(|_| call.is_hip) else { return Part::All };
     let gpus = Vec::from_iter(call.arguments.iter().filter_map(|it| gpu_list(it)).map(String::from));
     shard.part(place.unwrap_or_else(|| place_in_folder(call, shard)), &gpus)

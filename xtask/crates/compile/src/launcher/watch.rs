@@ -20,13 +20,13 @@ pub fn run(program: &str, arguments: &[OsString], folder: &str, build: &Path) ->
         // Every link has the toolchain's own folders and archives, and they hold nothing of the project's.
         let mut words = step.words();
         words.retain(|it| !it.contains("/usr/") && !it.contains("/lib/gcc/") && !it.starts_with("-L/lib"));
-        Note::of(folder, &words, &[]).keep(build)?;
+        Note::new(folder, &words, &[]).keep(build)?;
     } else if !step.has("-E") {
         let source = file_name(step.sources().next().map_or("a file", Item::name).as_ref());
         let object = Path::new(&source).with_extension("o").display().to_string();
         let output = asked.value("-o").unwrap_or(if asked.has("-c") { &object } else { "a.out" });
         let words = [step.words(), asked.words(), ["-c", "-o", output].map(String::from).into()].concat();
-        Note::of(folder, &words, &[source]).keep(build)?;
+        Note::new(folder, &words, &[source]).keep(build)?;
     }
     let driver = std::env::var_os("COLLECT_GCC").context("only GCC can run this program")?;
     let real = Command::new(driver).arg(format!("-print-prog-name={program}")).output()?.stdout;

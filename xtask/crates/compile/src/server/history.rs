@@ -14,11 +14,11 @@ pub struct History(BTreeMap<String, Object>);
 #[derive(Default, Serialize, Deserialize)]
 struct Object {
     flags: Vec<String>,
-    passes: Vec<Pass>,
+    passes: Vec<PastPass>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Pass {
+struct PastPass {
     architecture: Option<String>,
     key: Option<KeyParts>,
 }
@@ -28,7 +28,7 @@ impl History {
         let object = self.0.entry(unit.object).or_default();
         object.flags = flags;
         object.passes.retain(|pass| pass.architecture != unit.architecture);
-        object.passes.push(Pass { architecture: unit.architecture, key });
+        object.passes.push(PastPass { architecture: unit.architecture, key });
     }
 
     /// Says why the cache did not have the key of `report`.

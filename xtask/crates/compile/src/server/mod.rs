@@ -65,7 +65,7 @@ pub struct Server<'a> {
 
 /// What one connection holds. Its end, however that comes, gives everything back.
 #[derive(Default)]
-struct Held<'a> {
+struct ConnectionState<'a> {
     slot: Option<Slot<'a>>,
     task: Option<(UnitId, Stage)>,
     claims: Vec<Claim<'a>>,
@@ -152,7 +152,7 @@ impl<'a> Server<'a> {
     }
 
     fn converse(&self, mut connection: Connection) {
-        let mut held = Held::default();
+        let mut held = ConnectionState::default();
         while let Ok((request, payload)) = connection.receive() {
             if self.answer(&mut connection, &mut held, request, &payload).is_err() {
                 break;
@@ -167,7 +167,7 @@ impl<'a> Server<'a> {
     fn answer<'s>(
         &'s self,
         connection: &mut Connection,
-        held: &mut Held<'s>,
+        held: &mut ConnectionState<'s>,
         request: Request,
         payload: &[u8],
     ) -> Result<()> {
@@ -287,7 +287,7 @@ impl<'a> Server<'a> {
         }
     }
 
-    fn acquire<'s>(&'s self, held: &mut Held<'s>, demand: Demand) -> bool {
+    fn acquire<'s>(&'s self, held: &mut ConnectionState<'s>, demand: Demand) -> bool {
         self.release(held);
         held.slot = self.pool.acquire(demand);
         if let (Some(slot), Some((unit, _))) = (&held.slot, &held.task) {
@@ -296,7 +296,7 @@ impl<'a> Server<'a> {
         held.slot.is_some()
     }
 
-    fn release(&self, held: &mut Held) {
+    fn release(&self, held: &mut ConnectionState) {
         if let Some(slot) = held.slot.take() {
             self.tally.lock().unwrap().running.remove(&slot.number);
         }

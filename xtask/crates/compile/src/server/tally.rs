@@ -83,7 +83,7 @@ impl Tally {
             });
         }
         self.reports.into_iter().for_each(|report| history.record(report));
-        let summary = Summary::of(units, &left);
+        let summary = Summary::from_units(units, &left);
         Summary {
             front_ends,
             code_generations,

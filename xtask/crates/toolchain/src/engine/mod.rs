@@ -71,8 +71,6 @@ pub enum RootFs {
     Host,
 }
 
-pub use RootFs as Base;
-
 impl RootFs {
     pub fn kind(&self) -> EngineKind {
         match self {

@@ -19,7 +19,7 @@ pub(crate) fn amend(line: &mut Line, settings: &Settings) {
     if line.sources().next().is_some() && settings.gpu_stamp.is_none() {
         // Ours go first, so that a project's own map wins.
         let (maps, roots) =
-            (Vec::from_iter(settings.prefix_maps().map(Item::flag)), Roots::of(&settings.roots));
+            (Vec::from_iter(settings.prefix_maps().map(Item::flag)), Roots::from_pairs(&settings.roots));
         for item in std::mem::replace(&mut line.items, maps.clone()) {
             if !maps.contains(&item) {
                 let after =

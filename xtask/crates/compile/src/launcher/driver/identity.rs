@@ -19,7 +19,7 @@ pub struct Identity {
 
 impl Identity {
     /// `programs` are named as a step names them.
-    pub fn of<'a>(server: &mut Connection, programs: impl IntoIterator<Item = &'a String>) -> Result<Self> {
+    pub fn hash<'a>(server: &mut Connection, programs: impl IntoIterator<Item = &'a String>) -> Result<Self> {
         let (mut digests, mut files) = (BTreeSet::new(), BTreeSet::new());
         for name in BTreeSet::from_iter(programs) {
             let found = which::which(name).with_context(|| format!("`{name}` cannot be found"))?;

@@ -84,8 +84,8 @@ fn compare(
     let plain = fs_err::read(&object)?;
     fs_err::remove_file(&object)?;
 
-    let steps = wrapper::unwrap(&Steps::of(&call, scratch.as_ref())?, server, identity, scratch)?;
-    let (devices, host) = Pass::split(Split::of(&steps)?, scratch)?;
+    let steps = wrapper::unwrap(&Steps::ask_driver(&call, scratch.as_ref())?, server, identity, scratch)?;
+    let (devices, host) = Pass::split(Split::from_steps(&steps)?, scratch)?;
     for pass in devices.iter().rev().chain([&host]) {
         let ran = pass.run()?;
         ensure!(ran.success, failed(&ran.printed));

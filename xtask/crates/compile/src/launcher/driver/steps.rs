@@ -36,7 +36,7 @@ pub struct Split {
 
 impl Steps {
     /// The driver puts the names of its temporary files in `scratch`. An error is a reason not to split.
-    pub fn of(call: &Call, scratch: &Path) -> Result<Self> {
+    pub fn ask_driver(call: &Call, scratch: &Path) -> Result<Self> {
         // Clang writes them byte by byte, and a pipe would wake this process for each.
         let mut file = File::from(memfd_create("steps", MemfdFlags::CLOEXEC)?);
         let mut command = call.command();
@@ -71,7 +71,7 @@ impl Steps {
 impl Split {
     /// Accepts one shape only: a chain of steps for each architecture, then one step that gathers their
     /// outputs. The host's compile embeds what that makes or, with `-fgpu-rdc`, is gathered too.
-    pub fn of(steps: &[Step]) -> Result<Self> {
+    pub fn from_steps(steps: &[Step]) -> Result<Self> {
         let is_host = |step: &Step| is_compile(step) && !is_device_compile(step);
         let feeds = |step: &Step, next: &Step| output(step).is_some_and(|it| names(next, it));
         let (chains, gatherer) = match steps {
@@ -173,7 +173,7 @@ clang++: warning: argument unused during compilation: '-s'
         assert_eq!(steps.list[0][4], r#"A="$x\""#);
         let expected = [("gfx11-generic", &steps.list[..2]), ("gfx90a:xnack-", &steps.list[2..4])];
         assert_eq!(
-            Split::of(&steps.list).unwrap().devices,
+            Split::from_steps(&steps.list).unwrap().devices,
             expected.map(|(id, chain)| (id.to_owned(), chain.to_vec()))
         );
     }
@@ -188,7 +188,10 @@ clang++: warning: argument unused during compilation: '-s'
             ("\"k.o\"\n", "\"k.o\"\n \"/b/objcopy\" \"k.o\"\n"),
             ("'-s'\n", "'-s'\n \"/b/prepare\"\n"),
         ] {
-            assert!(Split::of(&Steps::parse(&PRINTED.replace(from, to)).unwrap().list).is_err(), "{to}");
+            assert!(
+                Split::from_steps(&Steps::parse(&PRINTED.replace(from, to)).unwrap().list).is_err(),
+                "{to}"
+            );
         }
         assert!(Steps::parse(&PRINTED.replace("warning:", "error:")).is_none());
     }

@@ -25,7 +25,7 @@ struct Sample {
 
 /// Gives the steps of `call`. A template is used only once two files with different names have given the same one.
 pub(crate) fn steps_of(call: &Call, server: &mut Connection, scratch: &str) -> Result<Steps> {
-    let ask = || Steps::of(call, scratch.as_ref());
+    let ask = || Steps::ask_driver(call, scratch.as_ref());
     if !call.is_hip {
         return ask();
     }

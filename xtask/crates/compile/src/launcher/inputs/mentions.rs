@@ -26,7 +26,7 @@ pub struct Mentions {
 }
 
 impl Mentions {
-    pub fn of(text: &[u8]) -> Self {
+    pub fn scan(text: &[u8]) -> Self {
         let holds = |word: &&str| memmem::find(text, word.as_bytes()).is_some();
         let names_a_file =
             |at: usize| matches!(text[at + 8..].trim_ascii_start().first(), Some(b'"' | b'\\'));
@@ -80,20 +80,20 @@ mod tests {
     fn every_way_to_name_a_header_is_found() {
         let text = "\u{feff}#include <a.h>\r\n  #  include\"b c.h\" // caf\u{e9}\n#define D \\\r\n \"d.h\"\n\
                     #if X < 2 && MY_HAS_INCLUDE(<e/f>)\nputs(\"no\");\n#endif";
-        let mentions = Mentions::of(text.as_bytes());
+        let mentions = Mentions::scan(text.as_bytes());
         assert_eq!(mentions.angled, ["a.h", "e/f"]);
         assert_eq!(mentions.quoted, ["b c.h", "d.h"]);
         assert!(!mentions.indirect && !mentions.uses_date);
-        assert!(Mentions::of(b"#include CONFIG\n").indirect);
-        assert!(!Mentions::of(b"#include <x>\n#").indirect);
+        assert!(Mentions::scan(b"#include CONFIG\n").indirect);
+        assert!(!Mentions::scan(b"#include <x>\n#").indirect);
     }
 
     #[test]
     fn assembly_that_reads_a_file_is_found() {
         for text in [r#"asm(".include \"a.s\"");"#, "\t.include\t\"a.s\"", r#"asm("." "incbin")"#, ".INCBIN"]
         {
-            assert!(Mentions::of(text.as_bytes()).untracked.is_some(), "{text}");
+            assert!(Mentions::scan(text.as_bytes()).untracked.is_some(), "{text}");
         }
-        assert_eq!(Mentions::of(b"set.include(x); a.includes = b.include").untracked, None);
+        assert_eq!(Mentions::scan(b"set.include(x); a.includes = b.include").untracked, None);
     }
 }

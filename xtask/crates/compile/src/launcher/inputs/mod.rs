@@ -51,7 +51,7 @@ pub struct Search {
 
 /// How much of its sources a pass's result depends on.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Sees {
+pub enum Sensitivity {
     #[default]
     Tokens,
     /// It also depends on each token's line and column.
@@ -61,9 +61,9 @@ pub enum Sees {
 
 /// What a pass was told on its command line, as far as the key does not settle its effect.
 #[derive(Debug, Clone, Default)]
-pub struct Given {
+pub struct PassOptions {
     pub search: Search,
-    pub sees: Sees,
+    pub sees: Sensitivity,
     /// These are the definitions of `PYTHON_MACROS` that the key leaves out.
     pub python_macros: Vec<String>,
     /// These are all other arguments. A macro's value is source text like any other.
@@ -87,7 +87,7 @@ struct File {
 
 /// What a closer look at a pass's files shows. Only a result that is to be stored needs one.
 #[derive(Clone)]
-struct Reading {
+struct Scan {
     asked: BTreeSet<String>,
     /// This is a file whose assembly only the preprocessor can make plain.
     assembly: Option<String>,
@@ -103,7 +103,7 @@ pub struct Files<'a> {
     files: Memo<String, Option<Arc<File>>>,
     nearby: Memo<(Vec<String>, BTreeSet<String>, Search), BTreeSet<String>>,
     /// This holds the outcome of reading the same files under the same macros.
-    readings: Memo<(Vec<String>, String), Result<Reading, String>>,
+    readings: Memo<(Vec<String>, String), Result<Scan, String>>,
 }
 
 impl<'a> Files<'a> {
@@ -123,7 +123,7 @@ impl<'a> Files<'a> {
         let read = || {
             let content = Path::new(path).is_file().then(|| std::fs::read(path).ok())??;
             let uncommented = self.is_own_source(path).then(|| comments::digest(&content)).flatten();
-            Some(Arc::new(File { digest: sha256(&content), uncommented, mentions: Mentions::of(&content) }))
+            Some(Arc::new(File { digest: sha256(&content), uncommented, mentions: Mentions::scan(&content) }))
         };
         self.files.lock().unwrap().entry(path.to_owned()).or_insert_with(read).clone()
     }
@@ -174,7 +174,7 @@ impl<'a> Files<'a> {
     pub fn record(
         &self,
         paths: &[String],
-        given: &Given,
+        given: &PassOptions,
         date_error: Option<&str>,
         code: Option<&str>,
     ) -> Result<Inputs> {
@@ -203,15 +203,18 @@ impl<'a> Files<'a> {
             uncommented.extend(file.uncommented.clone().map(|digest| (self.roots.fixed(path), digest)));
             embeds |= file.mentions.embeds;
         }
-        note(&|| "a flag".to_owned(), &Mentions::of(given.text.as_bytes()))?;
+        note(&|| "a flag".to_owned(), &Mentions::scan(given.text.as_bytes()))?;
         if let Some(error) = date_error {
-            note(&|| "a macro".to_owned(), &Mentions { uses_date: true, ..Mentions::of(error.as_bytes()) })?;
+            note(
+                &|| "a macro".to_owned(),
+                &Mentions { uses_date: true, ..Mentions::scan(error.as_bytes()) },
+            )?;
         }
         ensure!(!digests.is_empty(), "the compiler did not list the files that it read");
         let subject = (paths.to_vec(), given.definitions.clone());
         let read = || self.read_closely(paths, &given.definitions).map_err(|why| format!("{why:#}"));
         let reading = self.readings.lock().unwrap().entry(subject).or_insert_with(read).clone();
-        let Reading { asked, assembly } = reading.map_err(anyhow::Error::msg)?;
+        let Scan { asked, assembly } = reading.map_err(anyhow::Error::msg)?;
         if assembly.is_some() || given.hides_date {
             let text = code.map_or_else(|| preprocess(&given.preprocessors), |it| Ok(it.to_owned()))?;
             let untracked = if assembly.is_some() { assembly::warning(&text) } else { None };
@@ -220,7 +223,7 @@ impl<'a> Files<'a> {
             note(&name, &Mentions { untracked, uses_date, ..Mentions::default() })?;
         }
         (inputs.files, inputs.asked) = (digests, asked);
-        if given.sees < Sees::Comments && !embeds {
+        if given.sees < Sensitivity::Comments && !embeds {
             inputs.uncommented = uncommented;
         }
         inputs.nearby = self.nearby(&inputs, search);
@@ -231,7 +234,7 @@ impl<'a> Files<'a> {
         Ok(inputs)
     }
 
-    fn read_closely(&self, paths: &[String], definitions: &str) -> Result<Reading> {
+    fn read_closely(&self, paths: &[String], definitions: &str) -> Result<Scan> {
         let mut texts = paths.iter().map(fs_err::read).collect::<Result<Vec<_>, _>>()?;
         texts.push(definitions.into());
         let name =
@@ -244,11 +247,11 @@ impl<'a> Files<'a> {
                 && memchr::memmem::find(&texts[*number], b"asm").is_some()
                 && assembly::warning(&tokens::spliced(&texts[*number])).is_some()
         };
-        Ok(Reading { asked, assembly: (0..texts.len()).find(has_doubt).map(name) })
+        Ok(Scan { asked, assembly: (0..texts.len()).find(has_doubt).map(name) })
     }
 
     /// Says what no longer holds of `inputs`, if anything. `diagnostics` are the result's, and may quote a comment.
-    pub fn change(&self, inputs: &Inputs, given: &Given, diagnostics: &str) -> Option<String> {
+    pub fn change(&self, inputs: &Inputs, given: &PassOptions, diagnostics: &str) -> Option<String> {
         for (path, digest) in &inputs.files {
             let real = self.roots.real(path);
             let has_same_code = |file: &File| {
@@ -380,7 +383,7 @@ mod tests {
         let roots = Roots::new(&path("src"), &path("build"));
         let search =
             Search { folders: ["early", "late"].map(path).into(), takes_gch: true, ..Search::default() };
-        let search = Given { search, ..Given::default() };
+        let search = PassOptions { search, ..PassOptions::default() };
         let files = || Files::new(&roots, Path::new(&path("now"))).unwrap();
         let inputs = files().record(&["src/k.hip", "late/a/b.h"].map(path), &search, None, None).unwrap();
         assert_eq!(files().change(&inputs, &search, ""), None);

@@ -14,24 +14,24 @@ const OPERATORS: [&str; 3] = ["__has_include", "__has_include_next", "__has_embe
 /// Gives the names, or the number of a text in which macros make one up. The command's macros are one of the texts.
 pub fn names(texts: &[Vec<u8>]) -> Result<BTreeSet<String>, usize> {
     let askers = OPERATORS.map(String::from).into();
-    let mut search = Search { definitions: definitions(texts), askers, names: BTreeSet::new() };
+    let mut scanner = Scanner { definitions: definitions(texts), askers, names: BTreeSet::new() };
     // A text with none of these names no operator, neither whole nor in two pieces.
     let mut words =
         ["s_include", "__has_embed", "__has_,", "__has_#", "__has,", "__has#"].map(String::from).to_vec();
     while !words.is_empty() {
-        let known = search.askers.clone();
+        let known = scanner.askers.clone();
         let finders = Vec::from_iter(words.iter().map(memmem::Finder::new));
         for (number, text) in texts.iter().enumerate() {
             if finders.iter().any(|it| it.find(text).is_some()) {
                 let text = spliced(text);
                 for line in Vec::from_iter(tokens(&text)).split(|it| *it == "\n") {
-                    search.directive(line).ok_or(number)?;
+                    scanner.directive(line).ok_or(number)?;
                 }
             }
         }
-        words = search.askers.difference(&known).cloned().collect();
+        words = scanner.askers.difference(&known).cloned().collect();
     }
-    Ok(search.names)
+    Ok(scanner.names)
 }
 
 /// Gives the first line of each body that a macro without parameters has. One that stands for itself is left out.
@@ -52,14 +52,14 @@ fn definitions(texts: &[Vec<u8>]) -> HashMap<&[u8], Vec<&[u8]>> {
     found
 }
 
-struct Search<'a> {
+struct Scanner<'a> {
     definitions: HashMap<&'a [u8], Vec<&'a [u8]>>,
     /// These are the operators, and the macros that stand for one.
     askers: BTreeSet<String>,
     names: BTreeSet<String>,
 }
 
-impl Search<'_> {
+impl Scanner<'_> {
     fn directive(&mut self, line: &[&str]) -> Option<()> {
         let (name, body) = match line {
             ["#", "if" | "elif", body @ ..] => (None, body),

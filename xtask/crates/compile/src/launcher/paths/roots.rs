@@ -16,7 +16,7 @@ pub struct Roots {
 }
 
 impl Roots {
-    pub fn of(pairs: &[(String, String)]) -> Self {
+    pub fn from_pairs(pairs: &[(String, String)]) -> Self {
         Self {
             pairs: pairs.iter().filter(|(real, fixed)| real != fixed).cloned().collect(),
             are_mapped: false,
@@ -26,7 +26,7 @@ impl Roots {
     #[cfg(test)]
     pub fn new(source: &str, build: &str) -> Self {
         let pairs = [(source, "src"), (build, "build")];
-        Self::of(&pairs.map(|(real, name)| (real.to_owned(), format!("{INSIDE}/{name}"))))
+        Self::from_pairs(&pairs.map(|(real, name)| (real.to_owned(), format!("{INSIDE}/{name}"))))
     }
 
     /// Gives the roots of one command. A prefix map cannot name a path that holds `=`.

@@ -59,7 +59,7 @@ pub fn add(pairs: &mut Vec<(String, String)>, line: &Line, folder: &str, tempora
         if fixed_name == name || pairs.iter().any(|(root, _)| Path::new(root).starts_with(inner)) {
             continue;
         }
-        let mut fixed = Roots::of(pairs).fixed(&inner.with_file_name(fixed_name).to_string_lossy());
+        let mut fixed = Roots::from_pairs(pairs).fixed(&inner.with_file_name(fixed_name).to_string_lossy());
         while pairs.iter().any(|it| it.1 == fixed) {
             fixed.push('X');
         }

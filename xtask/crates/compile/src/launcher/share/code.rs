@@ -12,7 +12,7 @@ use crate::cache::Origin;
 use crate::cache::entry::{Inputs, Name};
 use crate::launcher::slot::{Slot, in_pool};
 use crate::launcher::unit::entries::Entry;
-use crate::launcher::unit::{Finished, Product, Sources, Unit, diagnostics, key};
+use crate::launcher::unit::{Finished, PassResult, Sources, Unit, diagnostics, key};
 use crate::protocol::{Connection, Outcome, Request};
 use crate::relatives::processor;
 use crate::task::Stage;
@@ -41,7 +41,7 @@ struct Code {
 /// The inner error is what the compiler printed.
 type Generated = Result<Code, String>;
 
-enum Work<'a> {
+enum Task<'a> {
     Generate(&'a Member<'a>),
     /// This twin is also compiled for real.
     Check(&'a Member<'a>),
@@ -81,9 +81,9 @@ pub fn generate(
     let checked = missing.iter().position(|group| group.len() > 1);
     let mut checker = Connection::open(unit.build)?;
     let is_checker = checked.is_some() && checker.ask(|reply| Request::Claim(subject.clone(), reply))?;
-    let mut work = Vec::from_iter(missing.iter().map(|group| Work::Generate(&group[0])));
-    work.extend(checked.filter(|_| is_checker).map(|at| Work::Check(&missing[at][1])));
-    let run = |work: &[Work]| {
+    let mut work = Vec::from_iter(missing.iter().map(|group| Task::Generate(&group[0])));
+    work.extend(checked.filter(|_| is_checker).map(|at| Task::Check(&missing[at][1])));
+    let run = |work: &[Task]| {
         in_pool(unit.build, work, |it| it.task(unit), |it, slot| it.run(unit, &is_noisy, slot))
     };
     let results = run(&work)?;
@@ -93,7 +93,7 @@ pub fn generate(
         && let Some(relabelled) = missing[at][1].relabel(code)
         && (is_checker || checker.recall::<()>(subject)?.is_none())
     {
-        let late = if is_checker { Vec::new() } else { run(&[Work::Check(&missing[at][1])])? };
+        let late = if is_checker { Vec::new() } else { run(&[Task::Check(&missing[at][1])])? };
         // A real compile that fails proves nothing, as the disk may be full. The file is then compiled whole, and the
         // next launcher checks.
         match late.last().or(results.last()) {
@@ -129,7 +129,7 @@ pub fn generate(
     Ok(true)
 }
 
-impl Work<'_> {
+impl Task<'_> {
     fn task(&self, unit: &Unit) -> (crate::task::UnitId, Stage) {
         match self {
             Self::Generate(member) => unit.task(member.job.pass(), Stage::CodeGeneration),
@@ -247,11 +247,11 @@ impl<'a> Member<'a> {
             Some(origin) if front_end_of != Some(job.gpu()) => Outcome::Reused { origin, milliseconds },
             _ => Outcome::Compiled { reason },
         };
-        let product = Product {
+        let product = PassResult {
             from_halves: true,
             front_end_of: front_end_of.filter(|it| *it != job.gpu()),
             code_of,
-            ..Product::of(self.sources(), outcome, printed.clone(), milliseconds)
+            ..PassResult::new(self.sources(), outcome, printed.clone(), milliseconds)
         };
         unit.finish(server, job.missed, product).map(Some)
     }

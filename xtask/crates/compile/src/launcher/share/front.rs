@@ -43,7 +43,7 @@ pub fn run<'a>(
             && let Ok(hit) = unit.look_up(server, key, first.pass(), text(first))?
         {
             let (module, variant) = (String::from_utf8(hit.content)?, hit.variant);
-            fronts.push(Front::of(
+            fronts.push(Front::new(
                 group,
                 &module,
                 variant.diagnostics,
@@ -93,7 +93,7 @@ fn compile<'a>(unit: &Unit, group: &[&'a Job], mut slot: Slot) -> Result<Result<
     }
     let sources =
         first.sources.clone().map_or_else(|| unit.sources(&mut slot.server, &pass, &ran, None), Ok)?;
-    let front = Front::of(group.to_vec(), &module, ran.printed, ran.cost.milliseconds, sources)?;
+    let front = Front::new(group.to_vec(), &module, ran.printed, ran.cost.milliseconds, sources)?;
     let server = &mut slot.release()?;
     if let Some(key) = first.front_key.clone() {
         let Front { sources, printed, milliseconds, .. } = &front;
@@ -114,7 +114,7 @@ fn compile<'a>(unit: &Unit, group: &[&'a Job], mut slot: Slot) -> Result<Result<
 }
 
 impl<'a> Front<'a> {
-    fn of(
+    fn new(
         jobs: Vec<&'a Job<'a>>,
         module: &str,
         printed: String,

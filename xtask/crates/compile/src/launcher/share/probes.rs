@@ -68,8 +68,9 @@ pub fn rules(
 pub fn twin(unit: &Unit, server: &mut Connection, pass: &Pass) -> Result<Option<Twin>> {
     let probe = Probe::with_flags_of(unit, pass, true);
     server.once(format!("twin {}", probe.describe(unit, &probe.pass.described)), |_| {
-        let twin =
-            probe.output_of(&probe.pass).and_then(|code| Twin::of(gpu(pass), &code).context("no label"));
+        let twin = probe
+            .output_of(&probe.pass)
+            .and_then(|code| Twin::from_probe(gpu(pass), &code).context("no label"));
         Ok(lasting(twin))
     })
 }

@@ -22,7 +22,7 @@ pub struct Twin {
 
 impl Twin {
     /// `code` is the probe's.
-    pub fn of(gpu: &str, code: &[u8]) -> Option<Self> {
+    pub fn from_probe(gpu: &str, code: &[u8]) -> Option<Self> {
         let blank = Self { class: String::new(), processor: "-".repeat(NAME_LENGTH), number: 0 };
         let class = format!("{} {}", relatives::first_twin(gpu), sha256(blank.relabel(code)?));
         Some(Self { class, processor: relatives::processor(gpu).to_owned(), number: code[NUMBER] })
@@ -79,8 +79,8 @@ mod tests {
     fn only_code_with_one_label_is_relabelled() {
         let (first, second) =
             (code(1, "amdgcn-amd-amdhsa--gfx1030!"), code(2, "amdgcn-amd-amdhsa--gfx1036!"));
-        let twin = Twin::of("gfx1036", &second).unwrap();
-        assert_eq!(twin.class, Twin::of("gfx1030", &first).unwrap().class);
+        let twin = Twin::from_probe("gfx1036", &second).unwrap();
+        assert_eq!(twin.class, Twin::from_probe("gfx1030", &first).unwrap().class);
         assert_eq!((twin.relabel(&first), label_of(&first)), (Some(second), Some("gfx1030")));
         for rest in ["", "amdgcn-amd-amdhsa--gfx1", &"amdgcn-amd-amdhsa--gfx1030".repeat(2)] {
             assert_eq!(twin.relabel(&code(1, rest)), None);

@@ -85,7 +85,7 @@ mod tests {
     use crate::cache::entry::{Kind, Name};
 
     fn made(printed: &str) -> Finished {
-        let object = Name::of(Kind::Object, "");
+        let object = Name::hash(Kind::Object, "");
         Finished::Made { object, read: Vec::new(), printed: printed.into(), not_cached: None }
     }
 

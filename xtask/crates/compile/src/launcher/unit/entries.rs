@@ -4,8 +4,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::pass::Pass;
 use super::{Missed, Sources, Unit, key};
-use crate::cache::entry::{Inputs, Kind, Name, Variant};
-use crate::cache::{Lack, Origin};
+use crate::cache::entry::{CachedResult, Inputs, Kind, Name};
+use crate::cache::{Origin, Unavailable};
 use crate::launcher::inputs::text::Text;
 use crate::protocol::{Connection, Request};
 
@@ -14,7 +14,7 @@ const DAMAGED: &str = "its cache entry was damaged";
 
 /// Its variant's diagnostics have this build's paths.
 pub struct Hit {
-    pub variant: Variant,
+    pub variant: CachedResult,
     pub content: Vec<u8>,
     pub origin: Origin,
 }
@@ -42,7 +42,7 @@ impl Unit<'_> {
         let mut reasons = Vec::new();
         for origin in [Origin::Local].into_iter().chain(self.welcome.has_remote.then_some(Origin::Remote)) {
             let variants = server.ask(|reply| Request::Lookup(key.clone(), origin, reply))?;
-            if variants == Err(Lack::Damaged) {
+            if variants == Err(Unavailable::Damaged) {
                 reasons.push(DAMAGED.to_owned());
             }
             for mut variant in variants.unwrap_or_default() {
@@ -57,16 +57,18 @@ impl Unit<'_> {
                         let origin = if origin == Origin::Remote { origin } else { fetched };
                         return Ok(Ok(Hit { variant, content, origin }));
                     }
-                    (Err(Lack::Damaged), _) => reasons.insert(0, DAMAGED.to_owned()),
-                    (Err(Lack::Absent), _) => reasons.push("its object is no longer in the cache".into()),
+                    (Err(Unavailable::Damaged), _) => reasons.insert(0, DAMAGED.to_owned()),
+                    (Err(Unavailable::Absent), _) => {
+                        reasons.push("its object is no longer in the cache".into())
+                    }
                 }
             }
         }
         Ok(Err(reasons.into_iter().next()))
     }
 
-    fn objection(&self, variant: &Variant, pass: &Pass, text: Option<&Text>) -> Option<String> {
-        let Variant { inputs, place, .. } = variant;
+    fn objection(&self, variant: &CachedResult, pass: &Pass, text: Option<&Text>) -> Option<String> {
+        let CachedResult { inputs, place, .. } = variant;
         if place.is_some() && *place != self.call.roots.place() {
             Some("its object holds a path of another build".into())
         } else if variant.from_halves && !self.trusts_halves {
@@ -106,10 +108,10 @@ impl Unit<'_> {
         let is_free =
             roots.are_mapped || sources.text.as_ref().is_some_and(|it| !it.holds_root && !it.shows_positions);
         let beside: Option<_> = entry.beside.iter().copied().collect();
-        let variant = Variant {
+        let variant = CachedResult {
             inputs,
             place: roots.place().filter(|_| !is_free || pass.may_hold_paths(self.call, content)),
-            object: Name::of(Kind::Object, content),
+            object: Name::hash(Kind::Object, content),
             beside: beside.context("a file that belongs beside the object is missing")?,
             size: content.len() as u64,
             diagnostics: roots.fixed(entry.printed),

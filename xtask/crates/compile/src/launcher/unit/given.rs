@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use super::key::{inputs, without_outputs};
 use crate::launcher::driver::steps::{self, Step};
 use crate::launcher::inputs::mentions::{Mentions, PYTHON_MACROS};
-use crate::launcher::inputs::{Given, Search, Sees};
+use crate::launcher::inputs::{PassOptions, Search, Sensitivity};
 
 /// With these flags, clang's driver names a header folder to the compiler proper.
 const FOLDER_FLAGS: [&str; 9] = [
@@ -28,19 +28,22 @@ pub(crate) const ACTIONS: [&str; 4] = ["-emit-obj", "-emit-llvm-bc", "-emit-llvm
 
 /// A result depends on more than the tokens under these flags, which are given by their start. Clang's debug
 /// information has a checksum of each file, and bitcode has the offset in bytes of inline assembly.
-const SEEING: [(&str, Sees); 2] = [
+const SEEING: [(&str, Sensitivity); 2] = [
     (
         "-debug-info-kind= -fcoverage-mapping -Wdocumentation -Weverything -Wimplicit-fallthrough=1 -fplugin -load \
          -plugin -add-plugin -traditional -Wtrailing-whitespace -Wleading-whitespace -Wc90 -ansi -std=c89 -std=c90 \
          -std=gnu89 -std=gnu90 -std=iso9899:199 -fembed- -flto -fgpu-rdc",
-        Sees::Comments,
+        Sensitivity::Comments,
     ),
-    ("-g -R -fsanitize -fprofile -ftest-coverage -coverage- -fopenmp -funique-internal", Sees::Positions),
+    (
+        "-g -R -fsanitize -fprofile -ftest-coverage -coverage- -fopenmp -funique-internal",
+        Sensitivity::Positions,
+    ),
 ];
 
 /// Takes [`PYTHON_MACROS`] out of clang's steps, unless all macros go into the debug information.
-pub(crate) fn describe(mut steps: Vec<Step>) -> (Vec<Step>, Given) {
-    let mut given = Given::default();
+pub(crate) fn describe(mut steps: Vec<Step>) -> (Vec<Step>, PassOptions) {
+    let mut given = PassOptions::default();
     for step in &mut steps {
         if steps::preprocesses(step) {
             let words =
@@ -69,11 +72,11 @@ pub(crate) fn describe(mut steps: Vec<Step>) -> (Vec<Step>, Given) {
     (steps, given)
 }
 
-fn sees(step: &Step) -> Sees {
+fn sees(step: &Step) -> Sensitivity {
     // The new offload driver's bitcode never leaves the pass.
     let words = step.iter().filter(|it| !(it.starts_with("-flto") && steps::is_device_compile(step)));
     let has = |flags: &str| flags.split_whitespace().any(|flag| words.clone().any(|it| it.starts_with(flag)));
-    SEEING.iter().find(|(flags, _)| has(flags)).map_or(Sees::Tokens, |(_, sees)| *sees)
+    SEEING.iter().find(|(flags, _)| has(flags)).map_or(Sensitivity::Tokens, |(_, sees)| *sees)
 }
 
 fn add_search(search: &mut Search, step: &Step) {

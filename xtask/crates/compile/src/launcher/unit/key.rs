@@ -42,7 +42,7 @@ const PREPROCESSOR_FLAGS: &str = "-D -U -I -iquote -isystem -idirafter -c-isyste
 
 /// Names an entry of the cache after all that decides its content.
 pub(crate) fn name(parts: &impl serde::Serialize) -> Name {
-    Name::of(Kind::Unit, serde_json::to_vec(&(RULES, parts)).expect("plain data serialises"))
+    Name::hash(Kind::Unit, serde_json::to_vec(&(RULES, parts)).expect("plain data serialises"))
 }
 
 impl Pass {

@@ -18,7 +18,7 @@ use self::pass::Pass;
 use super::child::Ran;
 use super::command::call::Call;
 use super::inputs::text::Text;
-use super::inputs::{Files, Sees};
+use super::inputs::{Files, Sensitivity};
 use super::slot::Slot;
 use crate::cache::entry::{Inputs, Kind, Name};
 use crate::protocol::{Connection, KeyParts, Outcome, Report, Welcome};
@@ -83,7 +83,7 @@ pub struct Sources {
 }
 
 /// How the output of a pass came to be in its place.
-pub struct Product<'a> {
+pub struct PassResult<'a> {
     pub sources: &'a Sources,
     pub outcome: Outcome,
     pub printed: String,
@@ -189,7 +189,7 @@ impl Unit<'_> {
             return self.finish(
                 server,
                 missed,
-                Product::of(sources, outcome, variant.diagnostics, variant.milliseconds),
+                PassResult::new(sources, outcome, variant.diagnostics, variant.milliseconds),
             );
         }
         match Slot::acquire(self.build, Some(self.task(pass, Stage::Whole)))? {
@@ -223,13 +223,13 @@ impl Unit<'_> {
         self.finish(
             &mut slot.release()?,
             missed,
-            Product::of(&sources, outcome, ran.printed, ran.cost.milliseconds),
+            PassResult::new(&sources, outcome, ran.printed, ran.cost.milliseconds),
         )
     }
 
     /// Keeps the output that is now in its place, and reports the unit.
-    pub fn finish(&self, server: &mut Connection, missed: &Missed, product: Product) -> Result<Finished> {
-        let Product { sources, mut outcome, printed, milliseconds, from_halves, front_end_of, code_of } =
+    pub fn finish(&self, server: &mut Connection, missed: &Missed, product: PassResult) -> Result<Finished> {
+        let PassResult { sources, mut outcome, printed, milliseconds, from_halves, front_end_of, code_of } =
             product;
         let pass = missed.pass;
         let (content, beside) = pass.results()?;
@@ -259,7 +259,7 @@ impl Unit<'_> {
             ..self.report(pass, missed.parts.clone(), outcome)
         })?;
         Ok(Finished::Made {
-            object: Name::of(Kind::Object, &content),
+            object: Name::hash(Kind::Object, &content),
             read: sources.read.clone(),
             printed,
             not_cached,
@@ -267,7 +267,7 @@ impl Unit<'_> {
     }
 
     fn text_key(&self, Missed { pass, parts, .. }: &Missed, sources: &Sources) -> Option<Name> {
-        let text = sources.text.as_ref().filter(|_| pass.given.sees == Sees::Tokens)?;
+        let text = sources.text.as_ref().filter(|_| pass.given.sees == Sensitivity::Tokens)?;
         let steps = pass.key_after_preprocessing(&pass.described, self.call, self.files, self.scratch);
         Some(key::name(&("text", self.identity, &self.call.file, steps, &parts.device_code, &text.tokens)))
     }
@@ -285,8 +285,8 @@ impl Sources {
     }
 }
 
-impl<'a> Product<'a> {
-    pub fn of(sources: &'a Sources, outcome: Outcome, printed: String, milliseconds: u64) -> Self {
+impl<'a> PassResult<'a> {
+    pub fn new(sources: &'a Sources, outcome: Outcome, printed: String, milliseconds: u64) -> Self {
         Self {
             sources,
             outcome,

@@ -13,7 +13,7 @@ use crate::launcher::command::depfile;
 use crate::launcher::command::line::{Item, Language, Line};
 use crate::launcher::driver::beside;
 use crate::launcher::driver::steps::{self, Split, Step, Steps};
-use crate::launcher::inputs::{Given, Search, Sees};
+use crate::launcher::inputs::{PassOptions, Search, Sensitivity};
 
 /// Makes a pass fail where it uses the date. That finds the uses that macros paste together.
 const DATE_TRAP: &str = "-Werror=date-time";
@@ -35,7 +35,7 @@ pub struct Pass {
     pub depfile: Option<String>,
     /// This is where the device passes of a whole compile list what they read.
     pub headers: Option<String>,
-    pub given: Given,
+    pub given: PassOptions,
 }
 
 impl Pass {
@@ -97,9 +97,9 @@ impl Pass {
         given.hides_embeds = headers.is_some();
         // Other languages have other comments.
         if call.line().sources().any(|it| it.language == Some(Language::Other)) {
-            given.sees = Sees::Comments;
+            given.sees = Sensitivity::Comments;
         } else if is_recorded || !beside.is_empty() {
-            given.sees = given.sees.max(Sees::Positions);
+            given.sees = given.sees.max(Sensitivity::Positions);
         }
         described.extend(is_recorded.then(|| vec![String::new(), call.arguments.join(" ")]));
         Ok(Self {
@@ -116,7 +116,9 @@ impl Pass {
 
     /// Gives the pass that only prints the preprocessed text, with the macros, if that text decides the result.
     pub fn preprocessor(&self) -> Option<Self> {
-        let ([command], Sees::Tokens) = (&self.given.preprocessors[..], self.given.sees) else { return None };
+        let ([command], Sensitivity::Tokens) = (&self.given.preprocessors[..], self.given.sees) else {
+            return None;
+        };
         let depfile = self.depfile.clone().filter(|_| self.headers.is_none())?;
         let (output, depfile) = (format!("{depfile}.i"), format!("{depfile}.i.d"));
         let added = ["-dD", "-o", &output].map(String::from);
@@ -188,7 +190,7 @@ impl Pass {
                 .envs(self.headers.iter().flat_map(|path| depfile::header_variables(path)));
             command
         };
-        Ran::of(steps.iter().map(command), listening)
+        Ran::collect(steps.iter().map(command), listening)
     }
 }
 
