@@ -203,7 +203,7 @@ class Root:
         )
         self.uv = roots.parent / f"downloads/uv-{UV}"
         if not self.uv.exists():
-            project("wheel")
+            Project(temporary / f"fetch-uv-{os.getpid()}")("ci", "--with-deps")
 
     def command(self, argv, *, cwd=None, env=None):
         """The host command that runs `argv` in the root, with the repository and the temporary folders."""
