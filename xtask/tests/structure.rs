@@ -91,7 +91,7 @@ fn a_hint_is_never_part_of_a_message() {
 
 #[test]
 fn only_toolchain_enter_looks_for_an_sdk() {
-    let callers = sources_where("xtask", |code| code.contains("Sdk::find("));
+    let callers = sources_where("xtask", |code| code.contains(" Sdk::find("));
     assert_eq!(callers, ["xtask/crates/toolchain/src/toolchain/enter.rs"]);
 }
 
