@@ -1,4 +1,4 @@
-//! A fixed number of slots, given to the longest waiting work first, as far as the memory goes.
+//! A fixed number of slots, given to the longest file first, as far as the memory goes.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
@@ -8,11 +8,20 @@ use std::time::Duration;
 /// Other programs may give memory back, so work that waits for it looks again this often.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
+/// Where a file stands in the queue. All its work has one turn, so that it is finished before the next is begun, and a
+/// build that is stopped loses little.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Turn {
+    /// This is the time of its longest unit. A file of unknown length goes first, as it may be the longest.
+    pub time: Option<Duration>,
+    /// Of two files with the same time, the lower number goes first.
+    pub number: usize,
+}
+
 /// What a piece of work is expected to need.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Demand {
-    /// Work of unknown length goes first, as it may be the longest.
-    pub time: Option<Duration>,
+    pub turn: Turn,
     pub memory: u64,
     /// Nothing else may run beside it.
     pub is_alone: bool,
@@ -62,7 +71,7 @@ impl State {
         let before = self.granted.len();
         while let Some(&number) = self.free.last() {
             let rank = |(ticket, it): &(&u64, &Demand)| {
-                (it.is_alone, it.time.unwrap_or(Duration::MAX), it.memory == 0, Reverse(**ticket))
+                (it.is_alone, it.turn.time.unwrap_or(Duration::MAX), Reverse((it.turn.number, **ticket)))
             };
             let Some((&ticket, &demand)) = self.waiting.iter().max_by_key(rank) else { break };
             if !self.has_room(demand, free_memory) {
@@ -128,20 +137,21 @@ mod tests {
     }
 
     #[test]
-    fn unknown_work_goes_first_and_then_the_longest() {
+    fn unknown_files_go_first_in_their_order_and_then_the_longest() {
         let (pool, order) = (&Pool::new(1), &Mutex::new(Vec::new()));
         std::thread::scope(|scope| {
             let _busy = pool.acquire(Demand::default());
-            for (place, seconds) in [Some(1), Some(5), Some(9), None].into_iter().enumerate() {
+            let waiting = [(Some(1), 1), (Some(5), 2), (Some(9), 3), (None, 5), (None, 4)];
+            for (place, (seconds, number)) in waiting.into_iter().enumerate() {
                 scope.spawn(move || {
-                    let time = seconds.map(Duration::from_secs);
-                    let _slot = pool.acquire(Demand { time, ..Demand::default() });
-                    order.lock().unwrap().push(seconds);
+                    let turn = Turn { time: seconds.map(Duration::from_secs), number };
+                    let _slot = pool.acquire(Demand { turn, ..Demand::default() });
+                    order.lock().unwrap().push(number);
                 });
                 wait_for_queue(pool, place + 1);
             }
         });
-        assert_eq!(*order.lock().unwrap(), [None, Some(9), Some(5), Some(1)]);
+        assert_eq!(*order.lock().unwrap(), [4, 5, 3, 2, 1]);
     }
 
     #[test]

@@ -54,6 +54,16 @@ pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     publish(folder, path, |file| Ok(file.write_all(contents.as_ref())?))
 }
 
+/// Writes a file whole without waiting for the disk. A power cut may damage it, so its readers must check it.
+pub fn write_unsynced(path: &Path, contents: &[u8]) -> Result<()> {
+    let attempt = || -> Result<()> {
+        let mut file = temporary(path.parent().context("a file needs a folder")?)?;
+        file.write_all(contents)?;
+        Ok(file.persist(path).map(drop).map_err(|failed| failed.error)?)
+    };
+    attempt().with_context(|| format!("cannot write {}", path.display()))
+}
+
 /// Fills a temporary file in `staging`, then renames it to `path`, so that not even a killed process leaves
 /// a partial file in the folder of `path`. A link, a device or a pipe at `path` stays, and is written through.
 pub fn publish(staging: &Path, path: &Path, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {

@@ -82,7 +82,7 @@ impl Store {
     }
 
     pub(super) fn write(&self, name: &Name, packed: &[u8]) -> Result<()> {
-        files::write(&self.path(name), packed)
+        files::write_unsynced(&self.path(name), packed)
     }
 
     /// Reads and checks a file. A sound one counts as used, and a damaged one is removed.

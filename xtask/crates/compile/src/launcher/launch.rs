@@ -49,7 +49,7 @@ impl Launch<'_> {
         let scratch = tempfile::tempdir_in(protocol::folder(self.build))?;
         let scratch = scratch.path().to_str().context("a temporary name is not UTF-8")?;
         let files = Files::new(&self.call.roots, scratch.as_ref())?;
-        let success = self.plan_and_compile(&files, scratch);
+        let success = self.plan_and_compile(&files, scratch, None);
         if !success.as_ref().is_ok_and(|it| *it) {
             // A full disk may have cut it short.
             let _ = self.remove_object();
@@ -59,14 +59,15 @@ impl Launch<'_> {
         success
     }
 
-    fn plan_and_compile(&self, files: &Files, scratch: &str) -> Result<bool> {
+    /// `objection` says why the compiler must not be split, once the probe has found that.
+    fn plan_and_compile(&self, files: &Files, scratch: &str, objection: Option<String>) -> Result<bool> {
         let part = part::of_call(self.call, self.welcome);
         if part == Part::Devices(Vec::new()) {
             return self.leave_stub();
         }
         let Some(mut slot) = Slot::acquire(self.build, None)? else { return self.remove_object() };
-        let work =
-            (!self.plain).then(|| self.plan(&mut slot.server, scratch).map_err(|why| format!("{why:#}")));
+        let work = (!self.plain)
+            .then(|| self.plan(&mut slot.server, scratch, objection).map_err(|why| format!("{why:#}")));
         if !matches!(work, Some(Ok(_)))
             && let Ok(steps) = Steps::ask_driver(self.call, scratch.as_ref())
         {
@@ -84,7 +85,7 @@ impl Launch<'_> {
     }
 
     /// An error is the reason to leave the command as it is.
-    fn plan(&self, server: &mut Connection, scratch: &str) -> Result<Passes> {
+    fn plan(&self, server: &mut Connection, scratch: &str, objection: Option<String>) -> Result<Passes> {
         let call = self.call;
         call.check_form()?;
         let steps = template::steps_of(call, server, scratch)?;
@@ -95,13 +96,13 @@ impl Launch<'_> {
         let helpers = wrapper::helpers(&steps.list);
         let programs = steps.list.iter().map(|step| &step[0]).chain([&call.compiler]).chain(&helpers);
         let identity = Identity::hash(server, programs)?;
-        let split = steps.has_device_code().then(|| self.split(&steps, &identity.digest, scratch));
-        let not_split = match split {
+        let may_split = steps.has_device_code() && objection.is_none();
+        let not_split = match may_split.then(|| self.split(&steps, &identity.digest, scratch)) {
             Some(Ok((devices, host))) => {
                 return Ok(Passes { devices, host, identity, warnings: steps.warnings, not_split: None });
             }
             Some(Err(why)) => Some(format!("{why:#}")),
-            None => None,
+            None => objection,
         };
         let host = Pass::whole(call, steps, scratch)?;
         Ok(Passes { devices: Vec::new(), host, identity, warnings: String::new(), not_split })
@@ -114,11 +115,7 @@ impl Launch<'_> {
         }
         // A connection of its own, whose end gives up any claim that other launchers wait for.
         let server = &mut Connection::open(self.build)?;
-        let split = Split::from_steps(&wrapper::unwrap(steps, server, identity, scratch)?)?;
-        if let Some(objection) = probe::objection(server, self.call, &split, identity, scratch)? {
-            bail!(objection);
-        }
-        Pass::split(split, scratch)
+        Pass::split(Split::from_steps(&wrapper::unwrap(steps, server, identity, scratch)?)?, scratch)
     }
 
     fn compile(
@@ -148,6 +145,11 @@ impl Launch<'_> {
         for result in self.find_all(unit, &mut server, &work.devices)? {
             found.push(result.map_err(|it| missed.push(it)).ok());
         }
+        if !missed.is_empty()
+            && let Some(objection) = self.objection(unit, &gpus)?
+        {
+            return self.plan_and_compile(files, scratch, Some(objection));
+        }
         // The host's text does not depend on the device code, so it is made meanwhile.
         let (made, host_text) = std::thread::scope(|scope| {
             let is_wanted = !missed.is_empty() && *part == Part::All;
@@ -160,6 +162,12 @@ impl Launch<'_> {
         let is_made = |it: &Finished| matches!(it, Finished::Made { .. });
         if finished.iter().all(is_made) && *part == Part::All {
             let host = unit.find(&mut server, &work.host, &finished)?;
+            if host.is_err()
+                && missed.is_empty()
+                && let Some(objection) = self.objection(unit, &gpus)?
+            {
+                return self.plan_and_compile(files, scratch, Some(objection));
+            }
             finished.push(host.or_else(|missed| unit.make(&missed, host_text))?);
         }
 
@@ -187,6 +195,15 @@ impl Launch<'_> {
         let named = named.filter(|it| it.starts_with('/')).map(Into::into);
         depfile::write(self.call, read.cloned().chain(named).collect(), work.identity.files.clone())?;
         Ok(true)
+    }
+
+    /// Probes the compiler before a split pass runs. A hit needs no probe, since whoever stored it has run one.
+    fn objection(&self, unit: &Unit, gpus: &[String]) -> Result<Option<String>> {
+        if gpus.is_empty() {
+            return Ok(None);
+        }
+        let Some(mut slot) = Slot::acquire(self.build, None)? else { return Ok(None) };
+        probe::objection(&mut slot.server, self.call, gpus, unit.identity, unit.scratch)
     }
 
     fn find_all<'p>(

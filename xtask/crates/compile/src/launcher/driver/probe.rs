@@ -43,7 +43,7 @@ const CARRIED: [&str; 12] = [
 pub(crate) fn objection(
     server: &mut Connection,
     call: &Call,
-    split: &Split,
+    gpus: &[String],
     identity: &str,
     scratch: &str,
 ) -> Result<Option<String>> {
@@ -51,7 +51,7 @@ pub(crate) fn objection(
         call.arguments.iter().filter(|it| CARRIED.iter().any(|flag| it.starts_with(flag))).collect();
     let subject = format!("probe {identity} {}", fingerprint(&(SOURCE, &carried, key::environment())));
     let verdict = server.once(subject, |server| {
-        let architectures = split.devices.iter().take(2).map(|(id, _)| format!("--offload-arch={id}"));
+        let architectures = gpus.iter().take(2).map(|gpu| format!("--offload-arch={gpu}"));
         let flags = carried.into_iter().cloned().chain(architectures).collect();
         let result = compare(server, &call.compiler, identity, flags, scratch);
         Ok(result.map_or_else(|error| (format!("{error:#}"), false), |()| (String::new(), true)))
