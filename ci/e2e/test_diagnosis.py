@@ -50,6 +50,16 @@ def test_the_excerpt_shows_the_cause_and_names_a_missing_package(backend, code, 
     assert f"add {package} to" in message if package else "-dev" not in message
 
 
+def test_a_clash_of_hips_headers_with_gccs_has_a_cure_that_works(backend):
+    backend.write(
+        "own.py", own_backend('sh("c++ -std=c++20 -D__HIP_PLATFORM_AMD__ -c a.cpp && expr 6 + 36 && false")')
+    )
+    backend.write("a.cpp", "#include <hip/hip_runtime_api.h>\n#include <format>\n")
+    assert "set `glibc: 2.28`" in error(backend)
+    backend.matrix["project"]["glibc"] = "2.28"
+    assert "| 42" in backend("build", code=1).stderr
+
+
 @pytest.mark.parametrize(
     ("module", "cure"), [("yaml", 'build-requires: ["pyyaml"]'), ("torch", "`project.torch`")]
 )

@@ -1,7 +1,9 @@
 """Builds that run into a time limit, the length of a command line, or the size of a library."""
 
+import json
+
 import pytest
-from caching import EVERY_UNIT, Cached
+from caching import EVERY_UNIT, KERNEL, Cached
 from example_projects import Scripted
 from support import processes_with
 
@@ -34,6 +36,21 @@ def test_a_build_that_is_out_of_time_keeps_its_units_and_goes_on_elsewhere(tmp_p
     other = Cached(tmp_path / "other")
     other("cache", "import", tmp_path / "units.tar.gz")
     assert other.build("--time-limit", "1h").reused == EVERY_UNIT
+
+
+def test_a_file_is_finished_before_the_others_are_half_done(tmp_path):
+    project = Cached(tmp_path / "project")
+    for name in "abc":
+        project.write(f"{name}.hip", KERNEL.replace("tiny_kernel", name))
+        project.append("CMakeLists.txt", f"target_sources(tiny PRIVATE {name}.hip)\n")
+    project.build("--jobs", 1, "--timings", tmp_path / "trace.json")
+    events = [
+        it for it in json.loads((tmp_path / "trace.json").read_text())["traceEvents"] if it["ph"] == "X"
+    ]
+    hosts = [it["ts"] for it in events if it["name"].endswith(".hip (host)")]
+    front_ends = [it["ts"] for it in events if it["name"].endswith("front end")]
+    assert (len(hosts), len(front_ends)) == (4, 8)
+    assert min(hosts) < max(front_ends)
 
 
 def test_a_failed_build_prints_its_counts(tmp_path):

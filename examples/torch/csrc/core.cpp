@@ -1,7 +1,9 @@
 #include <ATen/core/Tensor.h>
 #include <Python.h>
-#include <c10/cuda/CUDAStream.h>
 #include <torch/library.h>
+
+// This comes last, since a macro in HIP 6.4's headers breaks the <format> of a new GCC.
+#include <c10/cuda/CUDAStream.h>
 
 void scale_on_gpu(float* values, long count, float factor, cudaStream_t stream);
 

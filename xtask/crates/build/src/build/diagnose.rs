@@ -68,6 +68,13 @@ const FOR_A_BACKEND: (&[&str], &str, &str) = (
     "if the project builds an extension module, set `driver: pep517` under `project`",
 );
 
+/// This cause only shows in the line of source that the compiler quotes.
+const IN_QUOTED_SOURCE: (&[&str], &str, &str) = (
+    &["[[__gnu__::__noinline__]]"],
+    "HIP's headers define `__noinline__` as a macro, which breaks this GCC's own headers",
+    "set `glibc: 2.28` under `project`, which builds with GCC 13, or include the standard headers before HIP's",
+);
+
 /// The name of a header, a library or a CMake package that is missing stands between the two texts of one pair.
 const MISSING: [(&str, &str); 8] = [
     ("fatal error: '", "' file not found"),
@@ -137,6 +144,9 @@ impl Failure {
         let mut known = CAUSES.iter().find(|(marks, ..)| no_room || is_said(marks));
         if known.is_none() && step == CONFIGURE && failure.mentions(FOR_A_BACKEND.0) {
             known = Some(&FOR_A_BACKEND);
+        }
+        if known.is_none() && failure.excerpt.iter().any(|line| line.ends_with(IN_QUOTED_SOURCE.0[0])) {
+            known = Some(&IN_QUOTED_SOURCE);
         }
         failure.cause = known
             .map(|&(_, cause, remedy)| (cause.to_owned(), remedy.to_owned()))
