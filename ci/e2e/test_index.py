@@ -251,6 +251,7 @@ def test_only_the_newest_nightlies_are_kept(site):
         site.add(site.wheel(f"2.0.dev{number}"), "--base-url", f"https://files.example/{number}")
     assert site.add("--forget", "https://files.example/1").stdout.count("removed") == 1
     assert site.versions() == ["2.0.dev10"]
+    assert "links to no wheel" in site.add("--forget", "https://files.example/1").stderr
 
 
 def test_a_killed_run_loses_nothing_and_runs_at_once_take_turns(site):

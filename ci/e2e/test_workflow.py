@@ -226,6 +226,12 @@ def test_a_local_version_never_goes_to_the_public_index(project, local, settings
     assert ("--no-local" in str(jobs["wheel-linux"])) == is_refused
 
 
+def test_the_warnings_about_the_released_targets_are_shown(project):
+    project.matrix["project"]["libraries"] = {"hip": "libtiny.so"}
+    project.matrix["targets"] = [HIP | {"rocm": rocm, "image": "sdk"} for rocm in ("7.1", "7.2")]
+    assert "each make libtiny.so" in project("workflow").stderr
+
+
 def test_our_own_workflow_publishes_nothing():
     assert all(job["permissions"] == {"contents": "read"} for job in load(REPO / FILE)["jobs"].values())
 

@@ -27,7 +27,7 @@ pub struct Args {
     /// The user's torch.version.cuda
     #[arg(long, value_name = "VERSION", group = "runtime", value_parser = dotted)]
     cuda: Option<String>,
-    /// The user has no PyTorch, or one without GPU support
+    /// The user has a PyTorch without GPU support, or neither PyTorch nor a HIP runtime
     #[arg(long, group = "runtime")]
     no_runtime: bool,
     /// The version that the user forces for that runtime, such as 7.14 or 714

@@ -96,9 +96,15 @@ pub fn update(wheels: &[PathBuf], options: &Options) -> Result<Changes> {
         if is_new { &mut changes.added } else { &mut changes.unchanged }.push(shown(shelf, &wheel.entry));
     }
     let mut removed = Vec::new();
-    for (shelf, entries) in &mut site.pages {
-        let is_forgotten = |entry: &mut Entry| forgotten.iter().any(|url| entry.link.url().starts_with(url));
-        removed.extend(entries.extract_if(.., is_forgotten).map(|entry| (shelf.clone(), entry)));
+    for url in &forgotten {
+        let before = removed.len();
+        for (shelf, entries) in &mut site.pages {
+            let linked = entries.extract_if(.., |entry| entry.link.url().starts_with(url));
+            removed.extend(linked.map(|entry| (shelf.clone(), entry)));
+        }
+        if removed.len() == before {
+            ui::status("Skipped", format_args!("--forget {url}, under which the index links to no wheel"));
+        }
     }
     if let Some(count) = options.keep {
         for &shelf in &receiving {

@@ -89,7 +89,9 @@ fn faults_are_named_at_their_line_and_column() {
         ("version: 1\n", "", "1:1", "missing key `version`"),
         ("  package: demo", "  package: demo\n  package: other", "4:3", "duplicate key `package`"),
         ("  package: demo", "  package: demo\n  cmake: {A: 1, A: 2}", "4:17", "duplicate key `A`"),
+        ("  package: demo", "  package: demo\nproject: {}", "4:1", "under the first"),
         ("  package: demo", "  package: demo\n  cmake: {A: {backend}}", "4:14", "quote a value"),
+        ("  package: demo", "  package: demo\n  cmake: {A: x{backend}}", "4:15", "quote a value"),
         ("  package: demo", "  package: demo\n  cmake: {A: \"{bakend}\"}", "4:14", "did you mean `backend`?"),
         ("  package: demo", "  package: demo\n  cmake: {-DA: 1}", "4:16", "no -D"),
         (

@@ -25,9 +25,8 @@ use syntax::{Job, Workflow, mapping};
 use hipwheel_plan::matrix::{FILE_NAME, MatrixFile};
 use hipwheel_plan::plan::{self, Plan, Selection};
 use hipwheel_support::error::{Fault, Hint};
-use hipwheel_support::files;
-use hipwheel_support::files::{file_name, slashed};
-use hipwheel_support::usage;
+use hipwheel_support::files::{self, file_name, slashed};
+use hipwheel_support::{ui, usage};
 
 const MAX_FILE_BYTES: usize = 500_000;
 
@@ -69,6 +68,7 @@ impl Location {
 pub fn generate(file: MatrixFile) -> Result<Generated> {
     let location = Location::find(&file)?;
     let plan = released(file)?;
+    plan.warnings.iter().for_each(ui::warn);
     check::release(&plan)?;
     let settings = &plan.file.matrix.workflow;
     let install = settings.install.as_ref().ok_or_else(|| {
@@ -112,5 +112,6 @@ fn released(file: MatrixFile) -> Result<Plan> {
     let mut plan = plan::plan(file, &Selection { optional: true, ..Selection::default() })?;
     plan.select(plan.listed.iter().filter(|target| target.release).cloned().collect());
     check::targets(&plan)?;
+    plan.add_warnings();
     Ok(plan)
 }

@@ -192,6 +192,13 @@ impl Source {
             message = format!("{path}unknown key {rest}");
         } else if message.contains("invalid type: map, expected a string") {
             hint = Some("quote a value that starts with `{`, as in \"{backend}\"".to_owned());
+        } else if message.contains("duplicate key") {
+            hint = Some("YAML takes a key once, so put what both hold under the first".to_owned());
+        } else if message.contains("while parsing a flow") && hint.is_none() {
+            hint = Some(
+                "between `{}` or `[]`, quote a value with a brace or a comma, as in \"rocm{rocm}\""
+                    .to_owned(),
+            );
         } else if message.contains("repetition limit") {
             message = "its aliases expand past the limit".to_owned();
         } else if message.contains("recursion limit") {

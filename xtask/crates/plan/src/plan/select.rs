@@ -88,17 +88,6 @@ pub fn plan(mut file: MatrixFile, selection: &Selection) -> Result<Plan> {
     if let Some(given) = &selection.architectures {
         replace_architectures(&mut targets, given)?;
     }
-    let too_new = targets.iter().filter_map(|target| file.matrix.preset?.warning(target.rocm()?));
-    let of_gpus = targets.iter().flat_map(Target::gpus).filter_map(|gpu| gpu.warning());
-    let of_torch = targets.iter().flat_map(|target| {
-        let listing = file.matrix.listing(target);
-        listing.torch.into_iter().chain(listing.tested_torch).filter_map(|it| it.warning(target))
-    });
-    for warning in of_gpus.chain(too_new).chain(of_torch) {
-        if !warnings.contains(&warning) {
-            warnings.push(warning);
-        }
-    }
     let steps =
         targets.iter().flat_map(|target| &target.before_build).map(|command| ("before-build", command));
     let mut commands = file.matrix.project.test.run.iter().map(|command| ("test.run", command)).chain(steps);
@@ -130,12 +119,27 @@ pub fn plan(mut file: MatrixFile, selection: &Selection) -> Result<Plan> {
         plan.targets.iter().try_for_each(|it| families::check_gpus(it, &plan.file.matrix.families(it)));
     fault.map_err(|fault| plan.file.error_at("project/wheel/families", fault))?;
     check_wheels(&plan).map_err(|fault| plan.file.error_at("project/wheel", fault))?;
-    for warning in plan.wheels.iter().filter_map(|wheel| wheels::warning(&plan.file.matrix.project, wheel)) {
-        if !plan.warnings.contains(&warning) {
-            plan.warnings.push(warning);
+    plan.add_warnings();
+    Ok(plan)
+}
+
+impl Plan {
+    /// Adds the warnings about the selected targets and their wheels, each once.
+    pub fn add_warnings(&mut self) {
+        let matrix = &self.file.matrix;
+        let of_gpus = self.targets.iter().flat_map(Target::gpus).filter_map(|gpu| gpu.warning());
+        let too_new = self.targets.iter().filter_map(|target| matrix.preset?.warning(target.rocm()?));
+        let of_torch = self.targets.iter().flat_map(|target| {
+            let listing = matrix.listing(target);
+            listing.torch.into_iter().chain(listing.tested_torch).filter_map(|it| it.warning(target))
+        });
+        let of_wheels = self.wheels.iter().filter_map(|wheel| wheels::warning(&matrix.project, wheel));
+        for warning in of_gpus.chain(too_new).chain(of_torch).chain(of_wheels) {
+            if !self.warnings.contains(&warning) {
+                self.warnings.push(warning);
+            }
         }
     }
-    Ok(plan)
 }
 
 /// The release's wheels are checked too, so that a clash shows before the release does.

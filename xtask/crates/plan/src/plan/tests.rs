@@ -179,7 +179,7 @@ fn keys_that_cannot_work_are_refused_with_the_way_out() {
 
 #[test]
 fn targets_that_make_one_library_name_get_a_warning() {
-    assert!(all("libraries: {hip: libs.so}").unwrap().warnings[0].contains("a and b all make libs.so"));
+    assert!(all("libraries: {hip: libs.so}").unwrap().warnings[0].contains("a and b each make libs.so"));
     assert!(all("libraries: {hip: 'libs_rocm72.so libs_rocm714.so'}").unwrap().warnings.is_empty());
 }
 

@@ -258,7 +258,7 @@ pub fn warning(project: &Project, wheel: &WheelPlan) -> Option<String> {
     };
     let fixed = names.into_iter().find(is_fixed).filter(|_| of_hip.len() > 1)?;
     let why = format!(
-        "{} all make {fixed}, and the {} wheel can hold only one; built one by one, they replace each other's wheel",
+        "{} each make {fixed}, and the {} wheel can hold only one; built one by one, they replace each other's wheel",
         join(of_hip, " and "),
         wheel.os
     );
