@@ -37,10 +37,10 @@ def shards(bench: Bench) -> Iterator[Row]:
 
 
 def shards_by_file(bench: Bench) -> Iterator[Row]:
-    source = projects.many(next(bench.folders), 400)
+    source = projects.small(next(bench.folders), 400)
     whole, case = (
         bench.hipwheel(source).build(FOUR[:2]),
-        "400 files, 2 GPUs: the slowest of 8 shards and the last job",
+        "400 small files, 2 GPUs: the slowest of 8 shards and the last job",
     )
     yield at_most(case, "one job", whole.seconds, sharded(bench, source, FOUR[:2], 8, whole), 0.22)
 
