@@ -71,7 +71,9 @@ def test_the_released_matrix_gives_the_same_plan_and_exit_code(release, call):
         run([it, *call.split(), "--json"], cwd=release, code=None) for it in (release / "hipwheel", BINARY)
     )
     assert old.returncode == new.returncode, new.stderr
-    assert within(json.loads(old.stdout or "null"), json.loads(new.stdout or "null"))
+    # CHANGELOG.md lists these two changes to the preset.
+    plans = (it.stdout.replace("{rocm-patch}-", "{rocm}-").replace(" virtualenv", "") for it in (old, new))
+    assert within(*(json.loads(it or "null") for it in plans))
 
 
 def test_every_released_matrix_key_is_still_known(release):

@@ -78,7 +78,7 @@ impl CMakeDriver<'_> {
         let mut own = vec![
             (
                 "CMAKE_BUILD_TYPE".to_owned(),
-                self.build.spec.build_type.clone().unwrap_or("Release".to_owned()),
+                self.build.spec.chosen_build_type().unwrap_or_default().to_owned(),
             ),
             ("CMAKE_BUILD_WITH_INSTALL_RPATH".to_owned(), "ON".to_owned()),
             ("CMAKE_INSTALL_RPATH".to_owned(), "$ORIGIN".to_owned()),

@@ -132,6 +132,11 @@ impl BuildSpec {
         }
     }
 
+    /// Gives the build type of the project's own CMake. Without one, a backend keeps the project's default.
+    pub fn chosen_build_type(&self) -> Option<&str> {
+        self.build_type.as_deref().or(self.pep517().is_none().then_some("Release"))
+    }
+
     pub fn pep517(&self) -> Option<&Pep517Recipe> {
         match &self.recipe {
             Recipe::CMake(_) => None,

@@ -11,7 +11,7 @@ use super::{BuildSpec, CMakeRecipe, Pep517Recipe, Recipe, Target};
 use crate::matrix::Variables;
 
 impl BuildSpec {
-    /// Gives each setting that shapes the build's files, by its key in the matrix. A setting that has its default
+    /// Gives each setting that shapes the build's files, by its key in the matrix. A setting that is empty
     /// is left out, so that a key which a later hipwheel adds leaves stored records valid.
     pub fn settings(&self) -> Variables {
         // The pattern names every field, so that a new one cannot be forgotten here.
@@ -19,7 +19,7 @@ impl BuildSpec {
             target,
             downloads,
             project,
-            build_type,
+            build_type: _,
             pass_env,
             recipe,
             id: _,
@@ -30,7 +30,7 @@ impl BuildSpec {
         } = self;
         let Target { glibc, cmake, env, hip_flags, build_requires, before_build, .. } = target;
         let mut plain = vec![
-            ("build-type", build_type.clone().unwrap_or_default()),
+            ("build-type", self.chosen_build_type().unwrap_or_default().to_owned()),
             ("glibc", glibc.map(|glibc| glibc.to_string()).unwrap_or_default()),
             ("pass-env", pass_env.join(" ")),
         ];
