@@ -42,11 +42,21 @@ def run_hipwheel(*arguments, cwd=REPO, **options):
     return run([BINARY, *arguments], cwd=cwd, **options)
 
 
+class Process(subprocess.Popen):
+    """A test that fails inside `with` kills the process, where Popen would wait for it without end."""
+
+    def __exit__(self, failure, *details):
+        if failure:
+            self.kill()
+        super().__exit__(failure, *details)
+
+
 def start_hipwheel(*arguments, cwd, env=None):
     """For a test that interrupts it. Both streams go to `.stdout`."""
-    argv = [BINARY, *map(str, arguments)]
+    # Under nohup or in the background, the tests would hand down signals that are ignored.
+    argv = ["/usr/bin/env", "--default-signal", BINARY, *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    return subprocess.Popen(argv, cwd=cwd, env=environment(env), **pipes)
+    return Process(argv, cwd=cwd, env=environment(env), **pipes)
 
 
 def peak_megabytes(*arguments, cwd):

@@ -61,9 +61,9 @@ class Downloader:
         assert "absent.whl" in printed, printed
         return printed
 
-    def cached(self):
-        """Every file in the download cache that is not empty."""
-        found = {path.name: path.read_bytes() for path in self.home.glob("downloads/*/*")}
+    def cached(self, pattern="*"):
+        """The files in the download cache that are not empty. During a run, temporary ones come and go."""
+        found = {path.name: path.read_bytes() for path in self.home.glob(f"downloads/*/{pattern}")}
         return {name: content for name, content in found.items() if content and name != ".validator"}
 
 
@@ -117,7 +117,7 @@ def test_the_timeout_is_for_silence_not_for_the_whole_file(download, server):
 def test_a_killed_run_is_resumed_by_the_next(download, server):
     server.faults = [stall_after(30_000)]
     with download.start(server.url(NAME)) as killed:
-        wait_until(lambda: download.cached() == {".partial": CONTENT[:30_000]}, "the first bytes")
+        wait_until(lambda: download.cached(".partial") == {".partial": CONTENT[:30_000]}, "the first bytes")
         killed.kill()
     download.gets(server.url(NAME))
     assert offsets(server) == [0, 30_000]
