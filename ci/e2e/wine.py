@@ -6,7 +6,7 @@ import subprocess
 import zipfile
 from pathlib import Path
 
-from support import FIXTURES, REPO, Project, environment, run
+from support import FIXTURES, REPO, Process, Project, environment, run
 from wheels import bitsandbytes
 
 EXE = REPO / "target/windows/x86_64-pc-windows-gnu/debug/hipwheel.exe"
@@ -115,7 +115,7 @@ class WindowsProject(Project):
         self.save()
         quiet = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.DEVNULL)
         env = environment(self.wine.env | self.env)
-        return subprocess.Popen(["wine", EXE, *arguments], cwd=self.path, env=env, **quiet)
+        return Process(["wine", EXE, *arguments], cwd=self.path, env=env, **quiet)
 
     def put(self, name, content):
         (self.path / name).parent.mkdir(parents=True, exist_ok=True)
