@@ -119,6 +119,7 @@ def test_a_killed_run_is_resumed_by_the_next(download, server):
     with download.start(server.url(NAME)) as killed:
         wait_until(lambda: download.cached(".partial") == {".partial": CONTENT[:30_000]}, "the first bytes")
         killed.kill()
+    assert download.cached() == {".partial": CONTENT[:30_000]}
     download.gets(server.url(NAME))
     assert offsets(server) == [0, 30_000]
     assert download.cached() == {NAME: CONTENT}
